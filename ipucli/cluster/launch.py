@@ -1,0 +1,98 @@
+"""How a job was started, or would be: by poprun, or on its own."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from typing import Mapping, NamedTuple
+
+from ipucli.core.errors import InputError
+from ipucli.core.kinds import Integer
+from ipucli.core.words import count, quote
+
+_COUNT = Integer(1, 2**20)
+_HOST = re.compile(r"[^,\[\]]+(?:\[([^\]]*)\][^,\[\]]*)?")
+_FLAGS = ("--num-replicas", "--ipus-per-replica", "--num-instances", "--host")
+
+
+class Poprun(NamedTuple):
+    """The devices that poprun fixes for the whole job."""
+
+    replicas: int
+    ipus_per_replica: int
+
+
+class Launch(NamedTuple):
+    """The processes of a job. Each is an instance, and takes an equal share of the replicas."""
+
+    instances: int = 1
+    instance: int = 0
+    poprun: Poprun | None = None
+
+
+def from_environment(environment: Mapping[str, str]) -> Launch:
+    """The launch that this process is part of."""
+    if "POPDIST_NUM_TOTAL_REPLICAS" not in environment:
+        return Launch()
+
+    def variable(name: str, default: int, kind: Integer = _COUNT) -> int:
+        return _number(name, environment.get(name, str(default)), kind)
+
+    replicas = variable("POPDIST_NUM_TOTAL_REPLICAS", 1)
+    local = variable("POPDIST_NUM_LOCAL_REPLICAS", replicas)
+    offset = variable("POPDIST_REPLICA_INDEX_OFFSET", 0, Integer(0, replicas - 1))
+    if replicas % local:
+        message = f"poprun gives this instance {local} of {replicas} replicas, an uneven share"
+        raise InputError("poprun-instances", message, "make --num-instances divide --num-replicas")
+    poprun = Poprun(replicas, variable("POPDIST_NUM_IPUS_PER_REPLICA", 1))
+    return Launch(replicas // local, offset // local, poprun)
+
+
+def from_poprun_arguments(arguments: str) -> Launch:
+    """The launch that `poprun ARGUMENTS` would make. Flags that do not shape the job pass."""
+    flags = _flags(arguments)
+    replicas, ipus, instances = (_number(flag, flags.get(flag, "1")) for flag in _FLAGS[:3])
+    hosts = _count_hosts(flags["--host"]) if "--host" in flags else 1
+    if replicas % instances:
+        message = f"{count(replicas, 'replica')} cannot be shared by {instances} instances"
+        raise InputError("poprun-instances", message, "make --num-instances divide --num-replicas")
+    if instances % hosts:
+        message = f"{count(instances, 'instance')} cannot be shared by {hosts} hosts"
+        hint = f"make --num-instances a multiple of {hosts}"
+        raise InputError("poprun-instances", message, hint)
+    return Launch(instances, 0, Poprun(replicas, ipus))
+
+
+def _flags(arguments: str) -> dict[str, str]:
+    try:
+        words = shlex.split(arguments)
+    except ValueError as error:
+        hint = "quote the arguments as a shell would take them"
+        raise InputError("invalid-value", str(error).lower(), hint) from None
+    flags = {}
+    for word, following in zip(words, [*words[1:], ""]):
+        flag, equals, value = word.partition("=")
+        flag = "--host" if flag == "-H" else flag
+        if flag in _FLAGS:
+            flags[flag] = value if equals else following
+    return flags
+
+
+def _number(name: str, text: str, kind: Integer = _COUNT) -> int:
+    try:
+        return kind.read_text(text)
+    except InputError as error:
+        raise InputError(error.rule, f"{name}: {error.message}", error.hint) from None
+
+
+def _count_hosts(hosts: str) -> int:
+    """How many hosts `a,b` or `node[0-2,4]` names."""
+    total = 0
+    for host in _HOST.finditer(hosts):
+        for span in (host.group(1) or "0").split(","):
+            ends = [_number("--host", end, Integer(0)) for end in span.split("-", 1)]
+            total += abs(ends[-1] - ends[0]) + 1
+    if not total:
+        hint = "write them as a,b or node[0-3]"
+        raise InputError("invalid-value", f"--host: {quote(hosts)} names no host", hint)
+    return total

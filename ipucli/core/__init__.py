@@ -1,0 +1,1 @@
+"""What every other folder shares: findings, errors and typed values."""

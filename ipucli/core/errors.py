@@ -1,0 +1,70 @@
+"""Failures that a user can act on. Each carries the exit status that scripts rely on."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from ipucli.core.findings import Finding, Origin, Severity
+
+
+class IpucliError(Exception):
+    """A failure with a cause in `message` and, where one is known, a fix in `hint`."""
+
+    exit_status = 4
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+
+
+class CheckError(IpucliError):
+    """Something that the user gave, such as a checkpoint, did not pass a check."""
+
+    exit_status = 1
+
+
+class ConfigError(CheckError):
+    """The config has errors, which are among `findings`."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        errors = (finding for finding in findings if finding.severity is Severity.ERROR)
+        super().__init__("; ".join(error.message for error in errors))
+        self.findings = tuple(findings)
+
+
+class UsageError(IpucliError):
+    """The command itself was misused."""
+
+    exit_status = 2
+
+
+class MachineError(IpucliError):
+    """The machine lacks something: the SDK, an extra, data or disk space."""
+
+    exit_status = 3
+
+
+class RunError(IpucliError):
+    """The run began and failed."""
+
+    exit_status = 4
+
+
+class InputError(Exception):
+    """Text that cannot be read. The caller knows its origin, and makes a finding of it."""
+
+    def __init__(
+        self, rule: str, message: str, hint: str | None = None, line: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.rule = rule
+        self.message = message
+        self.hint = hint
+        self.line = line
+
+    def finding(self, origin: Origin, option: str | None = None, about: str = "") -> Finding:
+        if origin.file is not None and self.line is not None:
+            origin = origin._replace(line=self.line)
+        message = f"{about}: {self.message}" if about else self.message
+        return Finding(self.rule, Severity.ERROR, message, self.hint, option, origin)

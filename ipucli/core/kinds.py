@@ -1,0 +1,226 @@
+"""The types of options and parameters. Each reads a value from the text as it was written.
+
+YAML's own guesses are never used: they turn `ON` into True, `010` into 8 and `1.10` into 1.1.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from decimal import Decimal
+from fractions import Fraction
+from typing import Any, Dict, Iterable, List, Mapping, Union
+
+from ipucli.core.errors import InputError
+from ipucli.core.words import did_you_mean, figure, listing, quote
+
+Raw = Union[None, str, List["Raw"], Dict[str, "Raw"]]
+
+INT32_MAX = 2**31 - 1
+_NUMBER = re.compile(
+    r"[-+]?([0-9][0-9_]{0,60}(\.[0-9]{0,60})?|\.[0-9]{1,60})([eE][-+]?[0-9]{1,3})?"
+)
+_VARIABLE = re.compile(r"\$\{([^}]*)\}")
+
+
+class Kind:
+    """How one value is read. `metavar` stands for it in help."""
+
+    metavar = "TEXT"
+
+    def read(self, raw: Raw) -> Any:
+        if not isinstance(raw, str):
+            found = "nothing" if raw is None else "a list" if isinstance(raw, list) else "a mapping"
+            raise InputError("invalid-value", f"expected one value, found {found}", self.expected())
+        return self.read_text(raw)
+
+    def read_text(self, text: str) -> Any:
+        return text
+
+    def expected(self) -> str:
+        """The hint for a value that was refused."""
+        return "give a single value"
+
+
+class Text(Kind):
+    pass
+
+
+class PathText(Kind):
+    """A path, with `~` and `${VAR}` expanded."""
+
+    metavar = "PATH"
+
+    def read_text(self, text: str) -> str:
+        if not text or "\0" in text or not _is_file_name(text):
+            raise InputError("invalid-value", f"{quote(text)} is not a path", "give a path")
+        return os.path.expanduser(_VARIABLE.sub(self._variable, text))  # noqa: PTH111
+
+    @staticmethod
+    def _variable(match: re.Match[str]) -> str:
+        name = match.group(1)
+        if not os.environ.get(name):
+            message = f"the environment variable {quote(name)} is not set"
+            raise InputError("unset-variable", message, "set it, or write the path out")
+        return os.environ[name]
+
+
+class Boolean(Kind):
+    metavar = "[BOOL]"
+    WORDS: Mapping[str, bool] = {
+        **dict.fromkeys(["true", "t", "1", "yes", "y", "on"], True),
+        **dict.fromkeys(["false", "f", "0", "no", "n", "off"], False),
+    }
+
+    def read_text(self, text: str) -> bool:
+        value = self.WORDS.get(text.strip().lower())
+        if value is None:
+            message = f"{quote(text)} is neither true nor false"
+            raise InputError("invalid-bool", message, self.expected())
+        return value
+
+    def expected(self) -> str:
+        return "write true or false"
+
+
+class Choice(Kind):
+    """One of some names, in any letter case. `aliases` maps other spellings to a name."""
+
+    metavar = "NAME"
+
+    def __init__(self, names: Iterable[str], aliases: Mapping[str, str] | None = None) -> None:
+        self.names = tuple(names)
+        self._spellings = {**(aliases or {}), **{name.lower(): name for name in self.names}}
+
+    def read_text(self, text: str) -> str:
+        name = self._spellings.get(text.strip().lower())
+        if name is None:
+            guess = did_you_mean(text, self.names)
+            hint = f"{guess} The choices are {listing(self.names)}" if guess else self.expected()
+            raise InputError("invalid-choice", f"{quote(text)} is not a choice", hint)
+        return name
+
+    def expected(self) -> str:
+        return f"choose {listing(self.names, 'or')}"
+
+
+class Number(Kind):
+    """A finite number in a range: `least` and `most` are inside it, `above` and `below` not."""
+
+    metavar = "X"
+    noun = "a number"
+
+    def __init__(
+        self,
+        least: float | None = None,
+        most: float | None = None,
+        *,
+        above: float | None = None,
+        below: float | None = None,
+    ) -> None:
+        self.least, self.most, self.above, self.below = least, most, above, below
+
+    def read_text(self, text: str) -> Any:
+        return self.within_range(float(self.decimal(text)), text)
+
+    def decimal(self, text: str) -> Decimal:
+        if not _NUMBER.fullmatch(text.strip()):
+            message = f"{quote(text)} is not {self.noun}"
+            if re.fullmatch(r"[-+]?[0-9]+(,[0-9]+)+", text.strip()):
+                hint = "write numbers without a comma: 0.001, 1024"
+                raise InputError("invalid-number", message, hint)
+            raise InputError("invalid-number", message, self.expected())
+        return Decimal(text.strip().replace("_", ""))
+
+    def within_range(self, value: Any, text: str) -> Any:
+        if (
+            (self.least is not None and value < self.least)
+            or (self.most is not None and value > self.most)
+            or (self.above is not None and value <= self.above)
+            or (self.below is not None and value >= self.below)
+            or abs(value) > 1e30  # Past this, products of values overflow a 32-bit float.
+        ):
+            raise InputError("out-of-range", f"{text.strip()} is out of range", self.expected())
+        return value
+
+    def bounds(self) -> str:
+        """The range in words, or "" if there is none worth saying."""
+        if self.least is not None and self.most is not None:
+            return f"from {figure(self.least)} to {figure(self.most)}"
+        limits = {"at least": self.least, "above": self.above}
+        limits.update({"at most": self.most, "below": self.below})
+        return " and ".join(f"{word} {figure(at)}" for word, at in limits.items() if at is not None)
+
+    def expected(self) -> str:
+        return f"give {self.noun} {self.bounds()}".rstrip().replace(" at least", ", at least")
+
+
+class Integer(Number):
+    """A whole number. `special` is one more value that is allowed, such as -1 for "all"."""
+
+    metavar = "N"
+    noun = "a whole number"
+
+    def __init__(self, least: int, most: int = INT32_MAX, *, special: int | None = None) -> None:
+        super().__init__(least, most)
+        self.special = special
+
+    def read_text(self, text: str) -> int:
+        value = self.decimal(text)
+        if value != value.to_integral_value():
+            raise InputError("invalid-number", f"{quote(text)} is not {self.noun}", self.expected())
+        return int(value if value == self.special else self.within_range(int(value), text))
+
+    def expected(self) -> str:
+        return super().expected() + ("" if self.special is None else f", or {self.special}")
+
+
+class Ratio(Number):
+    """An exact fraction, written as `1/4` or `0.25`."""
+
+    metavar = "A/B"
+    noun = "a number or a fraction"
+
+    def read_text(self, text: str) -> Fraction:
+        try:
+            parts = [Fraction(self.decimal(part)) for part in text.split("/")]
+        except InputError:
+            parts = []
+        if len(parts) not in (1, 2) or parts[1:] == [0]:
+            hint = "write a number such as 2, or a fraction such as 1/4"
+            raise InputError("invalid-fraction", f"{quote(text)} is not a fraction", hint)
+        value = self.within_range(parts[0] / parts[1] if parts[1:] else parts[0], text)
+        return simplest(value)
+
+
+class ListOf(Kind):
+    """A list, of which a single value is the shortest form."""
+
+    def __init__(self, item: Kind) -> None:
+        self.item = item
+        self.metavar = f"{item.metavar}..."
+
+    def read(self, raw: Raw) -> tuple[Any, ...]:
+        return tuple(self.item.read(item) for item in (raw if isinstance(raw, list) else [raw]))
+
+
+class Parameters(Kind):
+    """A mapping. Its keys depend on other options, so the resolver reads them itself."""
+
+    metavar = "MAPPING"
+
+
+def simplest(number: float | Fraction) -> Fraction:
+    """The fraction that a decimal stands for: 0.1 is 1/10 and 0.3333333333333333 is 1/3."""
+    exact = Fraction(number)
+    simple = exact.limit_denominator(10**6)
+    return simple if math.isclose(simple, exact, rel_tol=1e-12) else exact
+
+
+def _is_file_name(text: str) -> bool:
+    try:
+        os.fsencode(text)
+    except UnicodeError:
+        return False
+    return True

@@ -1,0 +1,35 @@
+"""Small pieces of English for messages."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Iterable
+
+_LONGEST_QUOTE = 80
+
+
+def quote(text: str) -> str:
+    """A user's text, cut short, with its control characters made visible."""
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def figure(number: float | Fraction) -> str:
+    """A number as people write it: 1,024, 0.25 or 1e-05."""
+    return f"{int(number):,}" if number == int(number) else f"{float(number):.6g}"
+
+
+def listing(words: Iterable[object], conjunction: str = "and") -> str:
+    *most, last = [str(word) for word in words]
+    return f"{', '.join(most)} {conjunction} {last}" if most else last
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+    import difflib  # Only a mistake pays for this import.
+
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:_LONGEST_QUOTE].lower(), by_lower_case, n=1)
+    return f"did you mean {by_lower_case[close[0]]}?" if close else None
