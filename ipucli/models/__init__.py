@@ -1,0 +1,1 @@
+"""Models as graphs of layers, with no framework in them."""

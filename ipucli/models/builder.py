@@ -1,0 +1,52 @@
+"""Builds a Graph one layer at a time."""
+
+from __future__ import annotations
+
+from ipucli.models.graph import INPUT, Graph, Layer
+from ipucli.models.norms import NormChoice
+from ipucli.models.operations import Operation, Shape
+
+
+class Builder:
+    """Each method takes the names of a layer's inputs and returns the new layer's name."""
+
+    def __init__(self, input_shape: Shape, norm: NormChoice) -> None:
+        self._norm = norm
+        self._shapes = {INPUT: input_shape}
+        self._layers: dict[str, Layer] = {}
+
+    def shape(self, name: str) -> Shape:
+        return self._shapes[name]
+
+    def add(self, name: str, operation: Operation, *inputs: str) -> str:
+        shape = self._shapes[inputs[0]]
+        self._shapes[name] = output = operation.output_shape(shape)
+        self._layers[name] = Layer(
+            name, operation, inputs, output, operation.weights(shape), operation.flops(shape)
+        )
+        return name
+
+    def norm(self, name: str, source: str, gamma_initializer: str = "ones") -> str:
+        """Add the norm layer that the config chose."""
+        operation = self._norm.operation(self._shapes[source][-1], gamma_initializer)
+        return self.add(self._norm.layer_name(name), operation, source)
+
+    def graph(self, output: str) -> Graph:
+        """Order the layers as Keras does, since splits and `.h5` files depend on that order.
+
+        Layers further from the output come first. Ties go to the one that a depth-first walk
+        from the output meets first.
+        """
+        met: dict[str, int] = {}
+        waiting = [output]
+        while waiting:
+            name = waiting.pop()
+            if name != INPUT and name not in met:
+                met[name] = len(met)
+                waiting.extend(reversed(self._layers[name].inputs))
+        distance = {output: 0}
+        for layer in reversed(self._layers.values()):
+            for source in layer.inputs if layer.name in met else ():
+                distance[source] = max(distance.get(source, 0), distance[layer.name] + 1)
+        order = sorted(met, key=lambda name: (-distance[name], met[name]))
+        return Graph(self._shapes[INPUT], tuple(self._layers[name] for name in order))

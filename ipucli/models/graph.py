@@ -1,0 +1,42 @@
+"""A model as the planner and the engine both see it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from ipucli.models.operations import Operation, Shape, Weight
+
+INPUT = "input_1"
+
+
+class Layer(NamedTuple):
+    name: str
+    operation: Operation
+    inputs: tuple[str, ...]
+    output_shape: Shape
+    weights: tuple[Weight, ...]
+    flops: int
+
+    @property
+    def parameters(self) -> int:
+        return sum(weight.size for weight in self.weights)
+
+
+class Graph(NamedTuple):
+    """`layers` are in execution order, without the input. The last one gives probabilities."""
+
+    input_shape: Shape
+    layers: tuple[Layer, ...]
+
+    @property
+    def weights(self) -> dict[str, Weight]:
+        """Every weight by its full name, such as `conv1_conv/kernel`."""
+        return {f"{layer.name}/{w.name}": w for layer in self.layers for w in layer.weights}
+
+    @property
+    def parameters(self) -> int:
+        return sum(layer.parameters for layer in self.layers)
+
+    @property
+    def trainable_parameters(self) -> int:
+        return sum(weight.size for weight in self.weights.values() if not weight.statistic)

@@ -1,0 +1,53 @@
+"""The three norm layers that `norm-layer` chooses between."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping, NamedTuple
+
+from ipucli.core.errors import InputError
+from ipucli.core.kinds import Integer, Number
+from ipucli.core.parameters import Parameter, Signature
+from ipucli.models.operations import BatchNorm, GroupNorm, Norm
+
+KERAS_MOMENTUM = 0.99
+
+
+class NormChoice(NamedTuple):
+    name: str
+    momentum: float = KERAS_MOMENTUM
+    num_groups: int | None = None
+    channels_per_group: int | None = None
+
+    def operation(self, channels: int, gamma_initializer: str) -> Norm:
+        if self.name == "group_norm":
+            groups = self.num_groups or channels // (self.channels_per_group or 1)
+            return GroupNorm(gamma_initializer, groups)
+        if self.name == "custom_batch_norm":
+            return BatchNorm(gamma_initializer, self.momentum, by_optimizer=True)
+        return BatchNorm(gamma_initializer, KERAS_MOMENTUM, by_optimizer=False)
+
+    def layer_name(self, name: str) -> str:
+        return name.replace("bn", "gn") if self.name == "group_norm" else name
+
+
+def _one_way_to_group(values: Mapping[str, Any]) -> None:
+    ways = len(values.keys() & {"num_groups", "channels_per_group"})
+    if ways != 1:
+        raise InputError(
+            "conflicting-parameters" if ways else "missing-parameter",
+            "group_norm needs exactly one of num_groups and channels_per_group",
+            "write, for example, {name: group_norm, num_groups: 4}",
+        )
+
+
+NORMS = {
+    "batch_norm": Signature({"momentum": Parameter(Number(0, 1), None)}),
+    "custom_batch_norm": Signature({"momentum": Parameter(Number(0, 1))}),
+    "group_norm": Signature(
+        {
+            "num_groups": Parameter(Integer(1), None),
+            "channels_per_group": Parameter(Integer(1), None),
+        },
+        _one_way_to_group,
+    ),
+}
