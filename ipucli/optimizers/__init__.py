@@ -1,0 +1,1 @@
+"""The optimizers' names and parameters. Their arithmetic is in the engine."""

@@ -1,0 +1,39 @@
+"""The built-in optimizers by name, with the parameters that each takes."""
+
+from __future__ import annotations
+
+from ipucli.core.kinds import Boolean, Number
+from ipucli.core.parameters import Parameter, Signature
+
+_MOMENTUM = Parameter(Number(0, 1))
+
+OPTIMIZERS = {
+    "sgd": Signature(
+        {
+            "momentum": _MOMENTUM,
+            "nesterov": Parameter(Boolean(), False),
+            # Graphcore's application accepts and overwrites this one, so it draws a warning.
+            "weight_decay": Parameter(Number(0), None),
+        }
+    ),
+    "lars": Signature(
+        {
+            "momentum": _MOMENTUM,
+            "weight_decay": Parameter(Number(0)),
+            "eeta": Parameter(Number(0)),
+            "epsilon": Parameter(Number(0)),
+        }
+    ),
+    "rmsprop": Signature(
+        {
+            "momentum": _MOMENTUM,
+            "base_decay_exponent": Parameter(Number(-50, 0)),
+            "epsilon": Parameter(Number(0)),
+        }
+    ),
+}
+
+
+def rmsprop_decay(base_decay_exponent: float, global_batch: int) -> float:
+    """RMSprop's rho. It is given per sample, so its memory spans the same data at any batch."""
+    return 1 - float(2**base_decay_exponent) * global_batch
