@@ -1,0 +1,34 @@
+"""Everything that a config can choose by name."""
+
+from __future__ import annotations
+
+from typing import Mapping, NamedTuple
+
+from ipucli.core.kinds import Choice, Kind
+from ipucli.core.parameters import Signature
+from ipucli.datasets.catalogue import DATASETS, Dataset
+from ipucli.models.catalogue import MODELS, Model
+from ipucli.optimizers.catalogue import OPTIMIZERS
+from ipucli.schedules.catalogue import SCHEDULES, Schedule
+
+
+class Named(Kind):
+    """The kind of an option whose choices are one section of the catalogue."""
+
+    metavar = Choice.metavar
+
+    def __init__(self, section: str) -> None:
+        self.section = section
+
+
+class Catalogue(NamedTuple):
+    models: Mapping[str, Model]
+    datasets: Mapping[str, Dataset]
+    schedules: Mapping[str, Schedule]
+    optimizers: Mapping[str, Signature]
+
+    def complete(self, kind: Kind) -> Kind:
+        return Choice(getattr(self, kind.section)) if isinstance(kind, Named) else kind
+
+
+BUILT_IN = Catalogue(MODELS, DATASETS, SCHEDULES, OPTIMIZERS)

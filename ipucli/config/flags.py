@@ -1,0 +1,101 @@
+"""Option flags, in the syntax of Graphcore's application.
+
+Typer cannot take these: they abbreviate, lists run on for several words, a boolean's value is
+optional, and a wrong one must become a finding.
+"""
+
+from __future__ import annotations
+
+from typing import Callable, Sequence
+
+from ipucli.config.layer import Layer, parse_inline
+from ipucli.config.names import option_name, split_key
+from ipucli.config.options import OPTIONS
+from ipucli.config.yaml_tree import Node
+from ipucli.core.errors import InputError
+from ipucli.core.findings import COMMAND_LINE
+from ipucli.core.kinds import Boolean, ListOf
+
+
+def is_flag(word: str) -> bool:
+    """Negative numbers are values, and so is a quoted line such as "--num-instances 2"."""
+    return word.startswith("--") and " " not in word.partition("=")[0]
+
+
+def parse_flags(
+    words: Sequence[str], is_argument: Callable[[str], bool] = lambda word: False
+) -> tuple[Layer, list[str]]:
+    """The layer that the flags set, and the words that belong to no flag.
+
+    After a flag that can do without it, a word for which `is_argument` holds is left alone.
+    """
+    groups: list[list[str]] = [[]]
+    for word in words:
+        if is_flag(word):
+            groups.append([])
+        groups[-1].append(word)
+    layer, arguments = Layer(), groups[0]
+    for flag, *following in groups[1:]:
+        arguments += _parse_flag(layer, flag, following, is_argument)
+    return layer, arguments
+
+
+def _parse_flag(
+    layer: Layer, flag: str, following: list[str], is_argument: Callable[[str], bool]
+) -> list[str]:
+    written, equals, attached = flag[2:].partition("=")
+    name, key = split_key(written)
+    if not equals and (negated := _negated(name)):
+        layer.set(negated, key, _word("false"), COMMAND_LINE)
+        return following
+    try:
+        name = option_name(name)
+    except InputError as error:
+        layer.findings.append(error.finding(COMMAND_LINE, name))
+        return [word for word in following if is_argument(word)]
+
+    kind = OPTIONS[name].kind
+    if equals:
+        taken = 0
+    elif isinstance(kind, Boolean) and following:
+        taken = int(following[0].lower() in Boolean.WORDS or not is_argument(following[0]))
+    elif isinstance(kind, ListOf) or key is not None:
+        taken = len(following) - int(len(following) > 1 and is_argument(following[-1]))
+    else:
+        taken = 1
+    try:
+        values = [attached] if equals else following[:taken]
+        layer.set(name, key, _value(name, key, values), COMMAND_LINE)
+    except InputError as error:
+        layer.refuse(name, error, COMMAND_LINE)
+    return following[taken:]
+
+
+def _negated(name: str) -> str | None:
+    """The boolean option that `no-NAME` turns off, if it is one."""
+    if not name.startswith("no-"):
+        return None
+    try:
+        target = option_name(name[3:])
+    except InputError:
+        return None
+    return target if isinstance(OPTIONS[target].kind, Boolean) else None
+
+
+def _value(name: str, key: str | None, words: list[str]) -> Node:
+    kind = OPTIONS[name].kind
+    if len(words) == 1:
+        # Sweep agents pass a list as one word: --device_mapping=[0, 1].
+        may_be_list = isinstance(kind, ListOf) or key is not None
+        bracketed = words[0].startswith("[") and words[0].endswith("]")
+        return parse_inline(words[0]) if may_be_list and bracketed else _word(words[0])
+    if words or isinstance(kind, ListOf):
+        return Node([Node(word, 1) for word in words], 1)
+    if isinstance(kind, Boolean):
+        return _word("true")
+    flag = name if key is None else f"{name}.{key}"
+    raise InputError("missing-value", "the flag has no value", f"write --{flag} VALUE")
+
+
+def _word(word: str) -> Node:
+    return Node(None if word == "null" else word, 1)

@@ -1,0 +1,36 @@
+"""Options that are given as Python values."""
+
+from __future__ import annotations
+
+from typing import Any, Mapping
+
+from ipucli.config.layer import Layer
+from ipucli.config.library import INHERITED_KEYS
+from ipucli.config.names import option_name, split_key
+from ipucli.config.yaml_tree import Node, Pair
+from ipucli.core.errors import InputError
+from ipucli.core.findings import Origin
+
+_ORIGIN = Origin("the call")
+
+
+def keyword_layer(options: Mapping[str, Any]) -> Layer:
+    """Values go through their text, so they are checked exactly as a file's are."""
+    layer = Layer()
+    for written, value in options.items():
+        name, key = split_key(written)
+        try:
+            layer.set(
+                name if name in INHERITED_KEYS else option_name(name), key, _node(value), _ORIGIN
+            )
+        except InputError as error:
+            layer.findings.append(error.finding(_ORIGIN, name))
+    return layer
+
+
+def _node(value: Any) -> Node:
+    if isinstance(value, Mapping):
+        return Node(tuple(Pair(str(key), 1, _node(item)) for key, item in value.items()), 1)
+    if isinstance(value, (list, tuple)):
+        return Node([_node(item) for item in value], 1)
+    return Node(None if value is None else str(value), 1)

@@ -1,0 +1,333 @@
+"""The option table. Flags, YAML keys, help and the options page all come from it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from fractions import Fraction
+from typing import Any, Mapping
+
+from ipucli.config.catalogue import Named
+from ipucli.config.option import Effect, Group, Option, option
+from ipucli.core.findings import DEFAULT, Origin
+from ipucli.core.kinds import (
+    INT32_MAX,
+    Boolean,
+    Choice,
+    Integer,
+    ListOf,
+    Number,
+    Parameters,
+    PathText,
+    Ratio,
+    Text,
+)
+
+_MOST_BYTES = 2**40
+_ROUNDING = Choice(
+    ["OFF", "ON", "REPLICA_IDENTICAL_ONLY"],
+    {"true": "ON", "false": "OFF", "ri": "REPLICA_IDENTICAL_ONLY"},
+)
+_PIPELINE_SCHEDULE = Choice(["Grouped", "Interleaved", "Sequential"])
+_SCHEDULING = Choice(["CHOOSE_BEST", "CLUSTERING", "POST_ORDER", "LOOK_AHEAD", "SHORTEST_PATH"])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Config:
+    """Every option's value, and where it was set."""
+
+    # By option, and by `option.key` for the keys of a mapping. Defaults are absent.
+    origins: Mapping[str, Origin]
+
+    # fmt: off
+    config: str | None = option(
+        Group.SOURCE, Text(), None,
+        help="A preset, an entry of the config file, or a .yml file that holds one config.")
+    config_path: str = option(
+        Group.SOURCE, PathText(), "configs.yml",
+        help="The file of named entries. IPUCLI_CONFIG_PATH sets the default.")
+
+    model_name: str = option(
+        Group.MODEL, Named("models"), "toy_model",
+        help="The network.")
+    norm_layer: Mapping[str, Any] = option(
+        Group.MODEL, Parameters(), {"name": "custom_batch_norm", "momentum": 0.97},
+        help="name: custom_batch_norm (with momentum), batch_norm, or group_norm (with num_groups "
+        "or channels_per_group).")
+    dbn_replica_group_size: int = option(
+        Group.MODEL, Integer(1), 1, effect=Effect.ON_IPU,
+        help="Pool batch norm's statistics over groups of this many replicas.")
+    stable_norm: bool = option(
+        Group.MODEL, Boolean(), False, effect=Effect.ON_IPU,
+        help="Subtract the mean before squaring in norm layers: slower, and safer in fp16.")
+
+    dataset: str = option(
+        Group.DATA, Named("datasets"), "cifar10",
+        help="The data set.")
+    dataset_path: str = option(
+        Group.DATA, PathText(), ".",
+        help="The folder that holds the data set.")
+    synthetic_data: str | None = option(
+        Group.DATA, Choice(["host", "ipu"], {"cpu": "host"}), None,
+        help="Use noise in place of images, made on the host or on the IPU.")
+    num_classes: int | None = option(
+        Group.DATA, Integer(2, 10**6), None, own=True,
+        help="The number of classes, if not the published one.")
+    train_size: int | None = option(
+        Group.DATA, Integer(1), None, own=True,
+        help="The number of training images, if not the published one.")
+    validation_size: int | None = option(
+        Group.DATA, Integer(1), None, own=True,
+        help="The number of validation images, if not the published one.")
+    shuffle: bool = option(
+        Group.DATA, Boolean(), True,
+        help="Take the training images in a new order on each pass.")
+    seed: int | None = option(
+        Group.DATA, Integer(-INT32_MAX - 1), None,
+        help="Fixes the first weights, the order and the augmentation. If unset, one is drawn and "
+        "recorded.")
+    deterministic: bool = option(
+        Group.DATA, Boolean(), False,
+        help="Turn shuffling off. A seed alone already makes a run repeatable.")
+    accelerator_side_preprocess: bool = option(
+        Group.DATA, Boolean(), False,
+        help="Normalise images in the model's first layer, not in the input pipeline.")
+    eight_bit_transfer: bool = option(
+        Group.DATA, Boolean(), False,
+        help="Send images to the device as bytes.")
+    fused_preprocessing: bool = option(
+        Group.DATA, Boolean(), False,
+        help="Normalise ImageNet in one device operation, which pads it to 4 channels.")
+    pipeline_num_parallel: int = option(
+        Group.DATA, Integer(1, 4096), 48,
+        help="The most micro batches that the input pipeline prepares at once.")
+    prefetch_depth: int = option(
+        Group.DATA, Integer(0, 255), 1, effect=Effect.ON_IPU,
+        help="Micro batches queued for the IPU; 0 means the SDK's own 3.")
+
+    training: bool = option(
+        Group.BATCH, Boolean(), True,
+        help="Train. Turn it off to validate checkpoint-input-dir alone.")
+    micro_batch_size: int = option(
+        Group.BATCH, Integer(1), 1,
+        help="Images in one forward pass of one replica.")
+    num_replicas: int = option(
+        Group.BATCH, Integer(1, 2**20), 1,
+        help="Copies of the model that train side by side. poprun's count wins.")
+    gradient_accumulation_count: int | None = option(
+        Group.BATCH, Integer(1), None,
+        help="Micro batches of each replica in one weight update. 1 if no global batch is given.")
+    global_batch_size: int | None = option(
+        Group.BATCH, Integer(1), None,
+        help="Images in one weight update; the accumulation count is worked out from it.")
+    num_epochs: int | None = option(
+        Group.BATCH, Integer(1, 10**6), 1,
+        help="The length of the run in epochs.")
+    max_steps: int | None = option(
+        Group.BATCH, Integer(1), None, own=True,
+        help="The length of the run in weight updates, in place of num-epochs.")
+    weight_updates_per_epoch: int = option(
+        Group.BATCH, Integer(1, special=-1), -1,
+        help="Call this many updates an epoch; -1 means one pass over the data.")
+
+    optimizer: str = option(
+        Group.OPTIMIZER, Named("optimizers"), "sgd",
+        help="The update rule.")
+    optimizer_params: Mapping[str, Any] = option(
+        Group.OPTIMIZER, Parameters(), {"momentum": 0},
+        help="sgd: momentum, nesterov. lars: momentum, weight_decay, eeta, epsilon. rmsprop: "
+        "momentum, base_decay_exponent, epsilon.")
+    lr_schedule: str = option(
+        Group.OPTIMIZER, Named("schedules"), "const",
+        help="How the learning rate changes.")
+    lr_schedule_params: Mapping[str, Any] = option(
+        Group.OPTIMIZER, Parameters(), {"initial_learning_rate": 0.0001},
+        help="const: initial_learning_rate, which is per image and is multiplied by the global "
+        "batch. cosine adds epochs_to_total_decay; polynomial also end_learning_rate_ratio "
+        "and power. stepped: boundaries in epochs, and absolute values.")
+    lr_warmup_params: Mapping[str, Any] | None = option(
+        Group.OPTIMIZER, Parameters(), None,
+        help="warmup_epochs, and warmup_mode: shift delays the schedule, mask scales its start.")
+    lr_staircase: bool = option(
+        Group.OPTIMIZER, Boolean(), False,
+        help="Change the rate only when an epoch begins.")
+    weight_decay: float = option(
+        Group.OPTIMIZER, Number(0), 0,
+        help="Shrink every trained weight by this times the rate, at each update.")
+    l2_regularization: float = option(
+        Group.OPTIMIZER, Number(0), 0.0,
+        help="Add this times each trained weight to its gradient.")
+    label_smoothing: float | None = option(
+        Group.OPTIMIZER, Number(0, 1), None,
+        help="Spread this share of each label evenly over all classes.")
+
+    precision: str = option(
+        Group.PRECISION, Choice(["16.16", "16.32", "32.32"]), "16.16",
+        help="Bits for computing, then bits for the weights.")
+    loss_scaling: float = option(
+        Group.PRECISION, Number(0), 0.0, effect=Effect.ON_IPU,
+        help="Multiply the loss by this times the replicas, so that small fp16 gradients survive; "
+        "0 is off.")
+    auto_loss_scaling: bool = option(
+        Group.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
+        help="Let the SDK find the loss scale. Needs plain SGD at a constant rate.")
+    stochastic_rounding: str = option(
+        Group.PRECISION, _ROUNDING, "ON", effect=Effect.ON_IPU,
+        help="Round fp16 results up or down at random, by nearness.")
+    half_partials: bool = option(
+        Group.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
+        help="Keep the partial sums of convolutions and matrix products in fp16.")
+    fp_exceptions: bool = option(
+        Group.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
+        help="Stop on overflow, division by zero or an invalid operation.")
+    nanoo: bool = option(
+        Group.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
+        help="Make fp16 overflow give NaN; otherwise it stops at 65504.")
+
+    pipeline_splits: tuple[str, ...] = option(
+        Group.PIPELINE, ListOf(Text()), (), effect=Effect.ON_IPU,
+        help="The layers that begin the second and later stages.")
+    device_mapping: tuple[int, ...] | None = option(
+        Group.PIPELINE, ListOf(Integer(0, 63)), None, effect=Effect.ON_IPU,
+        help="The IPU of each stage. If unset, each stage has its own.")
+    pipeline_schedule: str = option(
+        Group.PIPELINE, _PIPELINE_SCHEDULE, "Grouped", effect=Effect.ON_IPU,
+        help="The order in which stages work on micro batches.")
+    recomputation: bool = option(
+        Group.PIPELINE, Boolean(), False, effect=Effect.ON_IPU,
+        help="Compute activations again for the backward pass, to save memory.")
+    optimizer_state_offloading: bool = option(
+        Group.PIPELINE, Boolean(), True, effect=Effect.ON_IPU,
+        help="Keep the optimizer's state off the chip between updates.")
+    available_memory_proportion: tuple[float, ...] = option(
+        Group.PIPELINE, ListOf(Number(above=0, most=100)), (), effect=Effect.ON_IPU,
+        help="Percent of a tile for scratch space: one value, or a convolution's and a matrix "
+        "product's for each stage.")
+
+    validation: bool = option(
+        Group.VALIDATION, Boolean(), True,
+        help="Score the validation images after training.")
+    validation_micro_batch_size: int | None = option(
+        Group.VALIDATION, Integer(1), None,
+        help="If unset, the training one.")
+    validation_num_replicas: int | None = option(
+        Group.VALIDATION, Integer(1, 2**20), None,
+        help="If unset, as many as fill the IPUs that training used.")
+    pipeline_validation_model: bool = option(
+        Group.VALIDATION, Boolean(), False, effect=Effect.ON_IPU,
+        help="Validate through the pipeline, not on one IPU for each replica.")
+
+    checkpoint_output_dir: str | None = option(
+        Group.CHECKPOINTS, PathText(), None,
+        help="The run's folder. If unset, a new one under runs/.")
+    checkpoint_input_dir: str | None = option(
+        Group.CHECKPOINTS, PathText(), None,
+        help="Validate every checkpoint in this folder, in place of the final weights.")
+    ckpts_per_epoch: Fraction = option(
+        Group.CHECKPOINTS, Ratio(0), Fraction(1),
+        help="How often to save: 1/4 is every fourth epoch, and 0 is never.")
+    first_ckpt_epoch: float = option(
+        Group.CHECKPOINTS, Number(0), 0.0,
+        help="Save at this epoch, and count periods from there.")
+    save_checkpoint_steps: int | None = option(
+        Group.CHECKPOINTS, Integer(1), None, own=True,
+        help="Save every N updates, in place of ckpts-per-epoch.")
+    keep_checkpoint_max: int | None = option(
+        Group.CHECKPOINTS, Integer(1), None, own=True,
+        help="Keep only the newest N of this run's checkpoints, and the best.")
+    ckpt_all_instances: bool = option(
+        Group.CHECKPOINTS, Boolean(), False,
+        help="Have every instance write its own copy, under rank<n>/.")
+    clean_dir: bool = option(
+        Group.CHECKPOINTS, Boolean(), False,
+        help="Delete this run's checkpoints once validation is done.")
+
+    logs_per_epoch: Fraction = option(
+        Group.REPORTING, Ratio(0), Fraction(1),
+        help="How often to record the loss: 1/2 is every second epoch, and 0 is never.")
+    accelerator_side_reduction: bool = option(
+        Group.REPORTING, Boolean(), False, effect=Effect.ON_IPU,
+        help="Under poprun, add up the training metrics on the IPUs and not on the hosts.")
+    wandb: bool = option(
+        Group.REPORTING, Boolean(), False, effect=Effect.NOWHERE,
+        help="Report to Weights & Biases.")
+    wandb_run_name: str | None = option(
+        Group.REPORTING, Text(), None, effect=Effect.NOWHERE,
+        help="The run's name in Weights & Biases.")
+    wandb_tags: tuple[str, ...] | None = option(
+        Group.REPORTING, ListOf(Text()), None, effect=Effect.NOWHERE,
+        help="The run's tags in Weights & Biases.")
+    mlperf_logging: bool = option(
+        Group.REPORTING, Boolean(), False, effect=Effect.NOWHERE,
+        help="Time the run as MLPerf does, without compilation.")
+    sweep: bool = option(
+        Group.REPORTING, Boolean(), False, effect=Effect.NOWHERE,
+        help="Report how soon the run reached target-accuracy.")
+    target_accuracy: float = option(
+        Group.REPORTING, Number(0, 1), 0.759, effect=Effect.NOWHERE,
+        help="The accuracy that a sweep aims for, as a fraction.")
+
+    backend: str = option(
+        Group.DEVICE, Choice(["auto", "ipu", "cpu", "gpu"]), "auto", own=True,
+        help="What to compute on. auto is the IPU where the SDK is installed or poprun started "
+        "the job, and otherwise the host.")
+    max_updates_per_execution: int | None = option(
+        Group.DEVICE, Integer(1), None, own=True,
+        help="Return from the device at least this often.")
+    on_demand: bool = option(
+        Group.DEVICE, Boolean(), True, effect=Effect.ON_IPU,
+        help="Attach to the IPUs only once the program is compiled.")
+    compile_only: bool = option(
+        Group.DEVICE, Boolean(), False, effect=Effect.ON_IPU,
+        help="Compile into the executable cache and stop; needs no IPU.")
+
+    scheduling_algorithm: str = option(
+        Group.COMPILER, _SCHEDULING, "CHOOSE_BEST", effect=Effect.ON_IPU,
+        help="How the compiler orders operations.")
+    internal_exchange_optimization_target: str | None = option(
+        Group.COMPILER, Choice(["cycles", "memory", "balanced"]), None, effect=Effect.ON_IPU,
+        help="What exchanges between tiles should spare.")
+    max_cross_replica_buffer_size: int = option(
+        Group.COMPILER, Integer(0, _MOST_BYTES), 0, effect=Effect.ON_IPU,
+        help="Bytes of gradients to gather into one sum over replicas.")
+    max_reduce_many_buffer_size: int = option(
+        Group.COMPILER, Integer(0, _MOST_BYTES), 0, effect=Effect.ON_IPU,
+        help="Bytes of small reductions to gather into one.")
+    min_remote_tensor_size: int = option(
+        Group.COMPILER, Integer(0, _MOST_BYTES), 128, effect=Effect.ON_IPU,
+        help="Tensors of fewer bytes are never offloaded.")
+    conv_dithering: bool = option(
+        Group.COMPILER, Boolean(), False, effect=Effect.ON_IPU,
+        help="Start each convolution on a different tile, to even out memory.")
+    gather_conv_output: bool = option(
+        Group.COMPILER, Boolean(), False, effect=Effect.ON_IPU,
+        help="Rearrange each convolution's output into contiguous regions.")
+    # fmt: on
+
+    def value(self, name: str) -> Any:
+        return getattr(self, name.replace("-", "_"))
+
+    def origin(self, name: str) -> Origin:
+        """Where `name` was set. A mapping's `option.key` falls back on the mapping itself."""
+        return self.origins.get(name) or self.origins.get(name.partition(".")[0], DEFAULT)
+
+    def is_set(self, name: str) -> bool:
+        return name in self.origins
+
+
+OPTIONS: dict[str, Option] = {
+    name: field.metadata["option"]._replace(name=name)
+    for field in fields(Config)
+    if field.metadata and (name := field.name.replace("_", "-"))
+}
+
+# Each pair says one thing in two ways, so a layer may set only one. The value is the rule.
+EITHER_OR = {
+    ("gradient-accumulation-count", "global-batch-size"): "accumulation-and-global-batch",
+    ("num-epochs", "max-steps"): "epochs-and-max-steps",
+}
+
+
+def changed_options(config: Config, effect: Effect) -> list[str]:
+    """The options with this kind of effect that were set to something but their default."""
+    chosen = (OPTIONS[name] for name in config.origins if name in OPTIONS)
+    return [o.name for o in chosen if o.effect is effect and config.value(o.name) != o.default]

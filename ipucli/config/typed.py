@@ -1,0 +1,101 @@
+"""Reads each option's text by its kind, and makes the Config."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ipucli.config.catalogue import Catalogue
+from ipucli.config.merge import Merged, default_text
+from ipucli.config.options import OPTIONS, Config
+from ipucli.core.errors import InputError
+from ipucli.core.findings import DEFAULT, Origin
+from ipucli.core.kinds import Choice, Kind, Parameters, Raw
+from ipucli.core.parameters import Parameter, Signature
+from ipucli.models.norms import NORMS
+from ipucli.schedules.shaping import WARMUP
+
+_DEFAULTS = {option.attribute: option.default for option in OPTIONS.values()}
+_NORM_NAME = Signature({"name": Parameter(Choice(NORMS))})
+
+
+def read_config(merged: Merged, catalogue: Catalogue) -> Config:
+    """A value that is refused leaves a finding in `merged`, and its default in the Config."""
+    values = dict(_DEFAULTS)
+    for name in merged.texts:
+        option = OPTIONS.get(name)
+        if option and not isinstance(option.kind, Parameters):
+            value = read_value(merged, name, catalogue.complete(option.kind))
+            values[option.attribute] = option.default if value is None else value
+    if "max-steps" in merged.texts:
+        values["num_epochs"] = None
+
+    for name, chooser, signature in (
+        ("optimizer-params", "optimizer", catalogue.optimizers[values["optimizer"]]),
+        ("lr-schedule-params", "lr-schedule", catalogue.schedules[values["lr_schedule"]].signature),
+    ):
+        if chooser in merged.broken:
+            merged.broken.add(name)
+        owner = values[OPTIONS[chooser].attribute]
+        values.update(_read_mapping(merged, name, owner, signature, chooser))
+    if merged.texts.get("lr-warmup-params"):
+        values.update(_read_mapping(merged, "lr-warmup-params", "the warm-up", WARMUP))
+    values.update(_read_norm(merged))
+    return Config(origins=merged.origins, **values)
+
+
+def read_value(merged: Merged, name: str, kind: Kind) -> Any:
+    """The value of `name`, or None if it is unset or was refused."""
+    if name not in merged.texts:
+        return None
+    try:
+        return kind.read(merged.texts[name])
+    except InputError as error:
+        merged.findings.append(error.finding(merged.origins[name], name, about=name))
+        merged.broken.add(name)
+        return None
+
+
+def _read_norm(merged: Merged) -> dict[str, Any]:
+    given = {key: text for key, text in _given(merged, "norm-layer").items() if key == "name"}
+    chosen = _read_mapping(merged, "norm-layer", "a norm layer", _NORM_NAME, given=given)
+    if not chosen:
+        return {}
+    name = chosen["norm_layer"]["name"]
+    signature = NORMS[name]._replace(parameters={**_NORM_NAME.parameters, **NORMS[name].parameters})
+    return _read_mapping(merged, "norm-layer", name, signature)
+
+
+def _read_mapping(
+    merged: Merged,
+    name: str,
+    owner: str,
+    signature: Signature,
+    chooser: str = "",
+    given: dict[str, Raw] | None = None,
+) -> dict[str, Any]:
+    """`{attribute: typed mapping}`, or nothing if the mapping is at fault."""
+    if name in merged.broken:
+        return {}
+    if given is None:
+        # A key left over from the default is not the user's mistake.
+        given = {
+            key: text
+            for key, text in _given(merged, name).items()
+            if key in signature.parameters or f"{name}.{key}" in merged.origins
+        }
+    values, faults = signature.read(owner, given)
+    for key, error in faults:
+        origin = _first_origin(merged, f"{name}.{key}", name, chooser)
+        about = f"{name}.{key}" if key in signature.parameters else name
+        merged.findings.append(error.finding(origin, name, about))
+        merged.broken.add(name)
+    return {} if faults else {OPTIONS[name].attribute: values}
+
+
+def _given(merged: Merged, name: str) -> dict[str, Raw]:
+    mapping = merged.texts.get(name)
+    return mapping if isinstance(mapping, dict) else default_text(name)
+
+
+def _first_origin(merged: Merged, *names: str) -> Origin:
+    return next((merged.origins[name] for name in names if name in merged.origins), DEFAULT)

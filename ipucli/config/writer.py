@@ -1,0 +1,53 @@
+"""A Config as JSON, and as YAML that resolves to it again."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from typing import Any, Callable, Collection, Mapping
+
+import yaml
+
+from ipucli.config.option import Group
+from ipucli.config.options import OPTIONS, Config
+
+
+def config_record(config: Config, unknown: Collection[str] = ()) -> dict[str, Any]:
+    """Every option by its name with underscores. Fractions are numbers."""
+    return {
+        option.attribute: None if name in unknown else _plain(config.value(name), float)
+        for name, option in OPTIONS.items()
+    }
+
+
+def config_yaml(config: Config) -> str:
+    """Defaults are written out too, so the file means the same if a default ever changes."""
+    # The accumulation count says the global batch, and a run's folder is where the file is.
+    left_out = {"global-batch-size", "checkpoint-output-dir"}
+    if not config.is_set("dataset-path"):
+        left_out.add("dataset-path")  # Naming the default would end the search of other places.
+    values = {
+        name: _plain(config.value(name), str)
+        for name, option in OPTIONS.items()
+        if option.group is not Group.SOURCE and name not in left_out
+    }
+    written = {name: value for name, value in values.items() if value is not None}
+    return yaml.safe_dump(written, sort_keys=False, default_flow_style=None)
+
+
+def value_text(value: Any) -> str:
+    """One value as it would be typed in a file or after a flag."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key}: {value_text(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, tuple):
+        return "[" + ", ".join(value_text(item) for item in value) + "]"
+    if isinstance(value, float):
+        return f"{value:.12g}"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _plain(value: Any, fraction: Callable[[Fraction], Any]) -> Any:
+    if isinstance(value, Fraction):
+        return value.numerator if value.denominator == 1 else fraction(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(item, fraction) for key, item in value.items()}
+    return list(value) if isinstance(value, tuple) else value
