@@ -1,0 +1,1 @@
+"""From a Config to the Plan that is printed and run."""

@@ -1,0 +1,151 @@
+"""A config while the rules judge it, with everything that can be derived from it."""
+
+from __future__ import annotations
+
+import dataclasses
+from functools import cached_property
+from typing import Any, cast
+
+from ipucli.cluster.launch import Launch
+from ipucli.config.options import Config
+from ipucli.config.resolve import Resolved
+from ipucli.datasets.catalogue import Dataset, Scaling
+from ipucli.models.catalogue import build_graph
+from ipucli.models.graph import Graph
+from ipucli.models.norms import NormChoice
+from ipucli.models.operations import Preprocess
+from ipucli.planning.batch import Batch, Validation, accumulation_for
+from ipucli.planning.pipeline import power_of_two_from
+from ipucli.planning.steps import Steps, plan_steps
+from ipucli.schedules import shaping
+from ipucli.schedules.curve import Curve, Horizon
+
+
+class UndecidableError(Exception):
+    """A rule read an option that already has an error.
+
+    The rule is dropped, so one mistake gives one error however much depends on it.
+    """
+
+
+class _Guarded:
+    """Stands in for a Config of which some values are unknown."""
+
+    def __init__(self, config: Config, broken: set[str]) -> None:
+        self._config, self._broken = config, broken
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.replace("_", "-") in self._broken:
+            raise UndecidableError
+        return getattr(self._config, attribute)
+
+    def value(self, name: str) -> Any:
+        return getattr(self, name.replace("-", "_"))
+
+
+class Draft:
+    """Derived values are cached, so a rule that changes an option runs before its readers."""
+
+    def __init__(self, resolved: Resolved, launch: Launch) -> None:
+        self.resolved, self.launch = resolved, launch
+        self.settled = resolved.config
+        self.broken = set(resolved.broken)
+
+    @property
+    def config(self) -> Config:
+        return cast(Config, _Guarded(self.settled, self.broken)) if self.broken else self.settled
+
+    def change(self, **values: Any) -> None:
+        self.settled = dataclasses.replace(self.settled, **values)
+
+    def blame(self, *names: str) -> str:
+        """The first of these options that the user set, as the place to point at."""
+        return next((name for name in names if self.settled.is_set(name)), names[0])
+
+    @property
+    def stages(self) -> int:
+        return len(self.config.pipeline_splits) + 1
+
+    @property
+    def device_mapping(self) -> tuple[int, ...]:
+        return self.config.device_mapping or tuple(range(self.stages))
+
+    @property
+    def ipus_per_replica(self) -> int:
+        return power_of_two_from(max(self.device_mapping) + 1)
+
+    @cached_property
+    def dataset(self) -> Dataset:
+        config = self.config
+        published = self.resolved.catalogue.datasets[config.dataset]
+        return published._replace(
+            classes=config.num_classes or published.classes,
+            train_size=config.train_size or published.train_size,
+            validation_size=config.validation_size or published.validation_size,
+        )
+
+    @cached_property
+    def graph(self) -> Graph:
+        config, dataset = self.config, self.dataset
+        fused = config.fused_preprocessing and dataset.scaling is Scaling.IMAGENET
+        return build_graph(
+            self.resolved.catalogue.models[config.model_name],
+            dataset.image_shape,
+            dataset.classes,
+            NormChoice(**config.norm_layer),
+            Preprocess(fused) if config.accelerator_side_preprocess else None,
+            config.eight_bit_transfer,
+        )
+
+    @cached_property
+    def batch(self) -> Batch:
+        config = self.config
+        micro, replicas = config.micro_batch_size, config.num_replicas
+        accumulation = config.gradient_accumulation_count or 1
+        if config.global_batch_size:
+            accumulation = accumulation_for(config.global_batch_size, micro, replicas)
+        return Batch(micro, accumulation, replicas, self.launch.instances)
+
+    @property
+    def validation_ipus_per_replica(self) -> int:
+        return self.ipus_per_replica if self.config.pipeline_validation_model else 1
+
+    @cached_property
+    def validation(self) -> Validation:
+        config, ipus = self.config, self.validation_ipus_per_replica
+        pipelined = config.pipeline_validation_model
+        batch = Batch(
+            config.validation_micro_batch_size or config.micro_batch_size,
+            2 * self.stages if pipelined else 1,
+            config.validation_num_replicas or config.num_replicas * self.ipus_per_replica // ipus,
+            self.launch.instances,
+        )
+        return Validation(self.dataset.validation_size, batch, ipus, pipelined)
+
+    @cached_property
+    def steps(self) -> Steps:
+        """Rules about steps bind only a run that trains."""
+        if not self.config.training:
+            raise UndecidableError
+        return plan_steps(self.config, self.dataset.train_size // self.batch.size)
+
+    @cached_property
+    def horizon(self) -> Horizon:
+        return Horizon(self.steps.updates_per_epoch, self.steps.total_updates, self.batch.size)
+
+    @property
+    def warmup_updates(self) -> int:
+        warmup = self.config.lr_warmup_params
+        return int(self.horizon.updates(warmup["warmup_epochs"])) if warmup else 0
+
+    @cached_property
+    def curve(self) -> Curve:
+        config = self.config
+        schedule = self.resolved.catalogue.schedules[config.lr_schedule]
+        curve = schedule.curve(self.horizon, **config.lr_schedule_params)
+        if config.lr_warmup_params:
+            mode = config.lr_warmup_params["warmup_mode"]
+            curve = shaping.warm_up(curve, mode, self.warmup_updates)
+        if config.lr_staircase:
+            curve = shaping.staircase(curve, self.steps.updates_per_epoch)
+        return curve

@@ -1,0 +1,66 @@
+"""The Plan: all that `plan` prints and `train` runs. The engine does no arithmetic of its own."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Iterator, NamedTuple
+
+from ipucli.cluster.launch import Launch
+from ipucli.config.options import OPTIONS, Config
+from ipucli.datasets.catalogue import Dataset
+from ipucli.models.graph import Graph
+from ipucli.planning.batch import Batch, Validation
+from ipucli.planning.pipeline import Stage
+from ipucli.planning.steps import Steps, event_rates
+from ipucli.schedules.curve import Curve
+
+
+class Training(NamedTuple):
+    """`loss_scale` is the static factor as it is applied, and 1 without one."""
+
+    steps: Steps
+    curve: Curve
+    warmup_updates: int
+    loss_scale: float
+    unused_images: int
+
+    @property
+    def peak_rate(self) -> float:
+        return self.curve.peak(self.steps.total_updates)
+
+
+class Adjustment(NamedTuple):
+    option: str
+    asked: Any
+    runs: Any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Plan:
+    """`asked` is the config as it was written, and `config` what the rules made of it."""
+
+    asked: Config
+    config: Config
+    launch: Launch
+    dataset: Dataset
+    graph: Graph
+    stages: tuple[Stage, ...]
+    ipus_per_replica: int
+    batch: Batch
+    training: Training | None
+    validation: Validation | None
+
+    @property
+    def ipus(self) -> int:
+        return self.batch.replicas * self.ipus_per_replica
+
+    def adjustments(self) -> Iterator[Adjustment]:
+        """Every value that will not run as it was asked for."""
+        for name in OPTIONS:
+            asked, runs = self.asked.value(name), self.config.value(name)
+            if asked is not None and asked != runs:
+                yield Adjustment(name, asked, runs)
+        if self.training:
+            for name, (asked, runs) in event_rates(self.config, self.training.steps).items():
+                if asked != runs:
+                    yield Adjustment(name, asked, runs)

@@ -1,0 +1,112 @@
+"""Runs the rules on a resolved config and, if it has no error, makes its Plan."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Iterator, NamedTuple
+
+from ipucli.cluster.launch import Launch
+from ipucli.config.options import Config
+from ipucli.config.resolve import Resolved
+from ipucli.core.findings import Finding, Severity, passes
+from ipucli.planning.draft import Draft, UndecidableError
+from ipucli.planning.pipeline import cut
+from ipucli.planning.plan import Plan, Training
+from ipucli.planning.rule import UNCHANGED, Problem, Rule
+from ipucli.planning.rules import ALL_RULES
+
+
+class Verdict(NamedTuple):
+    """`config` holds the effective values; those in `unknown` were lost to an error."""
+
+    name: str | None
+    source: str
+    config: Config
+    unknown: frozenset[str]
+    findings: tuple[Finding, ...]
+    plan: Plan | None
+
+
+def preview(resolved: Resolved) -> Verdict:
+    """Judge a config for where it is meant to run, which a `poprun` key or flag may say."""
+    launch = resolved.launch
+    return judge(resolved, launch if launch.poprun else resolved.intended_launch or launch)
+
+
+def judge(resolved: Resolved, launch: Launch, *, host_by_default: bool = False) -> Verdict:
+    """`host_by_default` says that `backend: auto` found no IPU."""
+    draft = Draft(resolved, launch)
+    findings = list(resolved.findings)
+    for rule in ALL_RULES:
+        severity = _severity(rule, resolved.config, host_by_default)
+        findings += _run(rule, severity, draft)
+    findings = [
+        f for f in findings if f.severity is Severity.ERROR or f.rule not in resolved.ignore
+    ]
+    _fill_in(draft)
+    plan = _plan(draft) if passes(findings) else None
+    return Verdict(
+        resolved.name, resolved.source, draft.settled, resolved.broken, tuple(findings), plan
+    )
+
+
+def _severity(rule: Rule, config: Config, host_by_default: bool) -> Severity:
+    if rule.ipu_only and config.backend in ("cpu", "gpu"):
+        return Severity.NOTE
+    return Severity.WARNING if rule.ipu_only and host_by_default else rule.severity
+
+
+def _run(rule: Rule, severity: Severity, draft: Draft) -> Iterator[Finding]:
+    problems: list[Problem] = []
+    with contextlib.suppress(UndecidableError):
+        problems.extend(rule.check(draft))
+    for option, message, hint, becomes in problems:
+        name, level = option.partition(".")[0], severity
+        if becomes is not UNCHANGED:
+            draft.change(**{name.replace("-", "_"): becomes})
+            if not draft.settled.is_set(name):
+                level = Severity.NOTE  # Only a default gave way.
+        if rule.ipu_only and severity is not rule.severity:
+            message = f"on an IPU, {message}"
+        draft.broken.update(rule.spoils)
+        yield Finding(rule.name, level, message, hint, name, draft.settled.origin(option))
+
+
+def _fill_in(draft: Draft) -> None:
+    """Give the options that were left to be derived their values."""
+    with contextlib.suppress(UndecidableError):
+        batch = draft.batch
+        draft.change(gradient_accumulation_count=batch.accumulation, global_batch_size=batch.size)
+    with contextlib.suppress(UndecidableError):
+        batch = draft.validation.batch
+        draft.change(
+            validation_micro_batch_size=batch.micro, validation_num_replicas=batch.replicas
+        )
+
+
+def _plan(draft: Draft) -> Plan:
+    config = draft.settled
+    return Plan(
+        asked=draft.resolved.config,
+        config=config,
+        launch=draft.launch,
+        dataset=draft.dataset,
+        graph=draft.graph,
+        stages=cut(draft.graph, config.pipeline_splits, draft.device_mapping),
+        ipus_per_replica=draft.ipus_per_replica,
+        batch=draft.batch,
+        training=_training(draft) if config.training else None,
+        validation=draft.validation if config.validation else None,
+    )
+
+
+def _training(draft: Draft) -> Training:
+    config, batch = draft.config, draft.batch
+    static_scale = 0 if config.auto_loss_scaling else config.loss_scaling
+    return Training(
+        steps=draft.steps,
+        curve=draft.curve,
+        warmup_updates=draft.warmup_updates,
+        loss_scale=static_scale * batch.replicas or 1.0,
+        unused_images=draft.dataset.train_size % batch.size,
+    )

@@ -1,0 +1,79 @@
+"""The JSON of `validate` and `plan`. Scripts rely on these keys: add, but never rename."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ipucli.config.writer import config_record
+from ipucli.core.findings import passes
+from ipucli.planning.plan import Plan
+from ipucli.planning.planner import Verdict
+from ipucli.planning.steps import Steps
+
+
+def validate_record(verdict: Verdict, *, strict: bool = False) -> dict[str, Any]:
+    return {
+        "name": verdict.name,
+        "source": verdict.source,
+        "ok": passes(verdict.findings, strict=strict),
+        "findings": [finding.record() for finding in verdict.findings],
+        "config": config_record(verdict.config, verdict.unknown),
+    }
+
+
+def plan_record(verdict: Verdict, *, strict: bool = False) -> dict[str, Any]:
+    record = validate_record(verdict, strict=strict)
+    if plan := verdict.plan:
+        training, validation = plan.training, plan.validation
+        record["devices"] = {
+            "pipeline_stages": len(plan.stages),
+            "ipus_per_replica": plan.ipus_per_replica,
+            "ipus": plan.ipus,
+            "instances": plan.launch.instances,
+        }
+        record["steps"] = training and _steps(training.steps, training.unused_images)
+        record["validation"] = validation and {
+            "size": validation.size,
+            "ipus_per_replica": validation.ipus_per_replica,
+            "padding_per_instance": validation.padding_per_instance,
+        }
+        record["optimizer"] = {
+            "peak_learning_rate": training and training.peak_rate,
+            "loss_scale": training and training.loss_scale,
+        }
+        record["model"] = _model(plan)
+        record["pipeline"] = {
+            "stages": [
+                {key: getattr(stage, key) for key in ("first_layer", "ipu", "parameters", "flops")}
+                for stage in plan.stages
+            ]
+        }
+    return record
+
+
+def _steps(steps: Steps, unused_images: int) -> dict[str, Any]:
+    return {
+        "updates_per_epoch": steps.updates_per_epoch,
+        "total_updates": steps.total_updates,
+        "updates_per_execution": steps.updates_per_execution,
+        "updates_per_log": steps.updates_per_log,
+        "updates_per_checkpoint": steps.updates_per_checkpoint,
+        "checkpoint_updates": steps.checkpoint_updates,
+        "unused_images": unused_images,
+    }
+
+
+def _model(plan: Plan) -> dict[str, Any]:
+    return {
+        "parameters": plan.graph.parameters,
+        "trainable_parameters": plan.graph.trainable_parameters,
+        "layers": [
+            {
+                "name": layer.name,
+                "output_shape": list(layer.output_shape),
+                "parameters": layer.parameters,
+                "flops": layer.flops,
+            }
+            for layer in plan.graph.layers
+        ],
+    }

@@ -1,0 +1,23 @@
+"""Every rule. Topics that change or spoil an option come before those that read it."""
+
+from ipucli.planning.rules import (
+    batch,
+    events,
+    hardware,
+    launch,
+    model,
+    optimizer,
+    pipeline,
+    switches,
+)
+
+ALL_RULES = [
+    *switches.RULES,
+    *pipeline.RULES,
+    *launch.RULES,
+    *model.RULES,
+    *batch.RULES,
+    *events.RULES,
+    *optimizer.RULES,
+    *hardware.RULES,
+]

@@ -1,0 +1,58 @@
+"""The batch against what was asked for, and against the data."""
+
+from __future__ import annotations
+
+from ipucli.core.words import count
+from ipucli.planning.draft import Draft
+from ipucli.planning.rule import Problem, Problems, Rules
+
+RULES = Rules()
+
+
+@RULES.error("global-batch-too-small", spoils=("global-batch-size", "gradient-accumulation-count"))
+def global_batch_too_small(draft: Draft) -> Problems:
+    """`global-batch-size` is so small that the accumulation count rounds to 0."""
+    batch = draft.batch
+    if batch.accumulation == 0:
+        least = batch._replace(accumulation=1)
+        yield Problem(
+            "global-batch-size",
+            f"global-batch-size is {draft.config.global_batch_size}, but the least is {least}",
+            f"set global-batch-size: {least.size}, or lower micro-batch-size",
+        )
+        del draft.batch  # It is no batch, and later rules must not find it cached.
+
+
+@RULES.warning("global-batch-rounded")
+def global_batch_rounded(draft: Draft) -> Problems:
+    """`global-batch-size` is no multiple of the micro batch times the replicas."""
+    asked, batch = draft.config.global_batch_size, draft.batch
+    if asked not in (None, batch.size):
+        message = f"global-batch-size {asked:,} becomes {batch}"
+        hint = f"set global-batch-size: {batch.size}"
+        yield Problem("global-batch-size", message, hint, becomes=batch.size)
+
+
+@RULES.error("batch-exceeds-dataset", spoils=("weight-updates-per-epoch",))
+def batch_exceeds_dataset(draft: Draft) -> Problems:
+    """One update needs more images than the training set has."""
+    if draft.config.training and draft.batch.size > draft.dataset.train_size:
+        yield Problem(
+            draft.blame("global-batch-size", "gradient-accumulation-count", "micro-batch-size"),
+            f"one update takes {draft.batch}, but {draft.dataset.name} has "
+            f"{count(draft.dataset.train_size, 'training image')}",
+            "make the batch smaller",
+        )
+
+
+@RULES.warning("epoch-repeats-data")
+def epoch_repeats_data(draft: Draft) -> Problems:
+    """`weight-updates-per-epoch` is more than one pass over the data holds."""
+    steps = draft.steps
+    if steps.updates_per_epoch > steps.updates_per_pass:
+        yield Problem(
+            "weight-updates-per-epoch",
+            f"an epoch of {steps.updates_per_epoch:,} updates sees images again, since "
+            f"{draft.dataset.name} lasts for {steps.updates_per_pass:,}",
+            "remove weight-updates-per-epoch",
+        )

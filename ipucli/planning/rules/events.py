@@ -1,0 +1,76 @@
+"""When the run logs and saves."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+from ipucli.core.kinds import simplest
+from ipucli.core.words import count, figure
+from ipucli.planning.draft import Draft
+from ipucli.planning.rule import Problem, Problems, Rules
+from ipucli.planning.steps import divisors, event_rates
+
+RULES = Rules()
+
+
+MOST_CHECKPOINTS = 1_000_000
+
+
+@RULES.error("log-interval-not-dividing-epochs")
+def log_interval_not_dividing_epochs(draft: Draft) -> Problems:
+    """`logs-per-epoch` is below 1, and its interval does not divide `num-epochs`."""
+    rate, epochs = draft.config.logs_per_epoch, draft.config.num_epochs
+    if epochs and 0 < rate < 1 and (epochs * rate).denominator != 1:
+        interval = min(divisors(epochs), key=lambda divisor: abs(divisor - 1 / rate))
+        yield Problem(
+            "logs-per-epoch",
+            f"a log every {figure(1 / rate)} epochs does not divide {count(epochs, 'epoch')}",
+            f"set logs-per-epoch: {Fraction(1, interval)}",
+        )
+
+
+@RULES.error("out-of-range", spoils=("first-ckpt-epoch",))
+def first_checkpoint_after_the_end(draft: Draft) -> Problems:
+    """`first-ckpt-epoch` lies after the end of the run."""
+    first, steps = draft.config.first_ckpt_epoch, draft.steps
+    if first and steps.first_checkpoint > steps.total_updates:
+        last = figure(steps.epoch(steps.total_updates))
+        message = f"first-ckpt-epoch is {figure(first)}, but the run ends at epoch {last}"
+        yield Problem("first-ckpt-epoch", message, "set first-ckpt-epoch: 0, or train for longer")
+
+
+@RULES.error("too-many-checkpoints")
+def too_many_checkpoints(draft: Draft) -> Problems:
+    """The run would save more than 1,000,000 times."""
+    if draft.steps.checkpoint_count > MOST_CHECKPOINTS:
+        option = draft.blame("save-checkpoint-steps", "ckpts-per-epoch", "max-steps")
+        message = f"the run would save {draft.steps.checkpoint_count:,} times"
+        yield Problem(option, message, f"save at most {MOST_CHECKPOINTS:,} times")
+
+
+@RULES.warning("event-frequency-adjusted")
+def event_frequency_adjusted(draft: Draft) -> Problems:
+    """A rate of logs or checkpoints does not come to a whole number of updates, and is moved."""
+    steps = draft.steps
+    per_epoch = steps.updates_per_epoch
+    for option, (asked, runs) in event_rates(draft.config, steps).items():
+        if asked != runs:
+            message = f"{option} {asked} does not divide an epoch of {count(per_epoch, 'update')}"
+            hint = f"set {option}: {runs}"
+            if asked > 1 and asked.denominator == 1 and per_epoch > asked:
+                hint += f", or weight-updates-per-epoch: {per_epoch - per_epoch % asked}"
+            yield Problem(option, f"{message}, and becomes {runs}", hint)
+    first = simplest(draft.config.first_ckpt_epoch) * per_epoch
+    if steps.updates_per_checkpoint and first.denominator != 1:
+        message = (
+            f"first-ckpt-epoch falls inside an update, and moves to {steps.first_checkpoint:,}"
+        )
+        yield Problem("first-ckpt-epoch", message, "choose a whole epoch")
+
+
+@RULES.warning("single-device-call")
+def single_device_call(draft: Draft) -> Problems:
+    """The run neither logs nor saves."""
+    if not draft.steps.updates_per_log and not draft.steps.updates_per_checkpoint:
+        message = "the run neither logs nor saves, so it leaves nothing behind until it ends"
+        yield Problem("logs-per-epoch", message, "set logs-per-epoch: 1, or ckpts-per-epoch: 1")

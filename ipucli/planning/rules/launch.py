@@ -1,0 +1,100 @@
+"""What poprun decides, and what only makes sense under it."""
+
+from __future__ import annotations
+
+from ipucli.core.words import count
+from ipucli.planning.draft import Draft
+from ipucli.planning.rule import Problem, Problems, Rules
+
+RULES = Rules()
+
+
+@RULES.warning("poprun-overrides-replicas")
+def poprun_overrides_replicas(draft: Draft) -> Problems:
+    """`num-replicas` differs from poprun's, which wins."""
+    poprun = draft.launch.poprun
+    if poprun and draft.config.num_replicas != poprun.replicas:
+        message = f"num-replicas is poprun's {poprun.replicas}, not {draft.config.num_replicas}"
+        hint = f"set num-replicas: {poprun.replicas}"
+        yield Problem("num-replicas", message, hint, becomes=poprun.replicas)
+
+
+@RULES.error("poprun-validation-not-pipelined", spoils=("pipeline-validation-model",))
+def poprun_validation_not_pipelined(draft: Draft) -> Problems:
+    """Under poprun, a model that trains on several IPUs would be validated on one."""
+    config = draft.config
+    both = draft.launch.poprun and config.training and config.validation
+    if both and draft.ipus_per_replica > 1 and not config.pipeline_validation_model:
+        yield Problem(
+            draft.blame("pipeline-validation-model", "pipeline-splits"),
+            f"poprun fixes {draft.ipus_per_replica} IPUs for each replica for the whole job, "
+            "so validation cannot run on one",
+            "set pipeline-validation-model: true, or validation: false",
+        )
+
+
+@RULES.error("poprun-validation-ipus-mismatch", spoils=("device-mapping",))
+def poprun_validation_ipus_mismatch(draft: Draft) -> Problems:
+    """Validation's IPUs for each replica are not poprun's."""
+    if draft.launch.poprun and draft.config.validation:
+        yield from _ipus_mismatch(draft, "validation", draft.validation_ipus_per_replica)
+
+
+@RULES.error("poprun-ipus-mismatch")
+def poprun_ipus_mismatch(draft: Draft) -> Problems:
+    """Training's IPUs for each replica are not poprun's."""
+    if draft.launch.poprun and draft.config.training:
+        yield from _ipus_mismatch(draft, "training", draft.ipus_per_replica)
+
+
+def _ipus_mismatch(draft: Draft, phase: str, needed: int) -> Problems:
+    assert draft.launch.poprun is not None
+    given = draft.launch.poprun.ipus_per_replica
+    if needed != given:
+        message = f"{phase} takes {count(needed, 'IPU')} for each replica, but poprun gives {given}"
+        option = draft.blame("poprun", "device-mapping", "pipeline-splits")
+        yield Problem(option, message, f"start poprun with --ipus-per-replica {needed}")
+
+
+@RULES.warning("poprun-overrides-validation-replicas")
+def poprun_overrides_validation_replicas(draft: Draft) -> Problems:
+    """`validation-num-replicas` differs from poprun's replicas, which win."""
+    poprun, asked = draft.launch.poprun, draft.config.validation_num_replicas
+    if poprun and draft.config.validation and asked not in (None, poprun.replicas):
+        message = f"validation-num-replicas is poprun's {poprun.replicas}, not {asked}"
+        hint = "remove validation-num-replicas"
+        yield Problem("validation-num-replicas", message, hint, becomes=poprun.replicas)
+
+
+@RULES.warning("not-under-poprun")
+def not_under_poprun(draft: Draft) -> Problems:
+    """The entry has a `poprun` key, but `train` was started without poprun."""
+    if draft.resolved.intended_launch and not draft.launch.poprun:
+        message = "this config is meant for poprun, which did not start this process"
+        yield Problem("poprun", message, "start it with poprun for the run that `plan` shows")
+
+
+@RULES.warning("ckpt-all-instances-single-instance")
+def ckpt_all_instances_single_instance(draft: Draft) -> Problems:
+    """`ckpt-all-instances` is turned off, since no launcher started the job."""
+    if draft.config.ckpt_all_instances and not draft.launch.poprun:
+        message = "ckpt-all-instances is turned off, since there is one instance"
+        yield Problem("ckpt-all-instances", message, "remove it, or use poprun", becomes=False)
+
+
+@RULES.error("ckpt-all-instances-without-ckpts")
+def ckpt_all_instances_without_ckpts(draft: Draft) -> Problems:
+    """`ckpt-all-instances` is on, and nothing is saved."""
+    config = draft.config
+    if config.ckpt_all_instances and not (config.ckpts_per_epoch or config.save_checkpoint_steps):
+        message = "ckpt-all-instances is on, but ckpts-per-epoch is 0"
+        hint = "set ckpts-per-epoch: 1, or ckpt-all-instances: false"
+        yield Problem("ckpt-all-instances", message, hint)
+
+
+@RULES.warning("device-reduction-not-distributed")
+def device_reduction_not_distributed(draft: Draft) -> Problems:
+    """`accelerator-side-reduction` is turned off, since poprun did not start the job."""
+    if draft.config.accelerator_side_reduction and not draft.launch.poprun:
+        message = "accelerator-side-reduction is turned off, since it works only under poprun"
+        yield Problem("accelerator-side-reduction", message, "remove it", becomes=False)

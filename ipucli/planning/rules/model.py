@@ -1,0 +1,120 @@
+"""The config against the model's graph."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+from ipucli.core.words import count, did_you_mean, quote
+from ipucli.models.norms import KERAS_MOMENTUM
+from ipucli.models.operations import BatchNorm, GroupNorm
+from ipucli.planning.draft import Draft
+from ipucli.planning.rule import Problem, Problems, Rules
+
+RULES = Rules()
+
+
+@RULES.error("image-too-small", spoils=("model-name",))
+def image_too_small(draft: Draft) -> Problems:
+    """The data set's images are smaller than the model can take."""
+    name, (height, width, _) = draft.config.model_name, draft.dataset.image_shape
+    least = draft.resolved.catalogue.models[name].smallest_image
+    if min(height, width) < least:
+        yield Problem(
+            "model-name",
+            f"{name} needs {least}x{least} pixels; {draft.dataset.name} has {height}x{width}",
+            "choose a model for small images, such as lenet5 or cifar_resnet20",
+        )
+
+
+@RULES.note("unusual-image-size")
+def unusual_image_size(draft: Draft) -> Problems:
+    """The model was designed for images far larger or smaller than the data set's."""
+    name, side = draft.config.model_name, draft.dataset.image_shape[0]
+    meant = draft.resolved.catalogue.models[name].designed_for
+    if meant and not meant / 2 <= side <= meant * 2:
+        message = f"{name} is for {meant}x{meant} images; {draft.dataset.name} has {side}x{side}"
+        yield Problem("model-name", message, "check that dataset and model-name belong together")
+
+
+@RULES.error("unknown-layer", spoils=("pipeline-splits",))
+def unknown_layer(draft: Draft) -> Problems:
+    """A split names no layer of the model."""
+    for split in draft.config.pipeline_splits:
+        names = [layer.name for layer in draft.graph.layers]
+        if split not in names:
+            hint = did_you_mean(split, names) or "`ipucli plan --format json` lists the layers"
+            if len(parts := split.replace(",", " ").split()) > 1:
+                hint = f"write a list in a file, [{', '.join(parts)}], and words after a flag"
+            message = f"{draft.config.model_name} has no layer {quote(split)}"
+            yield Problem("pipeline-splits", message, hint)
+
+
+@RULES.error("splits-out-of-order")
+def splits_out_of_order(draft: Draft) -> Problems:
+    """The splits are not in the order in which the layers run, or one is repeated."""
+    if len(splits := draft.config.pipeline_splits) > 1:
+        ordered = [layer.name for layer in draft.graph.layers if layer.name in splits]
+        for earlier, later in zip(splits, splits[1:]):
+            if ordered.index(later) <= ordered.index(earlier):
+                fault = "is listed twice" if later == earlier else f"runs before {earlier}"
+                hint = f"set pipeline-splits: [{', '.join(ordered)}]"
+                yield Problem("pipeline-splits", f"the split {later} {fault}", hint)
+                return
+
+
+@RULES.error("group-norm-channels")
+def group_norm_channels(draft: Draft) -> Problems:
+    """A layer's channels cannot be divided into group norm's groups."""
+    if draft.config.norm_layer["name"] != "group_norm":
+        return
+    key = "num_groups" if "num_groups" in draft.config.norm_layer else "channels_per_group"
+    asked = draft.config.norm_layer[key]
+    norms = [layer for layer in draft.graph.layers if isinstance(layer.operation, GroupNorm)]
+    if uneven := [layer for layer in norms if layer.output_shape[-1] % asked]:
+        common = reduce(math.gcd, (layer.output_shape[-1] for layer in norms))
+        message = (
+            f"{key} is {asked}, but {uneven[0].name} has {uneven[0].output_shape[-1]} channels"
+        )
+        yield Problem(f"norm-layer.{key}", message, f"set {key} to a divisor of {common}")
+
+
+@RULES.warning("no-effect")
+def stock_batch_norm_momentum(draft: Draft) -> Problems:
+    """`batch_norm` is given a `momentum`."""
+    norm = draft.config.norm_layer
+    if norm["name"] == "batch_norm" and norm.get("momentum", KERAS_MOMENTUM) != KERAS_MOMENTUM:
+        message = f"momentum has no effect on batch_norm, which always uses {KERAS_MOMENTUM}"
+        yield Problem("norm-layer.momentum", message, "remove it, or use custom_batch_norm")
+
+
+@RULES.warning("batch-norm-in-pipeline", ipu_only=True)
+def batch_norm_in_pipeline(draft: Draft) -> Problems:
+    """`batch_norm` trains in a pipeline, where the SDK gets its moving statistics wrong."""
+    config = draft.config
+    exposed = config.training and draft.stages > 1 and config.norm_layer["name"] == "batch_norm"
+    if exposed and any(isinstance(layer.operation, BatchNorm) for layer in draft.graph.layers):
+        message = "in a pipeline, the SDK does not update batch_norm's moving statistics properly"
+        hint = "set norm-layer: {name: custom_batch_norm, momentum: 0.97}"
+        yield Problem("norm-layer", message, hint)
+
+
+@RULES.error("dbn-needs-single-ipu")
+def dbn_needs_single_ipu(draft: Draft) -> Problems:
+    """Distributed batch norm is on, and a replica has several IPUs."""
+    if draft.config.dbn_replica_group_size > 1 and draft.ipus_per_replica > 1:
+        yield Problem(
+            "dbn-replica-group-size",
+            f"distributed batch norm needs a replica on one IPU, not on {draft.ipus_per_replica}",
+            f"set dbn-replica-group-size: 1, or device-mapping: {[0] * draft.stages}",
+        )
+
+
+@RULES.error("dbn-group-not-dividing-replicas")
+def dbn_group_not_dividing_replicas(draft: Draft) -> Problems:
+    """`dbn-replica-group-size` does not divide the replicas."""
+    group, replicas = draft.config.dbn_replica_group_size, draft.config.num_replicas
+    if replicas % group:
+        message = f"{count(replicas, 'replica')} cannot be divided into groups of {group}"
+        hint = f"set dbn-replica-group-size: {math.gcd(group, replicas)}"
+        yield Problem("dbn-replica-group-size", message, hint)

@@ -1,0 +1,99 @@
+"""Options that need, exclude or cancel one another."""
+
+from __future__ import annotations
+
+from ipucli.config.option import Effect
+from ipucli.config.options import changed_options
+from ipucli.datasets.catalogue import Scaling
+from ipucli.planning.draft import Draft
+from ipucli.planning.rule import Problem, Problems, Rules
+
+RULES = Rules()
+
+
+@RULES.warning("compile-only-disables-on-demand")
+def compile_only_disables_on_demand(draft: Draft) -> Problems:
+    """`on-demand` is turned off, since `compile-only` attaches to no IPU."""
+    if draft.config.compile_only and draft.config.on_demand:
+        message = "on-demand is turned off, since compile-only attaches to no IPU"
+        yield Problem("on-demand", message, "set on-demand: false", becomes=False)
+
+
+@RULES.warning("deterministic-disables-shuffle")
+def deterministic_disables_shuffle(draft: Draft) -> Problems:
+    """`deterministic` turns `shuffle` off."""
+    if draft.config.deterministic and draft.config.shuffle:
+        hint = "to shuffle and still repeat the run, set a seed in place of deterministic"
+        yield Problem("shuffle", "shuffle is turned off by deterministic", hint, becomes=False)
+
+
+@RULES.error("eight-bit-needs-device-preprocess")
+def eight_bit_needs_device_preprocess(draft: Draft) -> Problems:
+    """`eight-bit-transfer` is on without `accelerator-side-preprocess`."""
+    if draft.config.eight_bit_transfer and not draft.config.accelerator_side_preprocess:
+        message = "eight-bit-transfer sends raw pixels, so the device must normalise them"
+        yield Problem("eight-bit-transfer", message, "set accelerator-side-preprocess: true")
+
+
+@RULES.error("fused-needs-device-preprocess")
+def fused_needs_device_preprocess(draft: Draft) -> Problems:
+    """`fused-preprocessing` is on without `accelerator-side-preprocess`."""
+    if draft.config.fused_preprocessing and not draft.config.accelerator_side_preprocess:
+        message = "fused-preprocessing runs on the device, but preprocessing is on the host"
+        yield Problem("fused-preprocessing", message, "set accelerator-side-preprocess: true")
+
+
+@RULES.warning("no-effect")
+def fused_outside_imagenet(draft: Draft) -> Problems:
+    """`fused-preprocessing` is on for another data set than ImageNet."""
+    if draft.config.fused_preprocessing and draft.dataset.scaling is not Scaling.IMAGENET:
+        message = f"fused-preprocessing is for imagenet, and has no effect on {draft.dataset.name}"
+        yield Problem("fused-preprocessing", message, "set fused-preprocessing: false")
+
+
+@RULES.warning("nothing-to-do")
+def nothing_to_do(draft: Draft) -> Problems:
+    """`training` and `validation` are both off."""
+    if not draft.config.training and not draft.config.validation:
+        yield Problem("training", "training and validation are both off", "turn one of them on")
+
+
+@RULES.warning("no-effect")
+def input_folder_without_validation(draft: Draft) -> Problems:
+    """`checkpoint-input-dir` is set and `validation` is off."""
+    if draft.config.checkpoint_input_dir and not draft.config.validation:
+        message = "checkpoint-input-dir has no effect: only validation reads it, and that is off"
+        yield Problem("checkpoint-input-dir", message, "set validation: true")
+
+
+@RULES.warning("no-effect")
+def cleaning_without_validation(draft: Draft) -> Problems:
+    """`clean-dir` is on and `validation` is off."""
+    if draft.config.clean_dir and not draft.config.validation:
+        message = "clean-dir has no effect: it deletes after validation, and that is off"
+        yield Problem("clean-dir", message, "set clean-dir: false")
+
+
+@RULES.warning("nothing-to-validate")
+def nothing_to_validate(draft: Draft) -> Problems:
+    """`training` is off, and no `checkpoint-input-dir` names the weights to validate."""
+    config = draft.config
+    has_weights = config.training or config.checkpoint_input_dir or config.synthetic_data
+    if config.validation and not has_weights:
+        message = "training is off, so `train` has no weights to validate"
+        yield Problem("training", message, "set checkpoint-input-dir, or use `ipucli eval`")
+
+
+@RULES.note("no-effect")
+def output_folder_without_training(draft: Draft) -> Problems:
+    """`checkpoint-output-dir` is set and `training` is off."""
+    if draft.config.checkpoint_output_dir and not draft.config.training:
+        message = "checkpoint-output-dir has no effect: without training, nothing is written"
+        yield Problem("checkpoint-output-dir", message)
+
+
+@RULES.warning("no-effect")
+def accepted_but_not_acted_on(draft: Draft) -> Problems:
+    """An option of Graphcore's application is set that this version accepts and ignores."""
+    for name in changed_options(draft.settled, Effect.NOWHERE):
+        yield Problem(name, f"{name} is accepted, but has no effect in this version of ipucli")

@@ -1,0 +1,106 @@
+"""When things happen, counted in weight updates. Epochs and rates are converted here, once."""
+
+from __future__ import annotations
+
+import math
+from fractions import Fraction
+from functools import reduce
+from typing import NamedTuple
+
+from ipucli.config.options import Config
+from ipucli.core.kinds import simplest
+
+
+class Steps(NamedTuple):
+    """A period of 0 means never. Every event falls between two executions.
+
+    A pass goes once through the data. It is as long as an epoch, unless
+    `weight-updates-per-epoch` says otherwise.
+    """
+
+    updates_per_pass: int
+    updates_per_epoch: int
+    total_updates: int
+    updates_per_execution: int
+    updates_per_log: int
+    updates_per_checkpoint: int
+    first_checkpoint: int
+
+    def epoch(self, update: int) -> float:
+        return update / self.updates_per_epoch
+
+    @property
+    def periodic_checkpoints(self) -> range:
+        """Every checkpoint but the one at the end."""
+        if not self.updates_per_checkpoint:
+            return range(0)
+        return range(self.first_checkpoint, self.total_updates, self.updates_per_checkpoint)
+
+    @property
+    def checkpoint_count(self) -> int:
+        return len(self.periodic_checkpoints) + bool(self.updates_per_checkpoint)
+
+    @property
+    def checkpoint_updates(self) -> list[int]:
+        return [*self.periodic_checkpoints, self.total_updates][: self.checkpoint_count]
+
+    def saves_at(self, update: int) -> bool:
+        at_end = update == self.total_updates
+        return bool(self.updates_per_checkpoint) and (at_end or update in self.periodic_checkpoints)
+
+    def logs_at(self, update: int) -> bool:
+        at_end = update == self.total_updates
+        return bool(self.updates_per_log) and (at_end or update % self.updates_per_log == 0)
+
+
+def plan_steps(config: Config, updates_per_pass: int) -> Steps:
+    asked = config.weight_updates_per_epoch
+    per_epoch = updates_per_pass if asked == -1 else asked
+    total = config.max_steps or per_epoch * (config.num_epochs or 1)
+    per_log = period(config.logs_per_epoch, per_epoch)
+    per_checkpoint = config.save_checkpoint_steps or period(config.ckpts_per_epoch, per_epoch)
+    offset = round(simplest(config.first_ckpt_epoch) * per_epoch) if per_checkpoint else 0
+    execution = reduce(math.gcd, [total, per_log, per_checkpoint, offset])
+    if config.max_updates_per_execution:
+        execution = max(d for d in divisors(execution) if d <= config.max_updates_per_execution)
+    first = offset or per_checkpoint
+    return Steps(updates_per_pass, per_epoch, total, execution, per_log, per_checkpoint, first)
+
+
+def event_rates(config: Config, steps: Steps) -> dict[str, tuple[Fraction, Fraction]]:
+    """For each option that sets a rate: the events an epoch that were asked for, and that run."""
+    periods = {"logs-per-epoch": steps.updates_per_log}
+    if not config.save_checkpoint_steps:
+        periods["ckpts-per-epoch"] = steps.updates_per_checkpoint
+    return {
+        option: (config.value(option), Fraction(steps.updates_per_epoch, updates))
+        for option, updates in periods.items()
+        if updates
+    }
+
+
+def period(events_per_epoch: Fraction, updates_per_epoch: int) -> int:
+    """The updates between two events.
+
+    A rate of one or more moves to the nearest divisor of the epoch, the smaller on a tie, so
+    that every epoch has its events at the same places. A slower rate is kept.
+    """
+    if not events_per_epoch:
+        return 0
+    if events_per_epoch <= 1:
+        return round(updates_per_epoch / events_per_epoch)
+    nearest = min(divisors(updates_per_epoch), key=lambda d: abs(d - events_per_epoch))
+    return updates_per_epoch // nearest
+
+
+def divisors(number: int) -> list[int]:
+    """In rising order."""
+    found, factor = {1}, 2
+    while number > 1:
+        factor = factor if factor * factor <= number else number
+        if number % factor:
+            factor += 1
+        else:
+            found |= {divisor * factor for divisor in found}
+            number //= factor
+    return sorted(found)
