@@ -1,0 +1,31 @@
+"""What a model made of each validation image."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from ipucli.core.arrays import Array
+from ipucli.storage.atomic import replace_file
+
+
+class Predictions(NamedTuple):
+    """One element for each real image, in the data set's order."""
+
+    label: Array
+    predicted: Array
+    confidence: Array
+    loss: Array
+
+    @property
+    def accuracy(self) -> float:
+        return float((self.predicted == self.label).mean())
+
+    @property
+    def mean_loss(self) -> float:
+        return float(self.loss.mean(dtype="float64"))
+
+    def write_csv(self, path: Path) -> None:
+        rows = enumerate(zip(self.label, self.predicted, self.confidence))
+        lines = (f"{i},{label},{predicted},{sure:.7f}\n" for i, (label, predicted, sure) in rows)
+        replace_file(path, ("index,label,predicted,confidence\n" + "".join(lines)).encode())
