@@ -1,0 +1,1 @@
+"""Runs a Plan. Only this folder imports TensorFlow, and it prints nothing."""

@@ -1,0 +1,45 @@
+"""What a run needs of a back end."""
+
+from __future__ import annotations
+
+from typing import Callable, Mapping, NamedTuple, Protocol
+
+from ipucli.checkpoints.file import State
+from ipucli.core.arrays import Array
+from ipucli.datasets.images import Images
+
+
+class Execution(NamedTuple):
+    """The updates up to `stop`, with each one's loss and accuracy over the whole global batch."""
+
+    stop: int
+    losses: Array
+    accuracies: Array
+    seconds: float
+
+
+AfterExecution = Callable[[Execution], bool]
+
+
+class Backend(Protocol):
+    description: str
+
+    def prepare_training(self, images: Images, state: State) -> None:
+        """Build the model and the optimizer. Slots that `state` lacks start at zero."""
+
+    def train(self, start: int, stop: int, after_execution: AfterExecution) -> None:
+        """Run updates `start` up to `stop`, or until `after_execution` returns False.
+
+        It is called at least at the end of each of the Plan's executions.
+        """
+
+    def state(self) -> State:
+        """The first replica's, on every instance. All instances must ask together."""
+
+    def evaluate(
+        self, images: Images, weights: Mapping[str, Array], progress: Callable[[int], None]
+    ) -> Array:
+        """`losses.scores` of this instance's images in the order fed, padding included.
+
+        `progress` is told now and then how many of its micro batches are done.
+        """

@@ -1,0 +1,69 @@
+"""The norm layers that Keras 2.6 lacks."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from ipucli.engine.stack import Tensor, keras, tf
+from ipucli.models.operations import NORM_EPSILON
+
+
+class _Norm(keras.layers.Layer):  # type: ignore[misc]
+    """Weights start at zero here; their real first values are assigned from outside."""
+
+    def _add_weights(self, shape: Any, *names: str) -> list[Any]:
+        return [
+            self.add_weight(name, [shape[-1]], initializer="zeros", experimental_autocast=False)
+            for name in names
+        ]
+
+
+class PipelineBatchNorm(_Norm):
+    """Batch norm that hands its statistics to the optimizer, as their variables' "gradients".
+
+    A stage of an IPU pipeline may not assign to a variable: only the weight update can. So the
+    moving statistics count as trainable, and travel with the gradients through accumulation to
+    the optimizer, which averages them in.
+    """
+
+    def build(self, shape: Any) -> None:
+        self.gamma, self.beta, self.moving_mean, self.moving_variance = self._add_weights(
+            shape, "gamma", "beta", "moving_mean", "moving_variance"
+        )
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        moving = () if training else (self.moving_mean, self.moving_variance)
+        outputs, mean, variance = tf.compat.v1.nn.fused_batch_norm(
+            tf.cast(inputs, self.gamma.dtype),
+            self.gamma,
+            self.beta,
+            *moving,
+            epsilon=NORM_EPSILON,
+            is_training=bool(training),
+        )
+        outputs = tf.cast(outputs, inputs.dtype)
+        if not training:
+            return outputs
+
+        def hand_over(x: Tensor, *_: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
+            return tf.identity(x), lambda upstream: (upstream, mean, variance)
+
+        return tf.custom_gradient(hand_over)(outputs, self.moving_mean, self.moving_variance)
+
+
+class StridedGroupNorm(_Norm):
+    """Group norm with the IPU's grouping, so that weights mean the same on both back ends."""
+
+    def __init__(self, groups: int, **keywords: Any) -> None:
+        super().__init__(**keywords)
+        self.groups = groups
+
+    def build(self, shape: Any) -> None:
+        self.gamma, self.beta = self._add_weights(shape, "gamma", "beta")
+
+    def call(self, inputs: Tensor) -> Tensor:
+        # With the groups as the last axis, channel c falls into group c mod groups.
+        grouped = tf.reshape(inputs, [inputs.shape[0], -1, self.groups])
+        mean, variance = tf.nn.moments(grouped, [1], keepdims=True)
+        normalised = (grouped - mean) * tf.math.rsqrt(variance + NORM_EPSILON)
+        return tf.reshape(normalised, inputs.shape) * self.gamma + self.beta

@@ -1,0 +1,81 @@
+"""The thin Keras optimizer through which both back ends apply an update."""
+
+from __future__ import annotations
+
+from typing import Any, Sequence
+
+import numpy as np
+
+from ipucli.engine.keras_model import weight_name
+from ipucli.engine.stack import OptimizerV2, Tensor, tf
+from ipucli.engine.statistics import handed_statistics
+from ipucli.engine.update_rules import update_rule
+from ipucli.planning.plan import Plan
+
+
+class Optimizer(OptimizerV2):  # type: ignore[misc]
+    """Applies mean gradients by the config's rule, and averages batch statistics in.
+
+    The schedule runs in Python. Its rates reach the graph through a ring of `table_size`
+    values, in which update t finds its own at t mod `table_size`.
+    """
+
+    def __init__(self, plan: Plan, table_size: int) -> None:
+        super().__init__(name="optimizer")
+        assert plan.training is not None
+        # Closures, because Keras wraps every tuple and dict that it is given to hold.
+        rule, rate = update_rule(plan), plan.training.curve.rate
+        momenta = {name: layer.momentum for layer in handed_statistics(plan) for name in layer[:2]}
+        self._step, self._slot_kinds, self._rate = rule.step, rule.slots, rate
+        self._statistic_momentum = momenta.get
+        self._table = np.zeros(table_size, np.float32)
+        self._rates = tf.Variable(self._table, trainable=False, name="rates")
+
+    def named_slots(self, variables: Sequence[Any]) -> dict[str, Any]:
+        """Create the state for these trainable variables, and return it by name."""
+        self._create_all_weights(variables)
+        return {
+            f"{weight_name(variable)}/{kind}": self.get_slot(variable, kind)
+            for variable in self._learned(variables)
+            for kind in self._slot_kinds
+        }
+
+    def load_rates(self, start: int, stop: int) -> None:
+        """Make ready for the updates from `start` up to `stop`."""
+        table = self._table.copy()
+        table[np.arange(start, stop) % len(table)] = [self._rate(t) for t in range(start, stop)]
+        # On an IPU, writing any variable sends all of them to the device again.
+        if (table != self._table).any():
+            self._table = table
+            self._rates.assign(table)
+
+    def _learned(self, variables: Sequence[Any]) -> list[Any]:
+        return [v for v in variables if self._statistic_momentum(weight_name(v)) is None]
+
+    def _create_slots(self, variables: Sequence[Any]) -> None:
+        for variable in self._learned(variables):
+            for kind in self._slot_kinds:
+                self.add_slot(variable, kind)
+
+    def _prepare(self, variables: Sequence[Any]) -> dict[str, Tensor]:
+        place = tf.cast(self.iterations, tf.int32) % len(self._table)
+        return {"rate": tf.gather(tf.convert_to_tensor(self._rates), place)}
+
+    def _resource_apply_dense(self, gradient: Tensor, variable: Any, apply_state: Any) -> Any:
+        name = weight_name(variable)
+        weight, gradient = _wide(variable), _wide(gradient)
+        momentum = self._statistic_momentum(name)
+        if momentum is not None:
+            return _store(variable, momentum * weight + (1 - momentum) * gradient)
+        slots = {kind: self.get_slot(variable, kind) for kind in self._slot_kinds}
+        before = {kind: _wide(slot) for kind, slot in slots.items()}
+        weight, after = self._step(name, weight, gradient, apply_state["rate"], before)
+        return tf.group(_store(variable, weight), *(_store(slots[k], after[k]) for k in slots))
+
+
+def _wide(value: Tensor) -> Tensor:
+    return tf.cast(tf.convert_to_tensor(value), tf.float32)
+
+
+def _store(variable: Any, value: Tensor) -> Any:
+    return variable.assign(tf.cast(value, variable.dtype), read_value=False)

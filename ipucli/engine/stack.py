@@ -1,0 +1,57 @@
+"""Imports TensorFlow quietly, and hides what differs between 2.6 and the current release."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import sys
+import tempfile
+from typing import Any, Iterator
+
+from ipucli.core.errors import MachineError
+
+
+@contextlib.contextmanager
+def _without_start_up_noise() -> Iterator[None]:
+    """TensorFlow's C++ writes to standard error before it reads its own logging level."""
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+        yield  # The user asked for its messages.
+        return
+    sys.stderr.flush()
+    real = os.dup(2)
+    with tempfile.TemporaryFile() as sink:
+        os.dup2(sink.fileno(), 2)
+        try:
+            yield
+        finally:
+            sys.stderr.flush()
+            os.dup2(real, 2)
+            os.close(real)
+
+
+def _load() -> tuple[Any, Any]:
+    try:
+        with _without_start_up_noise():
+            import tensorflow
+
+            # From 2.16 on, `keras` is Keras 3, and the API that the SDK has lives in tf_keras.
+            if tuple(map(int, tensorflow.__version__.split(".")[:2])) < (2, 16):
+                import keras.api._v2.keras as keras
+            else:
+                import tf_keras as keras
+            tensorflow.config.list_physical_devices()
+    except Exception as error:  # A broken installation can raise anything.
+        cause = str(error).strip().partition("\n")[0]
+        hint = "install the host extra again in a new environment: pip install '.[host]'"
+        raise MachineError(f"TensorFlow cannot be loaded: {cause}", hint) from error
+    tensorflow.get_logger().setLevel(logging.ERROR)
+    return tensorflow, keras
+
+
+tf, keras = _load()
+
+# The optimizer class that the SDK's Keras expects; later releases moved it.
+OptimizerV2: Any = getattr(keras.optimizers, "legacy", keras.optimizers).Optimizer
+
+Tensor = Any

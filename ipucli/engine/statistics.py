@@ -1,0 +1,50 @@
+"""The batch statistics that `custom_batch_norm` hands to the optimizer."""
+
+from __future__ import annotations
+
+import math
+from typing import Callable, Mapping, NamedTuple
+
+from ipucli.engine.stack import Tensor, tf
+from ipucli.models.operations import BatchNorm
+from ipucli.planning.plan import Plan
+
+
+class Statistics(NamedTuple):
+    """One layer's two weights by name. A micro batch gives each channel `elements` values."""
+
+    mean: str
+    variance: str
+    momentum: float
+    elements: int
+
+
+def handed_statistics(plan: Plan) -> list[Statistics]:
+    return [
+        Statistics(
+            f"{layer.name}/moving_mean",
+            f"{layer.name}/moving_variance",
+            layer.operation.momentum,
+            plan.batch.micro * math.prod(layer.output_shape[:-1]),
+        )
+        for layer in plan.graph.layers
+        if isinstance(layer.operation, BatchNorm) and layer.operation.by_optimizer
+    ]
+
+
+def pool_over_replicas(
+    plan: Plan, handed: Mapping[str, Tensor], replica_mean: Callable[[Tensor], Tensor]
+) -> dict[str, Tensor]:
+    """The statistics of all replicas' images together, from those of each replica.
+
+    The variance is E[variance + (mean - pooled mean)^2]. That holds for biased variances, so
+    Bessel's correction is taken off before and put back after.
+    """
+    pooled = {}
+    for layer in handed_statistics(plan):
+        mean, variance = (tf.cast(handed[name], tf.float32) for name in layer[:2])
+        each, total = layer.elements, layer.elements * plan.batch.replicas
+        pooled[layer.mean] = replica_mean(mean)
+        spread = variance * ((each - 1) / each) + tf.square(mean - pooled[layer.mean])
+        pooled[layer.variance] = replica_mean(spread) * (total / max(total - 1, 1))
+    return pooled
