@@ -1,0 +1,54 @@
+"""A command that takes every option of the table beside its own."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import typer
+from typer.core import TyperCommand
+
+from ipucli.config.flags import parse_flags
+from ipucli.config.layer import Layer
+
+_FLAGS = "ipucli.flags"
+
+
+class ConfigCommand(TyperCommand):
+    """Typer parses the command's own options. All other flags go to the resolver."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        parameters = self.get_params(ctx)
+        options = [p for p in parameters if p.param_type_name == "option"]
+        takes_value = {flag: not getattr(p, "is_flag", False) for p in options for flag in p.opts}
+        own, others, words = [], [], iter(args)
+        for word in words:
+            if word == "--":
+                break
+            flag, equals, _ = word.partition("=")
+            if flag not in takes_value:
+                others.append(word)
+                continue
+            own.append(word)
+            if takes_value[flag] and not equals:
+                value = next(words, None)
+                if value is None:
+                    ctx.fail(f"{flag} needs a value.")
+                own.append(str(value))
+        takes_path = len(options) < len(parameters)
+        ctx.meta[_FLAGS], arguments = parse_flags(
+            others,
+            lambda word: takes_path and os.path.exists(word),  # noqa: PTH110
+        )
+        return super().parse_args(ctx, [*own, "--", *arguments, *words])
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        from .render.help import write_option_groups
+
+        super().format_options(ctx, formatter)
+        write_option_groups(formatter)
+
+
+def config_flags(ctx: typer.Context) -> Layer:
+    flags: Layer = ctx.meta[_FLAGS]
+    return flags

@@ -1,0 +1,39 @@
+"""`ipucli plan`"""
+
+from typing import Optional
+
+import typer
+
+from ipucli.core.findings import passes
+from ipucli.planning.records import plan_record
+
+from .shared import ALL, FORMAT, POPRUN, STRICT, Format, print_json, verdicts
+
+
+def plan(
+    ctx: typer.Context,
+    every_entry: bool = ALL,
+    strict: bool = STRICT,
+    poprun: Optional[str] = POPRUN,
+    output_format: Format = FORMAT,
+) -> None:
+    """Show what `train` would run.
+
+    The batch, the IPUs, the length, when it logs and saves, the learning rate, and every value
+    that will not run as it was asked for. Needs no IPU, no TensorFlow and no data.
+
+    \b
+    Examples:
+      ipucli plan --config r50
+      ipucli plan --config resnet50_mlperf_pod16_bs20 --poprun="--num-replicas 64"
+    """
+    all_pass = True
+    for number, verdict in enumerate(verdicts(ctx, every_entry, poprun)):
+        all_pass &= passes(verdict.findings, strict=strict)
+        if output_format is Format.JSON:
+            print_json(plan_record(verdict, strict=strict))
+        else:
+            from .render.plan import show_plan
+
+            show_plan(verdict, strict=strict, after_another=number > 0)
+    raise typer.Exit(0 if all_pass else 1)

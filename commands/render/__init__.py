@@ -1,0 +1,1 @@
+"""How findings, plans and runs look in a terminal."""

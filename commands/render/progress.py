@@ -1,0 +1,84 @@
+"""The live part of a run on a terminal."""
+
+from __future__ import annotations
+
+import time
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar as Bar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from ipucli.engine import events
+from ipucli.planning.plan import Plan
+from ipucli.reporting.metrics import TrainRecord
+
+from .console import Terminal
+
+_SPEED_SMOOTHING = 0.8
+
+
+class ProgressBar:
+    """Two lines at the foot of the screen, which vanish when the run ends."""
+
+    def __init__(self, terminal: Terminal, plan: Plan) -> None:
+        self._plan = plan
+        self._shown: events.Event = events.Waiting("starting")
+        self._since = time.monotonic()
+        self._speed = 0.0
+        self._spinner = Spinner("dots")
+        self._live = Live(console=terminal, transient=True, get_renderable=self._render)
+
+    def __enter__(self) -> ProgressBar:
+        self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def show(self, event: events.Event) -> None:
+        if isinstance(event, events.Trained):
+            latest = event.recent.samples_per_second
+            self._speed = latest + _SPEED_SMOOTHING * ((self._speed or latest) - latest)
+        if isinstance(event, (events.Waiting, events.Trained, events.Validating)):
+            self._shown, self._since = event, time.monotonic()
+
+    def _render(self) -> RenderableType:
+        event = self._shown
+        if isinstance(event, events.Trained):
+            return self._training(event.recent)
+        if isinstance(event, events.Validating):
+            return _bar("validating", event.done, event.total, f"{event.total:,} images")
+        assert isinstance(event, events.Waiting)
+        elapsed = duration(time.monotonic() - self._since)
+        self._spinner.text = Text(f"{event.activity} ({elapsed})")
+        return self._spinner
+
+    def _training(self, recent: TrainRecord) -> RenderableType:
+        assert self._plan.training is not None
+        total = self._plan.training.steps.total_updates
+        left = duration((total - recent.update) * self._plan.batch.size / self._speed)
+        figures = (
+            f"loss {recent.loss:.4f}  accuracy {recent.accuracy:.1%}  rate {recent.lr:.3g}  "
+            f"{self._speed:,.0f} samples/s"
+        )
+        status = f"{recent.update:,}/{total:,}  {left} left"
+        return Group(_bar(f"epoch {recent.epoch:.2f}", recent.update, total, status), Text(figures))
+
+
+def _bar(label: str, done: int, total: int, status: str) -> Table:
+    row = Table.grid(padding=(0, 1), expand=True)
+    row.add_column(no_wrap=True)
+    row.add_column(ratio=1)
+    row.add_column(no_wrap=True)
+    row.add_row(Text(label, "bold"), Bar(total, done), Text(status))
+    return row
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

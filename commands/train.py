@@ -1,0 +1,28 @@
+"""`ipucli train`"""
+
+import typer
+
+from .config_command import config_flags
+from .shared import FORMAT, Format
+
+
+def train(ctx: typer.Context, output_format: Format = FORMAT) -> None:
+    """Train a model, then validate it.
+
+    The config, metrics and checkpoints go into a new folder under runs/. Ctrl-C saves and stops.
+
+    \b
+    Examples:
+      ipucli train --config demo
+      ipucli train --config lenet --dataset fashion-mnist --num-epochs 3
+      ipucli train --config resnet8_test --synthetic-data host --max-steps 100
+    """
+    from ipucli.engine import job, run
+
+    from .render.run import run_view
+    from .running import findings_as, stop_on_signals
+
+    with findings_as(output_format):
+        prepared = job.prepare_training(config_flags(ctx))
+    with stop_on_signals() as stop, run_view(prepared, output_format) as show:
+        run.train(prepared, show, stop)

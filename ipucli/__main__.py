@@ -1,0 +1,3 @@
+from ipucli.commands.main import main
+
+main()

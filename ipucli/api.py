@@ -1,0 +1,63 @@
+"""The public Python API. Each function is a command, and returns that command's JSON.
+
+Options are keywords, with underscores for dashes:
+
+    >>> from ipucli import api
+    >>> api.plan("r50", num_replicas=16)["config"]["gradient_accumulation_count"]
+    32
+"""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any, Mapping
+
+from ipucli.config.keywords import keyword_layer
+from ipucli.config.resolve import Resolver
+from ipucli.core.errors import ConfigError, IpucliError
+from ipucli.planning.planner import Verdict, preview
+from ipucli.planning.records import plan_record, validate_record
+
+__all__ = ["ConfigError", "IpucliError", "evaluate", "plan", "train", "validate"]
+
+
+def validate(config: str | None = None, **options: Any) -> dict[str, Any]:
+    """The record of `ipucli validate`. A bad config is no exception: its `ok` is False."""
+    return validate_record(_preview(config, options))
+
+
+def plan(config: str | None = None, **options: Any) -> dict[str, Any]:
+    """The record of `ipucli plan`. A bad config is no exception: its `ok` is False."""
+    return plan_record(_preview(config, options))
+
+
+def train(config: str | None = None, **options: Any) -> list[dict[str, Any]]:
+    """Train in silence, and return the records of `metrics.jsonl`. Raises IpucliError."""
+    from ipucli.engine import events, job, run
+    from ipucli.reporting.metrics import EvalRecord, TrainRecord, as_json
+
+    records = []
+
+    def keep_records(event: events.Event) -> None:
+        if isinstance(event, (TrainRecord, EvalRecord)):
+            records.append(as_json(event))
+
+    prepared = job.prepare_training(keyword_layer({"config": config, **options}))
+    run.train(prepared, keep_records, events.StopFlag())
+    return records
+
+
+def evaluate(path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
+    """Score a checkpoint, or the last one of a run's folder. Raises IpucliError."""
+    from ipucli.checkpoints.lookup import open_checkpoint
+    from ipucli.engine import events, job, run
+    from ipucli.reporting.metrics import as_json
+
+    checkpoint = open_checkpoint(Path(path))
+    prepared = job.prepare_evaluation(keyword_layer(options), checkpoint)
+    return as_json(run.evaluate(prepared, checkpoint, lambda _: None, events.StopFlag()).record)
+
+
+def _preview(config: str | None, options: Mapping[str, Any]) -> Verdict:
+    return preview(Resolver(keyword_layer({"config": config, **options})).one())
