@@ -16,7 +16,7 @@ import numpy as np
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.images import Images
 from ipucli.engine import preprocessing
-from ipucli.engine.stack import Tensor, tf
+from ipucli.engine.stack import Tensor, tf, without_autotuning
 from ipucli.planning.batch import Batch
 from ipucli.planning.plan import Plan
 
@@ -81,4 +81,4 @@ def _load(positions: Any, plan: Plan, images: Images, shift: int, dtype: str) ->
 
     parallel = min(config.pipeline_num_parallel, os.cpu_count() or 1)
     loaded = positions.map(load, num_parallel_calls=parallel, deterministic=True)
-    return loaded.prefetch(_PREFETCHED_MICRO_BATCHES)
+    return without_autotuning(loaded.prefetch(_PREFETCHED_MICRO_BATCHES))

@@ -55,3 +55,13 @@ tf, keras = _load()
 OptimizerV2: Any = getattr(keras.optimizers, "legacy", keras.optimizers).Optimizer
 
 Tensor = Any
+
+
+def without_autotuning(dataset: Any) -> Any:
+    """The tuner's thread sleeps ever longer, and closing an iterator waits for it to wake."""
+    options = tf.data.Options()
+    if hasattr(options, "autotune"):
+        options.autotune.enabled = False
+    else:
+        options.experimental_optimization.autotune = False
+    return dataset.with_options(options)
