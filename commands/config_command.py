@@ -45,7 +45,10 @@ class ConfigCommand(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         from .render.help import write_option_groups
 
-        super().format_options(ctx, formatter)
+        records = (parameter.get_help_record(ctx) for parameter in self.get_params(ctx))
+        with formatter.section("Options"):
+            # Typer escapes brackets for Rich even when Rich does not draw the help.
+            formatter.write_dl([(r[0], r[1].replace("\\[", "[")) for r in records if r])
         write_option_groups(formatter)
 
 

@@ -233,7 +233,7 @@ class Config:
         help="Save every N updates, in place of ckpts-per-epoch.")
     keep_checkpoint_max: int | None = option(
         Group.CHECKPOINTS, Integer(1), None, own=True,
-        help="Keep only the newest N of this run's checkpoints, and the best.")
+        help="Keep only the newest N of this run's checkpoints.")
     ckpt_all_instances: bool = option(
         Group.CHECKPOINTS, Boolean(), False,
         help="Have every instance write its own copy, under rank<n>/.")
