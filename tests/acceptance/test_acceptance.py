@@ -1,0 +1,59 @@
+import json
+import math
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import REPOSITORY, need_fashion_mnist
+
+pytestmark = pytest.mark.acceptance
+
+
+def test_the_demo_reaches_96_percent(cli):
+    score = cli("train", "--config", "demo", "--format", "json").records[-1]
+    assert score["samples"] == 360
+    assert score["accuracy"] >= 0.96
+
+
+def test_lenet_reaches_86_percent_on_fashion_mnist(cli):
+    need_fashion_mnist()
+    arguments = ("--config", "lenet", "--dataset", "fashion-mnist", "--num-epochs", "3")
+    score = cli("train", *arguments, "--format", "json").records[-1]
+    assert score["samples"] == 10_000
+    assert score["accuracy"] >= 0.86
+    assert cli("eval", Path(score["checkpoint"]).parent, "--format", "json").records == [score]
+
+
+def test_resnet50_trains_on_the_host(cli):
+    small = "--micro-batch-size 2 --global-batch-size 16 --num-replicas 1 --validation-size 8"
+    arguments = f"train --config r50 --synthetic-data host --max-steps 2 {small} --format json"
+    trained, scored = cli(*arguments.split()).records
+    assert trained["loss"] == pytest.approx(math.log(1000), abs=0.5)
+    assert scored["samples"] == 8
+
+
+def run(*command, status=0):
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True)
+    assert done.returncode == status, done.stderr
+    return done
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_installed_outside_the_checkout(source):
+    run(sys.executable, "-m", "venv", "env")
+    pip, ipucli = ("env/bin/python", "-m", "pip"), "env/bin/ipucli"
+    url = f"git+{REPOSITORY.as_uri()}"
+    if source == "wheel":
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", "dist", url)
+        url = next(Path("dist").glob("*.whl")).absolute().as_uri()
+
+    run(*pip, "install", f"ipucli @ {url}")
+    assert "8,192 = micro batch 16" in run(ipucli, "plan", "--config", "r50").stdout
+    assert run(ipucli, "validate", "--config", "r50").stdout == "ok: preset r50\n"
+    assert "[host]" in run(ipucli, "train", "--config", "demo", status=3).stderr
+
+    run(*pip, "install", f"ipucli[host] @ {url}")
+    records = run(ipucli, "train", "--config", "demo", "--format", "json").stdout.splitlines()
+    assert json.loads(records[-1])["accuracy"] >= 0.96

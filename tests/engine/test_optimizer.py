@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+
+from ipucli.engine import losses
+from ipucli.engine.optimizer import Optimizer
+from ipucli.engine.stack import tf
+from tests.helpers import plan_of
+
+# The expected weights are what Graphcore's application made of these gradients.
+KERNEL, BIAS = [[0.5, -0.3, 0.8], [-1.2, 0.1, 0.7]], [0.2, -0.4, 0.05]
+GRADIENTS = [
+    ([[-0.56, 0.74, -0.59], [0.84, -0.02, 0.22]], [0.53, 0.04, -0.41]),
+    ([[-0.12, -0.68, 0.76], [-0.45, -0.17, -0.41]], [0.26, 0.16, 0.2]),
+    ([[-0.34, -0.71, -0.67], [0.93, 0.92, -0.62]], [-0.95, -0.59, 0.4]),
+    ([[-1.0, 0.03, 0.28], [0.97, -0.48, 0.6]], [0.74, 0.85, -1.0]),
+    ([[0.63, 0.09, 0.54], [-0.03, -0.94, -0.83]], [-0.78, -0.5, 0.93]),
+]
+RATE = {"initial_learning_rate": 0.0125}
+COSINE = {"lr_schedule": "cosine", "lr_schedule_params": {**RATE, "epochs_to_total_decay": 3}}
+L2, DECAY = {"l2_regularization": 0.01}, {"weight_decay": 0.05}
+LARS = {"momentum": 0.9, "weight_decay": 0.005, "eeta": 0.02, "epsilon": 0}
+RMSPROP = {"momentum": 0.9, "base_decay_exponent": -6, "epsilon": 0.001}
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "options", "kernel", "bias"),
+    [
+        ("sgd", {"momentum": 0}, {}, 0.639, 0.22),
+        ("sgd", {"momentum": 0}, DECAY, 0.624494493, 0.215912253),
+        ("sgd", {"momentum": 0.9}, L2, 0.981878757, 0.0866301581),
+        ("sgd", {"momentum": 0.9}, {**L2, **DECAY, **COSINE}, 0.90016222, 0.0380925126),
+        ("sgd", {"momentum": 0.9, "nesterov": True}, {}, 1.07976031, 0.119556159),
+        ("lars", LARS, {**L2, **COSINE}, 0.509485662, 0.0402924195),
+        ("rmsprop", RMSPROP, {}, 2.60622454, -0.878931105),
+        ("rmsprop", {**RMSPROP, "momentum": 0}, L2, 1.09689391, 0.0257600695),
+    ],
+)
+def test_five_updates(name, parameters, options, kernel, bias):
+    plan = plan_of(
+        micro_batch_size=8,
+        weight_updates_per_epoch=2,
+        num_epochs=3,
+        optimizer=name,
+        optimizer_params=parameters,
+        **{"lr_schedule_params": RATE, **options},
+    )
+    variables = [tf.Variable(KERNEL, name="conv/kernel"), tf.Variable(BIAS, name="conv/bias")]
+    optimizer = Optimizer(plan, table_size=3)  # Shorter than the run, so the ring wraps.
+    for update, gradients in enumerate(GRADIENTS):
+        if update in (0, 2):
+            optimizer.load_rates(update, update + 3)
+        optimizer.apply_gradients(zip(map(tf.constant, gradients), variables))
+    assert [v.numpy().flat[0] for v in variables] == pytest.approx([kernel, bias], abs=2e-6)
+
+
+@pytest.mark.parametrize(("smoothing", "loss"), [(0, 0.5202159), (0.1, 0.9916456), (0.5, 2.877364)])
+def test_label_smoothing(smoothing, loss):
+    probabilities = tf.constant([[0.7, 0.2, 0.05, 0.05], [0.1, 0.1, 0.3, 0.5], [0, 1, 0, 0]])
+    each = losses.cross_entropy([0, 2, 1], probabilities, smoothing)
+    assert each.numpy().mean() == pytest.approx(loss, rel=1e-6)
+
+
+def test_clipping_does_not_hide_nan():
+    assert np.isnan(losses.cross_entropy([0], tf.constant([[np.nan, np.nan]])))

@@ -1,0 +1,142 @@
+import pytest
+
+from ipucli.config.keywords import keyword_layer
+from ipucli.config.resolve import Resolver
+from ipucli.planning.planner import judge
+from ipucli.planning.rules import ALL_RULES
+from tests.helpers import only_error, rules, verdict_of
+
+TWO = {"pipeline_splits": ["conv2d_1"], "gradient_accumulation_count": 4}
+THREE = {"pipeline_splits": ["conv2d_1", "flatten"], "gradient_accumulation_count": 6}
+ALS = {"auto_loss_scaling": True}
+POPRUN = {"poprun": "--num-replicas 2", "num_replicas": 2}
+POPRUN_PAIRS = {"poprun": "--ipus-per-replica 2"}
+RMSPROP = {"momentum": 0, "base_decay_exponent": -2, "epsilon": 1}
+LARS = {"momentum": 0, "weight_decay": 0, "eeta": 0, "epsilon": 0}
+STEPS = {"lr_schedule": "stepped", "lr_schedule_params": {"boundaries": [1], "values": [1, 2]}}
+WARMUP = {"warmup_mode": "shift", "warmup_epochs": 0.5}
+
+# Each config has one mistake, and must get one finding.
+CASES = [
+    ("compile-only-disables-on-demand", {"compile_only": True}),
+    ("deterministic-disables-shuffle", {"deterministic": True}),
+    ("eight-bit-needs-device-preprocess", {"eight_bit_transfer": True}),
+    ("fused-needs-device-preprocess", {"fused_preprocessing": True, "dataset": "imagenet"}),
+    ("nothing-to-do", {"training": False, "validation": False}),
+    ("nothing-to-validate", {"training": False}),
+    ("pipeline-validation-without-splits", {"pipeline_validation_model": True}),
+    ("recomputation-needs-pipeline", {"recomputation": True}),
+    ("device-mapping-length", {**TWO, "device_mapping": [0, 1, 2]}),
+    ("device-mapping-gap", {**TWO, "device_mapping": [0, 2]}),
+    ("memory-proportion-needs-pipeline", {"available_memory_proportion": [10, 20]}),
+    ("memory-proportion-count", {**TWO, "available_memory_proportion": [10, 20]}),
+    ("memory-proportion-is-percent", {"available_memory_proportion": [0.15]}),
+    ("poprun-overrides-replicas", {**POPRUN, "num_replicas": 4}),
+    ("poprun-validation-not-pipelined", {**TWO, **POPRUN_PAIRS}),
+    ("poprun-validation-ipus-mismatch", POPRUN_PAIRS),
+    ("poprun-ipus-mismatch", {**POPRUN_PAIRS, "validation": False}),
+    ("poprun-overrides-validation-replicas", {**POPRUN, "validation_num_replicas": 4}),
+    ("ckpt-all-instances-single-instance", {"ckpt_all_instances": True}),
+    ("ckpt-all-instances-without-ckpts", {**POPRUN, "ckpt_all_instances": 1, "ckpts_per_epoch": 0}),
+    ("device-reduction-not-distributed", {"accelerator_side_reduction": True}),
+    ("image-too-small", {"model_name": "resnet18", "dataset": "mnist"}),
+    ("unusual-image-size", {"model_name": "resnet18"}),
+    ("unknown-layer", {"pipeline_splits": ["conv2d_1 flatten"]}),
+    ("splits-out-of-order", {**THREE, "pipeline_splits": ["dense"] * 2, "device_mapping": [0] * 3}),
+    (
+        "group-norm-channels",
+        {"model_name": "toy_model_bn", "norm_layer": {"name": "group_norm", "num_groups": 8}},
+    ),
+    (
+        "group-norm-channels",
+        {"model": "toy_model_bn", "norm_layer": {"name": "group_norm", "channels_per_group": 8}},
+    ),
+    (
+        "batch-norm-in-pipeline",
+        {**TWO, "model": "toy_model_bn", "norm_layer": {"name": "batch_norm"}},
+    ),
+    ("dbn-needs-single-ipu", {**TWO, "num_replicas": 2, "dbn_replica_group_size": 2}),
+    ("dbn-group-not-dividing-replicas", {"dbn_replica_group_size": 2}),
+    ("global-batch-too-small", {"micro_batch_size": 8, "global_batch_size": 4}),
+    ("global-batch-rounded", {"micro_batch_size": 8, "global_batch_size": 20}),
+    ("batch-exceeds-dataset", {"global_batch_size": 60_000}),
+    ("epoch-repeats-data", {"weight_updates_per_epoch": 10**6}),
+    ("log-interval-not-dividing-epochs", {"logs_per_epoch": "1/2", "num_epochs": 5}),
+    ("out-of-range", {"first_ckpt_epoch": 5, "num_epochs": 2}),
+    ("out-of-range", {"optimizer": "rmsprop", "optimizer_params": RMSPROP, "micro_batch_size": 8}),
+    ("too-many-checkpoints", {"max_steps": 10**9, "save_checkpoint_steps": 1}),
+    ("event-frequency-adjusted", {"weight_updates_per_epoch": 667, "logs_per_epoch": 10}),
+    ("event-frequency-adjusted", {"weight_updates_per_epoch": 10, "first_ckpt_epoch": 0.25}),
+    ("single-device-call", {"logs_per_epoch": 0, "ckpts_per_epoch": 0}),
+    ("lars-eeta-zero", {"optimizer": "lars", "optimizer_params": LARS}),
+    ("warmup-exceeds-run", {"lr_warmup_params": {**WARMUP, "warmup_epochs": 5}}),
+    ("stepped-staircase-late", {**STEPS, "lr_staircase": True, "num_epochs": 3}),
+    ("als-needs-sgd", {**ALS, "optimizer": "rmsprop", "optimizer_params": RMSPROP}),
+    ("als-momentum", {**ALS, "optimizer_params": {"momentum": 0.9}}),
+    ("unknown-parameter", {**ALS, "optimizer_params": {"momentum": 0, "weight_decay": 1}}),
+    ("als-needs-const-schedule", {**ALS, **STEPS}),
+    ("als-warmup", {**ALS, "lr_warmup_params": WARMUP}),
+    ("als-replicas-unsynchronised", {**ALS, "num_replicas": 2}),
+    ("als-replicas-unsynchronised", {**ALS, **TWO, "num_replicas": 2}),
+    ("als-mixed-precision", {**ALS, "precision": "16.32"}),
+    (
+        "interleaved-shares-ipu",
+        {**TWO, "pipeline_schedule": "Interleaved", "device_mapping": [0, 0]},
+    ),
+    ("pipeline-accumulation", {**TWO, "gradient_accumulation_count": 6}),
+    ("ipu-count", {"num_replicas": 3}),
+    ("ipu-count", {"validation_num_replicas": 3}),
+    ("idle-ipus", THREE),
+    ("no-effect", {"fused_preprocessing": True, "accelerator_side_preprocess": True}),
+    ("no-effect", {"checkpoint_input_dir": "old", "validation": False}),
+    ("no-effect", {"clean_dir": True, "validation": False}),
+    ("no-effect", {"training": False, "checkpoint_input_dir": "a", "checkpoint_output_dir": "b"}),
+    ("no-effect", {"norm_layer": {"name": "batch_norm", "momentum": 0.9}}),
+    ("no-effect", {"optimizer_params": {"momentum": 0, "weight_decay": 0.1}}),
+    ("no-effect", {**ALS, "loss_scaling": 128}),
+    ("no-effect", {**ALS, "precision": "32.32"}),
+    ("no-effect", {"wandb": True}),
+]
+
+
+@pytest.mark.parametrize(("rule", "options"), CASES, ids=[rule for rule, _ in CASES])
+def test_one_mistake_gives_one_finding(rule, options):
+    assert rules(verdict_of(**options)) == [rule]
+
+
+def test_every_rule_has_a_case():
+    assert {rule.name for rule in ALL_RULES} - {rule for rule, _ in CASES} == {"not-under-poprun"}
+
+
+def test_training_without_the_poprun_that_the_config_names_is_a_warning():
+    resolved = Resolver(keyword_layer(POPRUN)).one()
+    assert rules(judge(resolved, resolved.launch), "warning") == ["not-under-poprun"]
+
+
+def test_rules_that_depend_on_a_bad_value_stay_silent():
+    assert only_error(verdict_of("r50", micro_batch_size="many")).rule == "invalid-number"
+    assert only_error(verdict_of("r50", model_name="resnet5")).rule == "invalid-choice"
+    assert only_error(verdict_of("r50", lr_schedule="cosin")).rule == "invalid-choice"
+
+
+def test_a_default_that_gives_way_is_a_note_and_a_choice_a_warning():
+    assert rules(verdict_of(deterministic=True), "note") == ["deterministic-disables-shuffle"]
+    verdict = verdict_of(deterministic=True, shuffle=True)
+    assert rules(verdict, "warning") == ["deterministic-disables-shuffle"]
+    assert verdict.config.shuffle is False
+
+
+def test_rules_of_the_ipu_do_not_stop_a_host():
+    assert rules(verdict_of(num_replicas=3, backend="cpu"), "note") == ["ipu-count"]
+    resolved = Resolver(keyword_layer({"num_replicas": 3})).one()
+    verdict = judge(resolved, resolved.launch, host_by_default=True)
+    assert rules(verdict, "warning") == ["ipu-count"]
+
+
+def test_the_fix_is_in_the_terms_that_the_user_chose():
+    assert only_error(verdict_of("r50", global_batch_size=768)).hint == (
+        "set global-batch-size: 512 or 1024"
+    )
+    assert only_error(verdict_of("r50", gradient_accumulation_count=12)).hint == (
+        "set gradient-accumulation-count: 8 or 16"
+    )
