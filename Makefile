@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV ?= .venv
+# What `make test` passes to pytest, such as TESTS="tests/config -k flags".
+TESTS ?=
+BIN := $(VENV)/bin
+
+.PHONY: demo test acceptance lint docs
+
+demo: $(VENV)/.has-host
+	$(BIN)/ipucli train --config demo
+
+test: $(VENV)/.has-host $(VENV)/.has-test
+	$(BIN)/pytest -n auto --maxprocesses 4 $(TESTS)
+
+acceptance: $(VENV)/.has-host $(VENV)/.has-test
+	$(BIN)/pytest -m acceptance $(TESTS)
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: $(VENV)/.has-test
+	$(BIN)/python docs/generate.py
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --upgrade pip
+
+# One stamp for each extra, so that the demo does not wait for the test tools.
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
