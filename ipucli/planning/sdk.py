@@ -1,0 +1,207 @@
+"""All that the Poplar SDK will be told, as a pure function of the Plan.
+
+`plan --sdk` prints this, and the IPU back end passes it on with no thought of its own. Members
+of the SDK's enums appear by name.
+"""
+
+from __future__ import annotations
+
+import json
+from typing import Any, Mapping, NamedTuple
+
+from ipucli.config.ipu_options import poplar_option
+from ipucli.config.options import Config
+from ipucli.planning.batch import Batch, Validation
+from ipucli.planning.plan import Plan, Training
+
+_POLICIES = {"16.16": "float16", "16.32": "mixed_float16", "32.32": "float32"}
+_SYNTHETIC_FLAGS = ("--use_synthetic_data", "--synthetic_data_initializer=random")
+
+
+class Phase(NamedTuple):
+    """The settings of training or of validation. The device is configured anew for each.
+
+    A step is a micro batch. The SDK counts `steps_per_execution` for one replica, and `steps`
+    for one instance, over all of its replicas. `stage_starts` is empty without a pipeline.
+    """
+
+    ipus_per_replica: int
+    ipu_config: dict[str, Any]
+    stage_starts: tuple[str, ...]
+    pipelining_options: dict[str, Any] | None
+    gradient_accumulation_options: dict[str, Any] | None
+    infeed_queue_options: dict[str, Any]
+    micro_batch: int
+    steps_per_execution: int
+    steps: int
+
+
+class Gradients(NamedTuple):
+    """The loss is multiplied by `loss_scale`, and the sum over replicas divided by `divisor`."""
+
+    loss_scale: float
+    divisor: float
+    automatic_loss_scaling: bool
+
+
+class SdkSettings(NamedTuple):
+    poplar_flags: tuple[str, ...]
+    strategy: str
+    dtype_policy: str
+    seed: int | None
+    gradients: Gradients | None
+    training: Phase | None
+    validation: Phase | None
+
+    def record(self) -> dict[str, Any]:
+        parts = self._asdict().items()
+        record = {key: part._asdict() if hasattr(part, "_asdict") else part for key, part in parts}
+        return dict(json.loads(json.dumps(record)))  # Tuples become lists.
+
+
+def sdk_settings(plan: Plan) -> SdkSettings:
+    config = plan.config
+    return SdkSettings(
+        poplar_flags=_SYNTHETIC_FLAGS if config.synthetic_data == "ipu" else (),
+        strategy="PopDistStrategy" if plan.launch.poprun else "IPUStrategy",
+        dtype_policy=_POLICIES[config.precision],
+        seed=config.seed,
+        gradients=_gradients(plan, plan.training) if plan.training else None,
+        training=_training(plan, plan.training) if plan.training else None,
+        validation=_validation(plan, plan.validation) if plan.validation else None,
+    )
+
+
+def _gradients(plan: Plan, training: Training) -> Gradients:
+    # Under PopDistStrategy, Keras has already divided the loss by the replicas.
+    replicas = 1 if plan.launch.poprun else plan.batch.replicas
+    scale = training.loss_scale
+    return Gradients(scale, scale * replicas, plan.config.auto_loss_scaling)
+
+
+def _training(plan: Plan, training: Training) -> Phase:
+    config, batch, pipelined = plan.config, plan.batch, len(plan.stages) > 1
+    options = {
+        "gradient_accumulation_steps_per_replica": batch.accumulation,
+        # Unlike a sum, a running mean keeps the buffer in fp16's range.
+        "gradient_accumulation_reduction_method": "RUNNING_MEAN",
+        "offload_weight_update_variables": config.optimizer_state_offloading,
+    }
+    if pipelined:
+        options.update(_pipeline(plan, "forward", "backward"))
+    attributes = {
+        **_ipu_config(plan, batch, plan.ipus_per_replica),
+        "floating_point_behaviour.esr": config.stochastic_rounding,
+        "norms.experimental.distributed_batch_norm_replica_group_size": (
+            config.dbn_replica_group_size
+        ),
+    }
+    return Phase(
+        ipus_per_replica=plan.ipus_per_replica,
+        ipu_config=_with_overrides(attributes, config.ipu_options),
+        stage_starts=config.pipeline_splits,
+        pipelining_options=options if pipelined else None,
+        gradient_accumulation_options=None if pipelined else options,
+        infeed_queue_options={"prefetch_depth": config.prefetch_depth},
+        micro_batch=batch.micro,
+        steps_per_execution=training.steps.updates_per_execution * batch.accumulation,
+        steps=training.steps.total_updates * batch.local_micro_batches,
+    )
+
+
+def _validation(plan: Plan, validation: Validation) -> Phase:
+    """The whole set is one execution. Rounding is to the nearest, and no norm is distributed."""
+    config, batch = plan.config, validation.batch
+    attributes = _ipu_config(plan, batch, validation.ipus_per_replica)
+    pipeline = {**_pipeline(plan, "forward"), "offload_weight_update_variables": False}
+    return Phase(
+        ipus_per_replica=validation.ipus_per_replica,
+        ipu_config=_with_overrides(attributes, config.validation_ipu_options),
+        stage_starts=config.pipeline_splits if validation.pipelined else (),
+        pipelining_options=pipeline if validation.pipelined else None,
+        gradient_accumulation_options=None,
+        infeed_queue_options={"prefetch_depth": config.prefetch_depth},
+        micro_batch=batch.micro,
+        steps_per_execution=validation.batches * batch.accumulation,
+        steps=validation.batches * batch.local_micro_batches,
+    )
+
+
+def _pipeline(plan: Plan, *directions: str) -> dict[str, Any]:
+    options: dict[str, Any] = {
+        "pipeline_schedule": plan.config.pipeline_schedule,
+        "device_mapping": [stage.ipu for stage in plan.stages],
+    }
+    if len(percents := plan.config.available_memory_proportion) > 1:
+        stages = [
+            {"convolution_options": _memory(convolution), "matmul_options": _memory(matmul)}
+            for convolution, matmul in zip(percents[::2], percents[1::2])
+        ]
+        options.update({f"{way}_propagation_stages_poplar_options": stages for way in directions})
+    return options
+
+
+def _ipu_config(plan: Plan, batch: Batch, ipus_per_replica: int) -> dict[str, Any]:
+    config = plan.config
+    # No call sets the replicas: they are the IPUs over those of one. Under poprun, popdist picks.
+    device = {} if plan.launch.poprun else {"auto_select_ipus": batch.replicas * ipus_per_replica}
+    products = {"partialsType": "half"} if config.half_partials else {}
+    if len(config.available_memory_proportion) == 1:
+        products.update(_memory(config.available_memory_proportion[0]))
+    # Every run has a seed, and these two make the device honour it. They also keep replicas'
+    # weights equal under stochastic rounding.
+    compilation, stable = {"target.deterministicWorkers": "portable"}, True
+    if target := config.internal_exchange_optimization_target:
+        compilation["opt.internalExchangeOptimisationTarget"] = target
+    return {
+        **device,
+        **_connection(config),
+        "allow_recompute": config.recomputation,
+        "compilation_poplar_options": compilation,
+        "convolutions.poplar_options": {
+            **products,
+            "enableConvDithering": str(config.conv_dithering).lower(),
+            "gatherConvOutput": str(config.gather_conv_output).lower(),
+        },
+        "matmuls.poplar_options": products,
+        "experimental.enable_prng_stability": stable,
+        "floating_point_behaviour.esr": "OFF",
+        "floating_point_behaviour.inv": config.fp_exceptions,
+        "floating_point_behaviour.div0": config.fp_exceptions,
+        "floating_point_behaviour.oflo": config.fp_exceptions,
+        "floating_point_behaviour.nanoo": config.nanoo,
+        "norms.use_stable_statistics": config.stable_norm,
+        "norms.experimental.distributed_batch_norm_replica_group_size": 1,
+        "optimizations.merge_infeed_io_copies": True,
+        "optimizations.maximum_cross_replica_sum_buffer_size": config.max_cross_replica_buffer_size,
+        "optimizations.maximum_reduce_many_buffer_size": config.max_reduce_many_buffer_size,
+        "optimizations.minimum_remote_tensor_size": config.min_remote_tensor_size,
+        "scheduling.algorithm": config.scheduling_algorithm,
+    }
+
+
+def _connection(config: Config) -> dict[str, Any]:
+    """With no device attached, the compiler must be told that there is memory to offload to."""
+    detached = {"device_connection.enable_remote_buffers": True}
+    if config.compile_only:
+        chip = {"device_connection.version": "ipu2"}
+        return {"device_connection.type": "PRE_COMPILE", **chip, **detached}
+    if config.on_demand:
+        return {"device_connection.type": "ON_DEMAND", **detached}
+    return {"device_connection.type": "ALWAYS"}
+
+
+def _memory(percent: float) -> dict[str, str]:
+    return {"availableMemoryProportion": f"{percent / 100:.12g}"}
+
+
+def _with_overrides(
+    attributes: dict[str, Any], overrides: Mapping[str, Any] | None
+) -> dict[str, Any]:
+    for name, value in (overrides or {}).items():
+        if place := poplar_option(name):
+            attribute, key = place
+            attributes[attribute] = {**attributes.get(attribute, {}), key: value}
+        else:
+            attributes[name] = value
+    return attributes
