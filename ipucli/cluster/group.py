@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TypeVar
+from typing import Callable, TypeVar
 
 from ipucli.core.arrays import Array
+from ipucli.core.errors import IpucliError, MachineError
 
 Value = TypeVar("Value")
 
@@ -26,3 +27,21 @@ class Group:
     def agree(self, value: Value) -> Value:
         """The first process's value."""
         return self.gather(value)[0]
+
+    def barrier(self) -> None:
+        """Wait until every process is here."""
+        self.gather(None)
+
+    def check_same(self, what: str, value: object) -> None:
+        first, *others = self.gather(value)
+        for rank, other in enumerate(others, 1):
+            if other != first:
+                message = f"{what} is {first} for process 0, but {other} for process {rank}"
+                raise MachineError(message, "give every machine the same config and files")
+
+    def started(self) -> None:
+        """Wait until every process has loaded its libraries. From here on, all answer promptly."""
+        self.barrier()
+
+    def watch(self, on_loss: Callable[[IpucliError], None]) -> None:
+        """From now on, call `on_loss` from another thread if a process stops answering."""

@@ -1,4 +1,4 @@
-"""How a job was started, or would be: by poprun, or on its own."""
+"""How a job was started, or would be: by poprun, by an MPI launcher, or on its own."""
 
 from __future__ import annotations
 
@@ -12,6 +12,14 @@ from ipucli.core.words import count, quote
 
 _COUNT = Integer(1, 2**20)
 _HOST = re.compile(r"[^,\[\]]+(?:\[([^\]]*)\][^,\[\]]*)?")
+# The size and the rank, from Open MPI, MPICH, Horovod and srun. A batch script has SLURM_NTASKS
+# though it is one process, so only a step's count is believed.
+_MPI_VARIABLES = (
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
+    ("PMI_SIZE", "PMI_RANK"),
+    ("HOROVOD_SIZE", "HOROVOD_RANK"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
+)
 _FLAGS = ("--num-replicas", "--ipus-per-replica", "--num-instances", "--host")
 
 
@@ -29,14 +37,23 @@ class Launch(NamedTuple):
     instance: int = 0
     poprun: Poprun | None = None
 
+    @property
+    def is_mpi(self) -> bool:
+        return self.instances > 1 and self.poprun is None
+
 
 def from_environment(environment: Mapping[str, str]) -> Launch:
     """The launch that this process is part of."""
-    if "POPDIST_NUM_TOTAL_REPLICAS" not in environment:
-        return Launch()
 
     def variable(name: str, default: int, kind: Integer = _COUNT) -> int:
         return _number(name, environment.get(name, str(default)), kind)
+
+    if "POPDIST_NUM_TOTAL_REPLICAS" not in environment:
+        for size, rank in _MPI_VARIABLES:
+            if size in environment:
+                instances = variable(size, 1)
+                return Launch(instances, variable(rank, 0, Integer(0, instances - 1)))
+        return Launch()
 
     replicas = variable("POPDIST_NUM_TOTAL_REPLICAS", 1)
     local = variable("POPDIST_NUM_LOCAL_REPLICAS", replicas)
