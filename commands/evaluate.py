@@ -5,8 +5,6 @@ from typing import Optional
 
 import typer
 
-from ipucli.core.errors import UsageError
-
 from .config_command import config_flags
 from .shared import FORMAT, Format
 
@@ -32,15 +30,10 @@ def evaluate(
     from ipucli.checkpoints.lookup import open_checkpoint
     from ipucli.engine import job, run
 
-    from .render.run import run_view
-    from .running import findings_as, stop_on_signals
+    from .running import as_one_job, running
 
-    if predictions and not predictions.parent.is_dir():
-        raise UsageError(f"--predictions: there is no folder {predictions.parent}", "make it first")
-    checkpoint = open_checkpoint(path)
-    with findings_as(output_format):
+    with as_one_job(output_format):
+        checkpoint = open_checkpoint(path)
         prepared = job.prepare_evaluation(config_flags(ctx), checkpoint)
-    with stop_on_signals() as stop, run_view(prepared, output_format) as show:
-        evaluation = run.evaluate(prepared, checkpoint, show, stop)
-    if predictions:
-        evaluation.predictions.write_csv(predictions)
+        with running(prepared, output_format) as (show, stop):
+            run.evaluate(prepared, checkpoint, show, stop, predictions)

@@ -7,10 +7,11 @@ import sys
 import typer
 
 import ipucli
-from ipucli.core.errors import IpucliError
+from ipucli.core.errors import IpucliError, MachineError
 
-from . import evaluate, plan, train, validate
+from . import doctor, evaluate, plan, train, validate
 from .config_command import ConfigCommand
+from .output import open_outlets
 
 app = typer.Typer(
     add_completion=False,
@@ -23,6 +24,7 @@ app.command("validate", cls=ConfigCommand)(validate.validate)
 app.command("plan", cls=ConfigCommand)(plan.plan)
 app.command("train", cls=ConfigCommand)(train.train)
 app.command("eval", cls=ConfigCommand)(evaluate.evaluate)
+app.command("doctor")(doctor.doctor)
 
 
 def _show_version(asked: bool) -> None:
@@ -48,12 +50,16 @@ def root(
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        # A name that the terminal's encoding lacks must not end a run.
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+    outlet = open_outlets()
     try:
-        app(prog_name="ipucli")
+        try:
+            app(prog_name="ipucli")
+        except SystemExit:
+            sys.stdout.flush()
+            if not outlet.fault:
+                raise
+        cause = outlet.fault.strerror if outlet.fault else ""
+        raise MachineError(f"some output was lost: {cause}", "send it to a disk that has room")
     except IpucliError as error:
         from .render.findings import show_error
 

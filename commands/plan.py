@@ -15,6 +15,9 @@ def plan(
     every_entry: bool = ALL,
     strict: bool = STRICT,
     poprun: Optional[str] = POPRUN,
+    sdk: bool = typer.Option(
+        False, "--sdk", help="Also show all that the Poplar SDK will be told."
+    ),
     output_format: Format = FORMAT,
 ) -> None:
     """Show what `train` would run.
@@ -31,9 +34,9 @@ def plan(
     for number, verdict in enumerate(verdicts(ctx, every_entry, poprun)):
         all_pass &= passes(verdict.findings, strict=strict)
         if output_format is Format.JSON:
-            print_json(plan_record(verdict, strict=strict))
+            print_json(plan_record(verdict, strict=strict, sdk=sdk))
         else:
             from .render.plan import show_plan
 
-            show_plan(verdict, strict=strict, after_another=number > 0)
+            show_plan(verdict, strict=strict, sdk=sdk, after_another=number > 0)
     raise typer.Exit(0 if all_pass else 1)

@@ -1,23 +1,82 @@
-"""What `train` and `eval` share: signals, and a config's errors in JSON."""
+"""What `train` and `eval` share: signals, and one message for a job of many processes."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import signal
-from typing import Iterator
+import traceback
+from typing import Iterator, NoReturn
 
-from ipucli.core.errors import ConfigError
-from ipucli.engine.events import StopFlag
+import typer
 
+from ipucli.cluster import ending
+from ipucli.cluster.launch import Launch, from_environment
+from ipucli.core.errors import ConfigError, InputError, IpucliError
+from ipucli.engine.events import Emit, StopFlag, StoppedError
+from ipucli.engine.job import Job
+
+from .render.findings import show_error
+from .render.run import run_view
 from .shared import Format, print_json
 
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _SHOW_CURSOR = b"\x1b[?25h\n"
 
 
 @contextlib.contextmanager
-def stop_on_signals() -> Iterator[StopFlag]:
+def as_one_job(output_format: Format) -> Iterator[None]:
+    """However many processes fail, one of them speaks, and all of them end."""
+    launch = _launch()
+    try:
+        yield
+    except StoppedError as stopped:  # All have agreed to stop, so none is left waiting.
+        if launch.instance:
+            raise typer.Exit(stopped.exit_status) from None
+        raise
+    except IpucliError as error:
+        ending.wait_for_turn(launch)
+        if isinstance(error, ConfigError) and output_format is Format.JSON:
+            print_json({"ok": False, "findings": [finding.record() for finding in error.findings]})
+        if launch.instances > 1:
+            _end_job(error)
+        raise
+    except Exception:
+        if launch.instances > 1:
+            ending.wait_for_turn(launch)
+            traceback.print_exc()
+            ending.end_job(IpucliError.exit_status)
+        raise
+
+
+@contextlib.contextmanager
+def running(job: Job, output_format: Format) -> Iterator[tuple[Emit, StopFlag]]:
+    """What a run needs from the command line. Only the first instance shows anything."""
+    job.group.watch(_end_job)
+    with _stop_on_signals() as stop:
+        if job.group.rank:
+            yield (lambda _: None), stop
+        else:
+            with run_view(job, output_format) as show:
+                yield show, stop
+
+
+def _end_job(error: IpucliError) -> NoReturn:
+    if instance := _launch().instance:
+        error.message = f"process {instance}: {error.message}"
+    show_error(error)
+    ending.end_job(error.exit_status)
+
+
+def _launch() -> Launch:
+    try:
+        return from_environment(os.environ)
+    except InputError:  # The resolver reports it.
+        return Launch()
+
+
+@contextlib.contextmanager
+def _stop_on_signals() -> Iterator[StopFlag]:
     """A signal asks the run to save and stop. A second Ctrl-C does not wait for that."""
     stop = StopFlag()
 
@@ -28,20 +87,12 @@ def stop_on_signals() -> Iterator[StopFlag]:
             os._exit(128 + number)
         stop.signal = stop.signal or number
 
-    before = {number: signal.signal(number, handle) for number in _STOP_SIGNALS}
+    # Under nohup, a hang-up is meant to be ignored.
+    under_nohup = signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+    wanted = (number for number in _STOP_SIGNALS if number != signal.SIGHUP or not under_nohup)
+    before = {number: signal.signal(number, handle) for number in wanted}
     try:
         yield stop
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
-
-
-@contextlib.contextmanager
-def findings_as(output_format: Format) -> Iterator[None]:
-    """A script that asked for JSON gets a config's errors as JSON too."""
-    try:
-        yield
-    except ConfigError as error:
-        if output_format is Format.JSON:
-            print_json({"ok": False, "findings": [finding.record() for finding in error.findings]})
-        raise

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import sys
 from enum import Enum
 from typing import Any, Iterator
 
@@ -40,12 +38,4 @@ def verdicts(ctx: typer.Context, every_entry: bool, poprun: str | None) -> Itera
 
 
 def print_json(record: dict[str, Any]) -> None:
-    try:
-        print(json.dumps(record), flush=True)
-    except BrokenPipeError:
-        discard(sys.stdout)
-
-
-def discard(stream: Any) -> None:
-    """Carry on when the reader has gone: `ipucli train | head` must not lose the run."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    print(json.dumps(record))

@@ -16,13 +16,13 @@ def train(ctx: typer.Context, output_format: Format = FORMAT) -> None:
       ipucli train --config demo
       ipucli train --config lenet --dataset fashion-mnist --num-epochs 3
       ipucli train --config resnet8_test --synthetic-data host --max-steps 100
+      poprun --num-replicas 16 --num-instances 8 ipucli train --config my-entry
     """
     from ipucli.engine import job, run
 
-    from .render.run import run_view
-    from .running import findings_as, stop_on_signals
+    from .running import as_one_job, running
 
-    with findings_as(output_format):
+    with as_one_job(output_format):
         prepared = job.prepare_training(config_flags(ctx))
-    with stop_on_signals() as stop, run_view(prepared, output_format) as show:
-        run.train(prepared, show, stop)
+        with running(prepared, output_format) as (show, stop):
+            run.train(prepared, show, stop)

@@ -22,33 +22,46 @@ from ipucli.planning.records import plan_record, validate_record
 __all__ = ["ConfigError", "IpucliError", "evaluate", "plan", "train", "validate"]
 
 
-def validate(config: str | None = None, **options: Any) -> dict[str, Any]:
+def validate(config: str | None = None, *, strict: bool = False, **options: Any) -> dict[str, Any]:
     """The record of `ipucli validate`. A bad config is no exception: its `ok` is False."""
-    return validate_record(_preview(config, options))
+    return validate_record(_preview(config, options), strict=strict)
 
 
-def plan(config: str | None = None, **options: Any) -> dict[str, Any]:
+def plan(
+    config: str | None = None, *, strict: bool = False, sdk: bool = False, **options: Any
+) -> dict[str, Any]:
     """The record of `ipucli plan`. A bad config is no exception: its `ok` is False."""
-    return plan_record(_preview(config, options))
+    return plan_record(_preview(config, options), strict=strict, sdk=sdk)
 
 
-def train(config: str | None = None, **options: Any) -> list[dict[str, Any]]:
-    """Train in silence, and return the records of `metrics.jsonl`. Raises IpucliError."""
+def train(config: str | None = None, **options: Any) -> dict[str, Any]:
+    """Train in silence, and return the run's `folder`, `findings` and `records`.
+
+    Raises IpucliError.
+    """
     from ipucli.engine import events, job, run
     from ipucli.reporting.metrics import EvalRecord, TrainRecord, as_json
 
-    records = []
-
-    def keep_records(event: events.Event) -> None:
-        if isinstance(event, (TrainRecord, EvalRecord)):
-            records.append(as_json(event))
-
     prepared = job.prepare_training(keyword_layer({"config": config, **options}))
-    run.train(prepared, keep_records, events.StopFlag())
-    return records
+    findings = [finding.record() for finding in prepared.findings]
+    result: dict[str, Any] = {"folder": None, "findings": findings, "records": []}
+
+    def keep(event: events.Event) -> None:
+        if isinstance(event, (TrainRecord, EvalRecord)):
+            result["records"].append(as_json(event))
+        elif isinstance(event, events.FolderChosen):
+            result["folder"] = str(event.path)
+
+    run.train(prepared, keep, events.StopFlag())
+    return result
 
 
-def evaluate(path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
+def evaluate(
+    path: str | os.PathLike[str],
+    *,
+    predictions: str | os.PathLike[str] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
     """Score a checkpoint, or the last one of a run's folder. Raises IpucliError."""
     from ipucli.checkpoints.lookup import open_checkpoint
     from ipucli.engine import events, job, run
@@ -56,7 +69,10 @@ def evaluate(path: str | os.PathLike[str], **options: Any) -> dict[str, Any]:
 
     checkpoint = open_checkpoint(Path(path))
     prepared = job.prepare_evaluation(keyword_layer(options), checkpoint)
-    return as_json(run.evaluate(prepared, checkpoint, lambda _: None, events.StopFlag()).record)
+    csv = Path(predictions) if predictions else None
+    return as_json(
+        run.evaluate(prepared, checkpoint, lambda _: None, events.StopFlag(), csv).record
+    )
 
 
 def _preview(config: str | None, options: Mapping[str, Any]) -> Verdict:

@@ -3,7 +3,6 @@
 extends: lenet
 dataset: digits
 num-epochs: 20
-logs-per-epoch: 1/2
 ckpts-per-epoch: 1/10
 label-smoothing: 0.1
 lr-schedule: cosine

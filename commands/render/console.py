@@ -8,8 +8,6 @@ import textwrap
 from rich.console import Console
 from rich.text import Text
 
-from ..shared import discard
-
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 _NARROWEST = 40
 
@@ -17,9 +15,6 @@ _NARROWEST = 40
 class Terminal(Console):
     def __init__(self, *, stderr: bool = False) -> None:
         super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False)
-
-    def on_broken_pipe(self) -> None:
-        discard(self.file)
 
     def say(self, *parts: str | tuple[str, str]) -> None:
         """One line, from parts that are text or (text, style). It is never wrapped."""

@@ -13,17 +13,21 @@ from ipucli.planning.steps import Steps
 
 from .console import Terminal, out
 from .findings import show_findings, show_verdict
+from .sdk import show_sdk_settings
 
 Row = Tuple[str, str]
 
 _LABEL_WIDTH = 12
 
 
-def show_plan(verdict: Verdict, *, strict: bool, after_another: bool) -> None:
+def show_plan(verdict: Verdict, *, strict: bool, sdk: bool, after_another: bool) -> None:
     if after_another:
         out.say()
     if verdict.plan:
-        show_summary(out, verdict.source, verdict.plan)
+        on_host = verdict.config.backend in ("cpu", "gpu")
+        show_summary(out, verdict.source, verdict.plan, with_ipus=not on_host)
+        if sdk:
+            show_sdk_settings(out, verdict.plan)
         if verdict.findings:
             out.say()
     if passes(verdict.findings, strict=strict):
@@ -55,7 +59,14 @@ def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
         yield "Batch", str(plan.batch)
         if with_ipus:
             yield from _devices(plan)
+        elif plan.launch.is_mpi:
+            share = count(plan.batch.local_replicas, "replica")
+            yield "Processes", f"{plan.launch.instances} with {share} each"
         yield from _training(plan, training)
+        if with_ipus:
+            each = training.steps.updates_per_execution
+            executions = training.steps.total_updates // each
+            yield "Executions", f"{executions:,} of {count(each, 'update')}"
     else:
         yield "Data", f"{name}; no training"
     yield from _validation(plan, with_ipus)

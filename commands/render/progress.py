@@ -1,7 +1,8 @@
-"""The live part of a run on a terminal."""
+"""The part of a run that moves by itself."""
 
 from __future__ import annotations
 
+import threading
 import time
 
 from rich.console import Group, RenderableType
@@ -66,6 +67,31 @@ class ProgressBar:
         )
         status = f"{recent.update:,}/{total:,}  {left} left"
         return Group(_bar(f"epoch {recent.epoch:.2f}", recent.update, total, status), Text(figures))
+
+
+class Reminder:
+    """Off a terminal: a line each minute of a long wait, so that a log shows the job alive."""
+
+    def __init__(self, terminal: Terminal, period: float = 60) -> None:
+        self._terminal, self._period = terminal, period
+        self._waiting: tuple[str, float] | None = None
+        self._ended = threading.Event()
+
+    def __enter__(self) -> Reminder:
+        threading.Thread(target=self._remind, name="reminder", daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._ended.set()
+
+    def show(self, event: events.Event) -> None:
+        is_wait = isinstance(event, events.Waiting)
+        self._waiting = (str(event[0]), time.monotonic()) if is_wait else None
+
+    def _remind(self) -> None:
+        while not self._ended.wait(self._period):
+            if waiting := self._waiting:
+                self._terminal.say(f"{waiting[0]} ({duration(time.monotonic() - waiting[1])})")
 
 
 def _bar(label: str, done: int, total: int, status: str) -> Table:

@@ -16,7 +16,7 @@ from ..shared import Format, print_json
 from .console import Terminal, err, out
 from .findings import show_findings
 from .plan import show_row, show_summary
-from .progress import ProgressBar, duration
+from .progress import ProgressBar, Reminder, duration
 
 
 @contextlib.contextmanager
@@ -26,39 +26,47 @@ def run_view(job: Job, output_format: Format) -> Iterator[events.Emit]:
     view = _Lines(job, out if as_text else err, as_text)
     view.open()
     if not (as_text and out.is_terminal and not out.is_dumb_terminal):
-        yield view.show
+        with Reminder(view.terminal) as reminder:
+            yield _both(reminder.show, view.show)
     else:
         with ProgressBar(out, job.plan) as bar:
             view.compact = True
-
-            def show(event: events.Event) -> None:
-                bar.show(event)
-                view.show(event)
-
-            yield show
+            yield _both(bar.show, view.show)
     view.close()
+
+
+def _both(first: events.Emit, second: events.Emit) -> events.Emit:
+    def show(event: events.Event) -> None:
+        first(event)
+        second(event)
+
+    return show
 
 
 class _Lines:
     """All that stays on the screen. Under JSON, records go to stdout and the rest to stderr."""
 
     def __init__(self, job: Job, terminal: Terminal, as_text: bool) -> None:
-        self._job, self._terminal, self._as_text = job, terminal, as_text
+        self._job, self.terminal, self._as_text = job, terminal, as_text
         self._folder: Path | None = None
         self._saved: Path | None = None
         self._logged: TrainRecord | None = None
-        self.compact = False
+        self.compact, self._in_heading = False, True
 
     def open(self) -> None:
         job = self._job
         show_findings(err, job.findings)
-        show_summary(self._terminal, job.source, job.plan, with_ipus=job.on_ipu)
+        show_summary(self.terminal, job.source, job.plan, with_ipus=job.backend.on_ipu)
         if job.plan.training:
             drawn = " (drawn for this run)" if job.seed_was_drawn else ""
-            show_row(self._terminal, "Seed", f"{job.plan.config.seed}{drawn}")
+            show_row(self.terminal, "Seed", f"{job.plan.config.seed}{drawn}")
 
     def show(self, event: events.Event) -> None:
-        terminal = self._terminal
+        terminal = self.terminal
+        in_heading = isinstance(event, (events.FolderChosen, events.DeviceChosen, events.Waiting))
+        if self._in_heading and not in_heading:
+            self._in_heading = False
+            terminal.say()
         if isinstance(event, (TrainRecord, EvalRecord)) and not self._as_text:
             print_json(as_json(event))
         elif isinstance(event, TrainRecord):
@@ -71,24 +79,26 @@ class _Lines:
             self._folder = event.path
             show_row(terminal, "Folder", str(event.path))
         elif isinstance(event, events.DeviceChosen):
-            auto = self._job.plan.config.backend == "auto" and not self._job.on_ipu
-            why = " (auto: no Poplar SDK is installed)" if auto else ""
-            show_row(terminal, "Back end", event.description + why)
-            terminal.say()
+            why = self._job.backend.reason
+            show_row(terminal, "Back end", event.description + (f" (auto: {why})" if why else ""))
+        elif isinstance(event, events.Compiled):
+            terminal.say(f"Compilation Time: {event.seconds:.1f} s")
         elif isinstance(event, events.Saved):
             self._saved = event.path
-            if not self.compact:
+            if not self.compact or not self._folder:
                 terminal.say(f"saved {event.path}")
 
     def close(self) -> None:
-        if self._folder and self._saved and self._saved.exists():
+        config = self._job.plan.config
+        own_scores = config.checkpoint_input_dir in (None, config.checkpoint_output_dir)
+        if self._folder and self._saved and self._saved.exists() and own_scores:
             command = f"ipucli eval {shlex.quote(str(self._folder))}"
-            self._terminal.say("To score it again: ", (command, "bold"))
+            self.terminal.say("To score it: ", (command, "bold"))
 
     def _show_training(self, record: TrainRecord) -> None:
         if not self.compact:
             # The wording is what Graphcore's benchmark scripts search a log for.
-            self._terminal.say(
+            self.terminal.say(
                 f"update {record.update}, epoch: {record.epoch:.6g}, loss: {record.loss:.6f}, "
                 f"training_accuracy: {100 * record.accuracy:.2f} %, lr: {record.lr:.6g}, "
                 f"throughput: {record.samples_per_second:.1f} samples/sec"
@@ -96,15 +106,15 @@ class _Lines:
         elif record.epoch.is_integer():
             self._logged = record  # It shares a line with the epoch's time, which comes next.
         else:
-            self._terminal.say(f"epoch {record.epoch:<7.3f}", _figures(record))
+            self.terminal.say(f"epoch {record.epoch:<7.3f}", _figures(record))
 
     def _show_epoch(self, event: events.EpochEnded) -> None:
         if not self.compact:
-            self._terminal.say(f"epoch {event.epoch} took {duration(event.seconds)}")
+            self.terminal.say(f"epoch {event.epoch} took {duration(event.seconds)}")
             return
         logged = self._logged if self._logged and self._logged.epoch == event.epoch else None
         figures = _figures(logged) + "  " if logged else ""
-        self._terminal.say(f"epoch {event.epoch:<7}", figures, (duration(event.seconds), "dim"))
+        self.terminal.say(f"epoch {event.epoch:<7}", figures, (duration(event.seconds), "dim"))
 
     def _show_score(self, record: EvalRecord) -> None:
         right = round(record.accuracy * record.samples)
@@ -113,11 +123,11 @@ class _Lines:
         if self.compact:
             name = f", {Path(record.checkpoint).name}" if record.checkpoint else ""
             detail = f" ({right:,} of {count(record.samples, 'image')}), loss {record.loss:.4f}"
-            self._terminal.say("Accuracy ", (score, "bold green"), detail, name)
+            self.terminal.say("Accuracy ", (score, "bold green"), detail, name)
         else:
             name = f", checkpoint: {record.checkpoint}" if record.checkpoint else ""
             detail = f" ({right} of {record.samples}), cross-entropy: {record.loss:.6f}"
-            self._terminal.say(f"{epoch}validation_accuracy: {score}{detail}{name}")
+            self.terminal.say(f"{epoch}validation_accuracy: {score}{detail}{name}")
 
 
 def _figures(record: TrainRecord) -> str:

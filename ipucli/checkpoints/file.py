@@ -30,7 +30,7 @@ class State(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """With the config, this fixes all that the run does next."""
+    """With the config, this fixes all that the run does next. A new field needs a default."""
 
     seed: int
     update: int
@@ -66,7 +66,8 @@ def read_header(path: Path) -> Header | None:
         if _GROUP not in reader.file:
             return None
         progress = json.loads(reader.text("progress"))
-        return Header(reader.text("config"), Progress(*(progress[key] for key in Progress._fields)))
+        known = {key: progress[key] for key in Progress._fields if key in progress}
+        return Header(reader.text("config"), Progress(**known))
 
 
 def read_weights(path: Path) -> dict[str, Array]:
@@ -155,5 +156,8 @@ def _open(path: Path) -> Iterator[_Reader]:
     except PermissionError as error:
         raise CheckError(f"cannot read {path}: {error.strerror}", "check its permissions") from None
     except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
-        message = f"{path} is not a whole Keras weights file ({error})"
-        raise CheckError(message, _RESTORE) from error
+        if path.suffix != ".h5":
+            hint = "name a run's folder or an .h5 file"
+            raise CheckError(f"{path} is not a Keras weights file", hint) from error
+        fault = "is cut short" if "truncated" in str(error) else "is not a whole Keras weights file"
+        raise CheckError(f"{path} {fault}", _RESTORE) from error

@@ -47,22 +47,41 @@ def check_unused(path: Path) -> None:
 
 
 class RunFolder:
-    """Deletes only checkpoints that it wrote itself."""
+    """Deletes only checkpoints that it wrote itself.
 
-    def __init__(self, path: Path, config: str, keep: int | None) -> None:
-        self.path, self._keep = path, keep
+    Of the instances that see one folder, one `is_writer`. An instance with a `rank` saves its
+    own checkpoints under `rank<n>/`, whether it is the writer or not.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        config: str,
+        keep: int | None,
+        *,
+        is_writer: bool = True,
+        rank: int | None = None,
+    ) -> None:
+        self.path, self.metrics, self.is_writer = path, path / METRICS_FILE, is_writer
+        self._keep, self._saves = keep, is_writer or rank is not None
+        self._checkpoints = path if rank is None else path / f"rank{rank}"
         self._written: list[Path] = []
         with writing(path):
-            path.mkdir(parents=True, exist_ok=True)
-        replace_file(path / CONFIG_FILE, (_CONFIG_HEADING + config).encode())
+            self._checkpoints.mkdir(parents=True, exist_ok=True)
+        if is_writer:
+            replace_file(path / CONFIG_FILE, (_CONFIG_HEADING + config).encode())
 
     def save(self, header: Header, state: State) -> Path:
-        path = self.path / checkpoint_name(header.progress.epoch)
-        write_checkpoint(path, header, state)
-        self._written.append(path)
+        path = self._checkpoints / checkpoint_name(header.progress.epoch)
+        if self._saves:
+            write_checkpoint(path, header, state)
+            self._written.append(path)
         if self._keep:  # Only now: the new file is safe on disk before an old one goes.
             self.delete_checkpoints(but_newest=self._keep)
         return path
+
+    def wrote(self, path: Path) -> bool:
+        return path.resolve() in (written.resolve() for written in self._written)
 
     def delete_checkpoints(self, *, but_newest: int = 0) -> None:
         while len(self._written) > but_newest:

@@ -30,12 +30,15 @@ class Checkpoint(NamedTuple):
         return self.header.progress.epoch if self.header else _epoch_in_name(self.path)
 
     def weights_for(self, graph: Graph, model_name: str) -> dict[str, Array]:
-        """Matched by position as Keras does, since it numbers unnamed layers as it goes."""
+        """Matched by name, or else by position: Keras numbers unnamed layers as it goes."""
         stored = read_weights(self.path)
         wanted = {name: weight.shape for name, weight in graph.weights.items()}
         if set(stored) == set(wanted):
             stored = {name: stored[name] for name in wanted}
-        if fault := _mismatch({name: array.shape for name, array in stored.items()}, wanted):
+        fault = _mismatch({name: array.shape for name, array in stored.items()}, wanted)
+        if not fault and self.header and set(stored) != set(wanted):
+            fault = f"it has no {next(name for name in wanted if name not in stored)}"
+        if fault:
             hint = "give the model-name, dataset and norm-layer that it was trained with"
             raise CheckError(f"{self.path} is not a checkpoint of {model_name}: {fault}", hint)
         return dict(zip(wanted, stored.values()))
@@ -43,7 +46,7 @@ class Checkpoint(NamedTuple):
 
 def checkpoint_paths(folder: Path) -> list[Path]:
     """Oldest first. Hidden files are left out: macOS puts a `._` twin beside each copy."""
-    for place in (folder, folder / "rank0"):
+    for place in (folder, *sorted(folder.glob("rank[0-9]*"))):
         paths = [path for path in place.glob("*.h5") if not path.name.startswith(".")]
         if paths:
             return sorted(paths, key=lambda path: (_epoch_in_name(path) or 0, path.name))

@@ -31,6 +31,7 @@ def keyword_layer(options: Mapping[str, Any]) -> Layer:
 def _node(value: Any) -> Node:
     if isinstance(value, Mapping):
         return Node(tuple(Pair(str(key), 1, _node(item)) for key, item in value.items()), 1)
-    if isinstance(value, (list, tuple)):
+    value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's arrays and numbers.
+    if isinstance(value, (list, tuple, range)):
         return Node([_node(item) for item in value], 1)
     return Node(None if value is None else str(value), 1)

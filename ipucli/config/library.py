@@ -146,6 +146,8 @@ def read_layer(file: ConfigFile, pairs: tuple[Pair, ...]) -> Layer:
                 name = _option_in_entry(name, layer, origin)
             if (name, key) in lines:
                 raise yaml_tree.duplicate(name, lines[name, key], line)
+            if key is None and (earlier := next((k for n, k in lines if n == name), None)):
+                raise yaml_tree.duplicate(f"{name}.{earlier}", lines[name, earlier], line)
             lines[name, key] = line
             if name == "abstract":
                 Boolean().read(yaml_tree.plain(node))

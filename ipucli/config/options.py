@@ -7,6 +7,7 @@ from fractions import Fraction
 from typing import Any, Mapping
 
 from ipucli.config.catalogue import Named
+from ipucli.config.ipu_options import ROUNDING, SCHEDULING, SIZE
 from ipucli.config.option import Effect, Group, Option, option
 from ipucli.core.findings import DEFAULT, Origin
 from ipucli.core.kinds import (
@@ -22,13 +23,7 @@ from ipucli.core.kinds import (
     Text,
 )
 
-_MOST_BYTES = 2**40
-_ROUNDING = Choice(
-    ["OFF", "ON", "REPLICA_IDENTICAL_ONLY"],
-    {"true": "ON", "false": "OFF", "ri": "REPLICA_IDENTICAL_ONLY"},
-)
 _PIPELINE_SCHEDULE = Choice(["Grouped", "Interleaved", "Sequential"])
-_SCHEDULING = Choice(["CHOOSE_BEST", "CLUSTERING", "POST_ORDER", "LOOK_AHEAD", "SHORTEST_PATH"])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -171,7 +166,7 @@ class Config:
         Group.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
         help="Let the SDK find the loss scale. Needs plain SGD at a constant rate.")
     stochastic_rounding: str = option(
-        Group.PRECISION, _ROUNDING, "ON", effect=Effect.ON_IPU,
+        Group.PRECISION, ROUNDING, "ON", effect=Effect.ON_IPU,
         help="Round fp16 results up or down at random, by nearness.")
     half_partials: bool = option(
         Group.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
@@ -281,19 +276,19 @@ class Config:
         help="Compile into the executable cache and stop; needs no IPU.")
 
     scheduling_algorithm: str = option(
-        Group.COMPILER, _SCHEDULING, "CHOOSE_BEST", effect=Effect.ON_IPU,
+        Group.COMPILER, SCHEDULING, "CHOOSE_BEST", effect=Effect.ON_IPU,
         help="How the compiler orders operations.")
     internal_exchange_optimization_target: str | None = option(
         Group.COMPILER, Choice(["cycles", "memory", "balanced"]), None, effect=Effect.ON_IPU,
         help="What exchanges between tiles should spare.")
     max_cross_replica_buffer_size: int = option(
-        Group.COMPILER, Integer(0, _MOST_BYTES), 0, effect=Effect.ON_IPU,
+        Group.COMPILER, SIZE, 0, effect=Effect.ON_IPU,
         help="Bytes of gradients to gather into one sum over replicas.")
     max_reduce_many_buffer_size: int = option(
-        Group.COMPILER, Integer(0, _MOST_BYTES), 0, effect=Effect.ON_IPU,
+        Group.COMPILER, SIZE, 0, effect=Effect.ON_IPU,
         help="Bytes of small reductions to gather into one.")
     min_remote_tensor_size: int = option(
-        Group.COMPILER, Integer(0, _MOST_BYTES), 128, effect=Effect.ON_IPU,
+        Group.COMPILER, SIZE, 128, effect=Effect.ON_IPU,
         help="Tensors of fewer bytes are never offloaded.")
     conv_dithering: bool = option(
         Group.COMPILER, Boolean(), False, effect=Effect.ON_IPU,
@@ -301,6 +296,13 @@ class Config:
     gather_conv_output: bool = option(
         Group.COMPILER, Boolean(), False, effect=Effect.ON_IPU,
         help="Rearrange each convolution's output into contiguous regions.")
+    ipu_options: Mapping[str, Any] | None = option(
+        Group.COMPILER, Parameters(), None, effect=Effect.ON_IPU, own=True,
+        help="More attributes of the SDK's IPUConfig for training, by dotted name. They win "
+        "over the options above.")
+    validation_ipu_options: Mapping[str, Any] | None = option(
+        Group.COMPILER, Parameters(), None, effect=Effect.ON_IPU, own=True,
+        help="The same for validation, which does not inherit ipu-options.")
     # fmt: on
 
     def value(self, name: str) -> Any:

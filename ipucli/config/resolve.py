@@ -41,6 +41,11 @@ class Resolved(NamedTuple):
     ignore: tuple[str, ...]
     catalogue: Catalogue
 
+    def ignores(self, finding: Finding) -> bool:
+        """`ignore` holds rules, or `rule:option` for one option alone. It never hides an error."""
+        names = (finding.rule, f"{finding.rule}:{finding.option}")
+        return finding.severity is not Severity.ERROR and any(n in self.ignore for n in names)
+
 
 class Resolver:
     """Resolves the configs that one command line names. `base` lies under all the rest."""

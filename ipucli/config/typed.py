@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from ipucli.config import ipu_options
 from ipucli.config.catalogue import Catalogue
 from ipucli.config.merge import Merged, default_text
 from ipucli.config.options import OPTIONS, Config
@@ -40,6 +41,9 @@ def read_config(merged: Merged, catalogue: Catalogue) -> Config:
     if merged.texts.get("lr-warmup-params"):
         values.update(_read_mapping(merged, "lr-warmup-params", "the warm-up", WARMUP))
     values.update(_read_norm(merged))
+    for name in ("ipu-options", "validation-ipu-options"):
+        if merged.texts.get(name):
+            values[OPTIONS[name].attribute] = _read_ipu_options(merged, name)
     return Config(origins=merged.origins, **values)
 
 
@@ -63,6 +67,19 @@ def _read_norm(merged: Merged) -> dict[str, Any]:
     name = chosen["norm_layer"]["name"]
     signature = NORMS[name]._replace(parameters={**_NORM_NAME.parameters, **NORMS[name].parameters})
     return _read_mapping(merged, "norm-layer", name, signature)
+
+
+def _read_ipu_options(merged: Merged, name: str) -> dict[str, Any]:
+    values = {}
+    for key, nested in _given(merged, name).items():
+        for attribute, raw in ipu_options.dotted(key, nested):
+            try:
+                values[attribute] = ipu_options.read_attribute(attribute, raw)
+            except InputError as error:
+                about = name if error.rule == "unknown-parameter" else f"{name}.{attribute}"
+                merged.findings.append(error.finding(merged.origins[f"{name}.{key}"], name, about))
+                merged.broken.add(name)
+    return values
 
 
 def _read_mapping(

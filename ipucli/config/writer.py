@@ -10,6 +10,8 @@ import yaml
 from ipucli.config.option import Group
 from ipucli.config.options import OPTIONS, Config
 
+_FOUND_IF_UNSET = ("dataset-path", "validation-micro-batch-size", "validation-num-replicas")
+
 
 def config_record(config: Config, unknown: Collection[str] = ()) -> dict[str, Any]:
     """Every option by its name with underscores. Fractions are numbers."""
@@ -21,10 +23,11 @@ def config_record(config: Config, unknown: Collection[str] = ()) -> dict[str, An
 
 def config_yaml(config: Config) -> str:
     """Defaults are written out too, so the file means the same if a default ever changes."""
-    # The accumulation count says the global batch, and a run's folder is where the file is.
-    left_out = {"global-batch-size", "checkpoint-output-dir"}
-    if not config.is_set("dataset-path"):
-        left_out.add("dataset-path")  # Naming the default would end the search of other places.
+    # The global batch, unlike the accumulation count, means the same on other replicas.
+    left_out = {"gradient-accumulation-count", "checkpoint-output-dir"}
+    left_out.update(name for name in _FOUND_IF_UNSET if not config.is_set(name))
+    if config.checkpoint_input_dir == config.checkpoint_output_dir:
+        left_out.add("checkpoint-input-dir")  # A repeat has a new folder, and must not read this.
     values = {
         name: _plain(config.value(name), str)
         for name, option in OPTIONS.items()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Sequence
+from typing import Any, Sequence
 
 from ipucli.core.findings import Finding, Origin, Severity
 
@@ -16,6 +16,10 @@ class IpucliError(Exception):
         super().__init__(message)
         self.message = message
         self.hint = hint
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Subclasses take other arguments than `args`, which a process pool would pass them."""
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class CheckError(IpucliError):
@@ -49,6 +53,14 @@ class RunError(IpucliError):
     """The run began and failed."""
 
     exit_status = 4
+
+
+class DeviceError(RunError):
+    """TensorFlow or Poplar failed. `raw` is what it said, which is too long to show."""
+
+    def __init__(self, message: str, hint: str | None, raw: str) -> None:
+        super().__init__(message, hint)
+        self.raw = raw
 
 
 class InputError(Exception):

@@ -55,7 +55,11 @@ class PathText(Kind):
     def read_text(self, text: str) -> str:
         if not text or "\0" in text or not _is_file_name(text):
             raise InputError("invalid-value", f"{quote(text)} is not a path", "give a path")
-        return os.path.expanduser(_VARIABLE.sub(self._variable, text))  # noqa: PTH111
+        path = os.path.expanduser(_VARIABLE.sub(self._variable, text))  # noqa: PTH111
+        if re.match(r"[a-z][a-z0-9+]+://", path):
+            hint = "give a local path; this version reads and writes no remote storage"
+            raise InputError("invalid-value", f"{quote(path)} is a URL", hint)
+        return path
 
     @staticmethod
     def _variable(match: re.Match[str]) -> str:

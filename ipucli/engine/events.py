@@ -15,6 +15,12 @@ class Waiting(NamedTuple):
     activity: str
 
 
+class Compiled(NamedTuple):
+    """Unless the run only compiles, `seconds` includes the first execution."""
+
+    seconds: float
+
+
 class DeviceChosen(NamedTuple):
     description: str
 
@@ -44,7 +50,7 @@ class Validating(NamedTuple):
 
 
 Event = Union[
-    Waiting, DeviceChosen, FolderChosen, Trained, EpochEnded, Saved, Validating,
+    Waiting, Compiled, DeviceChosen, FolderChosen, Trained, EpochEnded, Saved, Validating,
     TrainRecord, EvalRecord,
 ]  # fmt: skip
 Emit = Callable[[Event], None]

@@ -63,7 +63,8 @@ def _keras_layer(kind: op.Operation, name: str, plan: Plan, dtype: str, parts: D
             activation=kind.activation, use_bias=kind.bias, kernel_initializer="zeros",
         )  # fmt: skip
     if isinstance(kind, op.Dense):
-        return layers.Dense(kind.units, kind.activation, kernel_initializer="zeros", name=name)
+        activation = _wide_softmax if kind.activation == "softmax" else kind.activation
+        return layers.Dense(kind.units, activation, kernel_initializer="zeros", name=name)
     if isinstance(kind, op.BatchNorm) and kind.by_optimizer:
         return PipelineBatchNorm(name=name)
     if isinstance(kind, op.BatchNorm):
@@ -93,3 +94,8 @@ def _keras_layer(kind: op.Operation, name: str, plan: Plan, dtype: str, parts: D
 
 def _subsample(x: Tensor) -> Tensor:
     return tf.pad(x[:, ::2, ::2], [[0, 0], [0, 0], [0, 0], [0, x.shape[-1]]])
+
+
+def _wide_softmax(logits: Tensor) -> Tensor:
+    """In fp16, the gradient scale / p of a small probability would saturate."""
+    return tf.nn.softmax(tf.cast(logits, tf.float32))

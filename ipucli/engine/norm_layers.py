@@ -11,9 +11,9 @@ from ipucli.models.operations import NORM_EPSILON
 class _Norm(keras.layers.Layer):  # type: ignore[misc]
     """Weights start at zero here; their real first values are assigned from outside."""
 
-    def _add_weights(self, shape: Any, *names: str) -> list[Any]:
+    def _add_weights(self, shape: Any, *names: str, dtype: str | None = None) -> list[Any]:
         return [
-            self.add_weight(name, [shape[-1]], initializer="zeros", experimental_autocast=False)
+            self.add_weight(name, [shape[-1]], dtype, "zeros", experimental_autocast=False)
             for name in names
         ]
 
@@ -27,8 +27,10 @@ class PipelineBatchNorm(_Norm):
     """
 
     def build(self, shape: Any) -> None:
-        self.gamma, self.beta, self.moving_mean, self.moving_variance = self._add_weights(
-            shape, "gamma", "beta", "moving_mean", "moving_variance"
+        self.gamma, self.beta = self._add_weights(shape, "gamma", "beta")
+        # In fp32 at any precision: they are few, and fp16 would round their slow drift away.
+        self.moving_mean, self.moving_variance = self._add_weights(
+            shape, "moving_mean", "moving_variance", dtype="float32"
         )
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
@@ -37,13 +39,14 @@ class PipelineBatchNorm(_Norm):
             tf.cast(inputs, self.gamma.dtype),
             self.gamma,
             self.beta,
-            *moving,
+            *(tf.cast(statistic, self.gamma.dtype) for statistic in moving),
             epsilon=NORM_EPSILON,
             is_training=bool(training),
         )
         outputs = tf.cast(outputs, inputs.dtype)
         if not training:
             return outputs
+        mean, variance = tf.cast(mean, tf.float32), tf.cast(variance, tf.float32)
 
         def hand_over(x: Tensor, *_: Tensor) -> tuple[Tensor, Callable[[Tensor], Any]]:
             return tf.identity(x), lambda upstream: (upstream, mean, variance)

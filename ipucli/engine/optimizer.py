@@ -14,20 +14,22 @@ from ipucli.planning.plan import Plan
 
 
 class Optimizer(OptimizerV2):  # type: ignore[misc]
-    """Applies mean gradients by the config's rule, and averages batch statistics in.
+    """Applies gradients by the config's rule, and averages batch statistics in.
+
+    A gradient over `divisor` is the mean gradient. The arithmetic is in fp32, so that a small
+    gradient survives that division.
 
     The schedule runs in Python. Its rates reach the graph through a ring of `table_size`
     values, in which update t finds its own at t mod `table_size`.
     """
 
-    def __init__(self, plan: Plan, table_size: int) -> None:
+    def __init__(self, plan: Plan, table_size: int, divisor: float = 1) -> None:
         super().__init__(name="optimizer")
         assert plan.training is not None
-        # Closures, because Keras wraps every tuple and dict that it is given to hold.
         rule, rate = update_rule(plan), plan.training.curve.rate
         momenta = {name: layer.momentum for layer in handed_statistics(plan) for name in layer[:2]}
         self._step, self._slot_kinds, self._rate = rule.step, rule.slots, rate
-        self._statistic_momentum = momenta.get
+        self._statistic_momentum, self._divisor = momenta.get, divisor
         self._table = np.zeros(table_size, np.float32)
         self._rates = tf.Variable(self._table, trainable=False, name="rates")
 
@@ -69,7 +71,10 @@ class Optimizer(OptimizerV2):  # type: ignore[misc]
             return _store(variable, momentum * weight + (1 - momentum) * gradient)
         slots = {kind: self.get_slot(variable, kind) for kind in self._slot_kinds}
         before = {kind: _wide(slot) for kind, slot in slots.items()}
-        weight, after = self._step(name, weight, gradient, apply_state["rate"], before)
+        gradient = gradient if self._divisor == 1 else gradient / self._divisor
+        # The SDK's automatic loss scaling drops what `_prepare` returns.
+        rate = (apply_state or self._prepare([]))["rate"]
+        weight, after = self._step(name, weight, gradient, rate, before)
         return tf.group(_store(variable, weight), *(_store(slots[k], after[k]) for k in slots))
 
 

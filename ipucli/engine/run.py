@@ -2,74 +2,101 @@
 
 from __future__ import annotations
 
+import time
 from pathlib import Path
-from typing import Mapping, NamedTuple
 
-import numpy as np
-
+from ipucli.checkpoints.file import State
 from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
-from ipucli.core.arrays import Array
-from ipucli.core.errors import CheckError, RunError
+from ipucli.core.errors import CheckError
 from ipucli.datasets.catalogue import Split
 from ipucli.engine.backends.choice import open_backend
 from ipucli.engine.backends.interface import Backend
-from ipucli.engine.events import DeviceChosen, Emit, StopFlag, Validating, Waiting
+from ipucli.engine.events import Compiled, DeviceChosen, Emit, Saved, StopFlag, Waiting
 from ipucli.engine.job import Job
 from ipucli.engine.session import Session
 from ipucli.engine.training import Trainer
+from ipucli.engine.validation import Evaluation, Subject, validate
 from ipucli.models.initial_weights import initial_weights
 from ipucli.planning.plan import Plan
-from ipucli.reporting.metrics import EvalRecord
-from ipucli.reporting.predictions import Predictions
-
-
-class Evaluation(NamedTuple):
-    record: EvalRecord
-    predictions: Predictions
+from ipucli.reporting.predictions import check_csv_place
 
 
 def train(job: Job, emit: Emit, stop: StopFlag) -> None:
-    plan, config, session = job.plan, job.plan.config, Session(job, emit, stop)
+    plan, session = job.plan, Session(job, emit, stop)
     if not plan.training and not plan.validation:
         return
-    _check_weights_to_validate(plan)
-    if plan.training:
-        session.open_folder()
-    backend = _open_backend(session)
+    with session.keeping_device_errors():
+        if plan.config.compile_only:
+            _compile(session)
+        else:
+            _train_and_validate(session)
 
-    if plan.training:
-        trainer, steps = Trainer(session, backend), plan.training.steps
-        weights = trainer.run().weights
-        about = (steps.total_updates, steps.epoch(steps.total_updates), trainer.last_checkpoint)
+
+def evaluate(
+    job: Job, checkpoint: Checkpoint, emit: Emit, stop: StopFlag, csv: Path | None = None
+) -> Evaluation:
+    if job.plan.config.compile_only:
+        hint = "use `ipucli train --compile-only --no-training`"
+        raise CheckError("with compile-only, eval would score nothing", hint)
+    if csv and job.group.rank == 0:
+        check_csv_place(csv)
+    session, subject = Session(job, emit, stop), Subject.of(checkpoint, job.plan)
+    job.group.check_same("the checkpoint", checkpoint.path.name)
+    with session.keeping_device_errors():
+        evaluation = validate(session, _open_backend(session), subject)
+    if csv and job.group.rank == 0:
+        evaluation.predictions.write_csv(csv)
+        emit(Saved(csv))
+    return evaluation
+
+
+def _train_and_validate(session: Session) -> None:
+    plan, config = session.job.plan, session.job.plan.config
+    _check_weights_to_validate(plan)
+    if config.checkpoint_output_dir and plan.training:
+        session.open_folder()  # A folder that the user named may be refused, so it comes first.
+    backend = _open_backend(session)
+    if plan.training and not session.folder:
+        session.open_folder()
+
+    last = Trainer(session, backend).run() if plan.training else None
     if not plan.validation:
         return
-
     if config.checkpoint_input_dir:
-        for checkpoint in checkpoints_in(Path(config.checkpoint_input_dir)):
-            weights = checkpoint.weights_for(plan.graph, config.model_name)
-            _validate(
-                session, backend, weights, checkpoint.update, checkpoint.epoch, checkpoint.path
-            )
-    elif plan.training:
-        _validate(session, backend, weights, *about)
-    else:  # Synthetic data, where only the speed is of interest.
-        _validate(session, backend, initial_weights(plan.graph, config.seed or 0), 0, 0.0, None)
+        checkpoints = checkpoints_in(Path(config.checkpoint_input_dir))
+        session.job.group.check_same("the checkpoints", [c.path.name for c in checkpoints])
+        for checkpoint in checkpoints:
+            validate(session, backend, Subject.of(checkpoint, plan))
+    else:  # Untrained weights are scored only on synthetic data, to measure the speed.
+        validate(session, backend, last or Subject(_first_state(plan).weights, 0, 0.0, None))
     if config.clean_dir and session.folder:
         session.folder.delete_checkpoints()
 
 
-def evaluate(job: Job, checkpoint: Checkpoint, emit: Emit, stop: StopFlag) -> Evaluation:
-    session = Session(job, emit, stop)
-    weights = checkpoint.weights_for(job.plan.graph, job.plan.config.model_name)
-    backend = _open_backend(session)
-    return _validate(
-        session, backend, weights, checkpoint.update, checkpoint.epoch, checkpoint.path
-    )
+def _compile(session: Session) -> None:
+    """One execution of each phase, which the SDK compiles into its cache and does not run."""
+    plan, data, backend = session.job.plan, session.job.data, _open_backend(session)
+    state, began = _first_state(plan), time.perf_counter()
+    if plan.training:
+        session.emit(Waiting("compiling training"))
+        backend.prepare_training(data[Split.TRAIN], state)
+        backend.train(0, plan.training.steps.updates_per_execution, lambda _: False)
+        session.stop_if_asked("after compiling training")
+    if plan.validation:
+        session.emit(Waiting("compiling validation"))
+        backend.evaluate(data[Split.VALIDATION], state.weights, lambda _: None)
+    session.emit(Compiled(time.perf_counter() - began))
+
+
+def _first_state(plan: Plan) -> State:
+    return State(initial_weights(plan.graph, plan.config.seed or 0), {})
 
 
 def _open_backend(session: Session) -> Backend:
+    job = session.job
     session.emit(Waiting("loading TensorFlow"))
-    backend = open_backend(session.job.plan, session.job.group)
+    backend = open_backend(job.plan, job.group, on_ipu=job.backend.on_ipu)
+    job.group.started()
     session.emit(DeviceChosen(backend.description))
     return backend
 
@@ -89,42 +116,3 @@ def _check_weights_to_validate(plan: Plan) -> None:
     if not (will_be_filled and folder.resolve() == Path(output or "").resolve()):
         for checkpoint in checkpoints_in(folder):
             checkpoint.weights_for(plan.graph, config.model_name)
-
-
-def _validate(
-    session: Session,
-    backend: Backend,
-    weights: Mapping[str, Array],
-    update: int | None,
-    epoch: float | None,
-    path: Path | None,
-) -> Evaluation:
-    job, validation = session.job, session.job.plan.validation
-    assert validation is not None
-    batch = validation.batch
-
-    def progress(micro_batches: int) -> None:
-        session.stop_if_asked("during validation")
-        session.emit(Validating(micro_batches * batch.micro * batch.instances, validation.size))
-
-    local = backend.evaluate(job.data[Split.VALIDATION], weights, progress)
-    rows = job.group.sum(_in_global_order(local, job.plan))[: validation.size]
-    if not np.isfinite(rows).all():
-        hint = "the run had diverged; try an earlier checkpoint"
-        raise RunError(f"the outputs of {path or 'the model'} are not finite", hint)
-    label, predicted, confidence, loss = rows.T
-    predictions = Predictions(label.astype(int), predicted.astype(int), confidence, loss)
-    loss, accuracy = predictions.mean_loss, predictions.accuracy
-    record = EvalRecord(update, epoch, loss, accuracy, len(rows), str(path) if path else None)
-    session.record(record)
-    return Evaluation(record, predictions)
-
-
-def _in_global_order(local: Array, plan: Plan) -> Array:
-    """Put this instance's rows, one for each image, in their places among zeros."""
-    assert plan.validation is not None
-    batch, columns = plan.validation.batch, local.shape[-1]
-    steps = local.reshape(-1, batch.local_replicas * batch.micro, columns)
-    everyone = np.zeros((len(steps), batch.instances, *steps.shape[1:]), local.dtype)
-    everyone[:, plan.launch.instance] = steps
-    return everyone.reshape(-1, columns)

@@ -13,7 +13,7 @@ from ipucli.core.errors import MachineError
 
 
 @contextlib.contextmanager
-def _without_start_up_noise() -> Iterator[None]:
+def without_start_up_noise() -> Iterator[None]:
     """TensorFlow's C++ writes to standard error before it reads its own logging level."""
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         yield  # The user asked for its messages.
@@ -32,7 +32,7 @@ def _without_start_up_noise() -> Iterator[None]:
 
 def _load() -> tuple[Any, Any]:
     try:
-        with _without_start_up_noise():
+        with without_start_up_noise():
             import tensorflow
 
             # From 2.16 on, `keras` is Keras 3, and the API that the SDK has lives in tf_keras.
@@ -43,7 +43,7 @@ def _load() -> tuple[Any, Any]:
             tensorflow.config.list_physical_devices()
     except Exception as error:  # A broken installation can raise anything.
         cause = str(error).strip().partition("\n")[0]
-        hint = "install the host extra again in a new environment: pip install '.[host]'"
+        hint = "`ipucli doctor` shows what is installed"
         raise MachineError(f"TensorFlow cannot be loaded: {cause}", hint) from error
     tensorflow.get_logger().setLevel(logging.ERROR)
     return tensorflow, keras

@@ -32,6 +32,10 @@ def handed_statistics(plan: Plan) -> list[Statistics]:
     ]
 
 
+def statistic_names(plan: Plan) -> frozenset[str]:
+    return frozenset(name for layer in handed_statistics(plan) for name in layer[:2])
+
+
 def pool_over_replicas(
     plan: Plan, handed: Mapping[str, Tensor], replica_mean: Callable[[Tensor], Tensor]
 ) -> dict[str, Tensor]:
@@ -42,7 +46,7 @@ def pool_over_replicas(
     """
     pooled = {}
     for layer in handed_statistics(plan):
-        mean, variance = (tf.cast(handed[name], tf.float32) for name in layer[:2])
+        mean, variance = handed[layer.mean], handed[layer.variance]
         each, total = layer.elements, layer.elements * plan.batch.replicas
         pooled[layer.mean] = replica_mean(mean)
         spread = variance * ((each - 1) / each) + tf.square(mean - pooled[layer.mean])

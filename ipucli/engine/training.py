@@ -10,9 +10,11 @@ from ipucli.checkpoints.file import State
 from ipucli.core.errors import RunError
 from ipucli.datasets.catalogue import Split
 from ipucli.engine.backends.interface import Backend, Execution
-from ipucli.engine.events import EpochEnded, StoppedError, Trained, Waiting
+from ipucli.engine.events import Compiled, EpochEnded, StoppedError, Trained, Waiting
 from ipucli.engine.session import Session
+from ipucli.engine.validation import Subject
 from ipucli.models.initial_weights import initial_weights
+from ipucli.models.operations import BatchNorm
 from ipucli.reporting.metrics import TrainRecord
 
 
@@ -24,25 +26,32 @@ class Trainer:
         assert self._plan.training is not None
         self._steps, self._rate = self._plan.training.steps, self._plan.training.curve.rate
         self._unlogged: list[Execution] = []
-        self._epoch_seconds = 0.0
+        self._epoch_seconds, self._compiling = 0.0, backend.compiles
         self._stopped: StoppedError | None = None
         self.last_checkpoint: Path | None = None
 
-    def run(self) -> State:
+    def run(self) -> Subject:
         session, seed = self._session, self._plan.config.seed
         assert seed is not None
         session.emit(Waiting("building the model"))
         first = State(initial_weights(self._plan.graph, seed), {})
         self._backend.prepare_training(session.job.data[Split.TRAIN], first)
         session.stop_if_asked("before training began")
+        if self._compiling:
+            session.emit(Waiting("compiling and running the first execution"))
         self._backend.train(0, self._steps.total_updates, self._after_execution)
         if self._stopped:
             raise self._stopped
-        return self._finite_state(self._steps.total_updates)
+        end = self._steps.total_updates
+        weights = self._finite_state(end).weights
+        return Subject(weights, end, self._steps.epoch(end), self.last_checkpoint)
 
     def _after_execution(self, execution: Execution) -> bool:
         session, steps, update = self._session, self._steps, execution.stop
         start = update - len(execution.losses)
+        if self._compiling:
+            self._compiling = False
+            session.emit(Compiled(execution.seconds))
         if not (finite := np.isfinite(execution.losses)).all():
             raise self._diverged(f"the loss of update {start + 1 + int(finite.argmin()):,} is")
         session.emit(Trained(self._summary([execution])))
@@ -88,11 +97,21 @@ class Trainer:
 
     def _finite_state(self, update: int) -> State:
         """The last update can ruin the weights before any loss shows it."""
-        state = self._backend.state()
+        state = self._of_first_replica(self._backend.state())
         for name, array in state.weights.items():
             if not np.isfinite(array).all():
                 raise self._diverged(f"after update {update:,}, {name} is")
         return state
+
+    def _of_first_replica(self, state: State) -> State:
+        """Only the moving statistics of Keras's own batch norm differ between instances."""
+        group, weights = self._session.job.group, dict(state.weights)
+        for layer in self._plan.graph.layers if group.size > 1 else ():
+            if isinstance(layer.operation, BatchNorm) and not layer.operation.by_optimizer:
+                for name in (f"{layer.name}/moving_mean", f"{layer.name}/moving_variance"):
+                    own = weights[name]
+                    weights[name] = group.sum(np.zeros_like(own) if group.rank else own)
+        return state._replace(weights=weights)
 
     def _diverged(self, subject: str) -> RunError:
         hint = "lower the learning rate, or add a warm-up"

@@ -15,7 +15,7 @@ from ipucli.models.graph import Graph
 from ipucli.models.norms import NormChoice
 from ipucli.models.operations import Preprocess
 from ipucli.planning.batch import Batch, Validation, accumulation_for
-from ipucli.planning.pipeline import power_of_two_from
+from ipucli.planning.pipeline import depth_multiple, power_of_two_from
 from ipucli.planning.steps import Steps, plan_steps
 from ipucli.schedules import shaping
 from ipucli.schedules.curve import Curve, Horizon
@@ -110,14 +110,27 @@ class Draft:
     def validation_ipus_per_replica(self) -> int:
         return self.ipus_per_replica if self.config.pipeline_validation_model else 1
 
+    @property
+    def validation_replicas(self) -> int:
+        ipus = self.config.num_replicas * self.ipus_per_replica
+        return self.config.validation_num_replicas or ipus // self.validation_ipus_per_replica
+
+    @property
+    def validation_depth(self) -> int:
+        """The micro batches of a replica in one batch: twice the stages, if the schedule allows."""
+        if not self.config.pipeline_validation_model:
+            return 1
+        overlap = depth_multiple(self.config.pipeline_schedule, self.device_mapping, training=False)
+        return 2 * self.stages + -2 * self.stages % overlap
+
     @cached_property
     def validation(self) -> Validation:
         config, ipus = self.config, self.validation_ipus_per_replica
         pipelined = config.pipeline_validation_model
         batch = Batch(
             config.validation_micro_batch_size or config.micro_batch_size,
-            2 * self.stages if pipelined else 1,
-            config.validation_num_replicas or config.num_replicas * self.ipus_per_replica // ipus,
+            self.validation_depth,
+            self.validation_replicas,
             self.launch.instances,
         )
         return Validation(self.dataset.validation_size, batch, ipus, pipelined)

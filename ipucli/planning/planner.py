@@ -40,9 +40,7 @@ def judge(resolved: Resolved, launch: Launch, *, host_by_default: bool = False) 
     for rule in ALL_RULES:
         severity = _severity(rule, resolved.config, host_by_default)
         findings += _run(rule, severity, draft)
-    findings = [
-        f for f in findings if f.severity is Severity.ERROR or f.rule not in resolved.ignore
-    ]
+    findings = [finding for finding in findings if not resolved.ignores(finding)]
     _fill_in(draft)
     plan = _plan(draft) if passes(findings) else None
     return Verdict(

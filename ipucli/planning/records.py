@@ -8,6 +8,7 @@ from ipucli.config.writer import config_record
 from ipucli.core.findings import passes
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict
+from ipucli.planning.sdk import sdk_settings
 from ipucli.planning.steps import Steps
 
 
@@ -21,7 +22,7 @@ def validate_record(verdict: Verdict, *, strict: bool = False) -> dict[str, Any]
     }
 
 
-def plan_record(verdict: Verdict, *, strict: bool = False) -> dict[str, Any]:
+def plan_record(verdict: Verdict, *, strict: bool = False, sdk: bool = False) -> dict[str, Any]:
     record = validate_record(verdict, strict=strict)
     if plan := verdict.plan:
         training, validation = plan.training, plan.validation
@@ -48,6 +49,8 @@ def plan_record(verdict: Verdict, *, strict: bool = False) -> dict[str, Any]:
                 for stage in plan.stages
             ]
         }
+        if sdk:
+            record["sdk"] = sdk_settings(plan).record()
     return record
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ipucli.core.arrays import Array
-from ipucli.storage.atomic import replace_file
+from ipucli.core.errors import UsageError
+from ipucli.storage.atomic import write_output
 
 
 class Predictions(NamedTuple):
@@ -28,4 +29,12 @@ class Predictions(NamedTuple):
     def write_csv(self, path: Path) -> None:
         rows = enumerate(zip(self.label, self.predicted, self.confidence))
         lines = (f"{i},{label},{predicted},{sure:.7f}\n" for i, (label, predicted, sure) in rows)
-        replace_file(path, ("index,label,predicted,confidence\n" + "".join(lines)).encode())
+        write_output(path, ("index,label,predicted,confidence\n" + "".join(lines)).encode())
+
+
+def check_csv_place(path: Path) -> None:
+    if not path.parent.is_dir():
+        raise UsageError(f"predictions: there is no folder {path.parent}", "make it first")
+    if path.is_dir() or path.suffix in (".h5", ".yml", ".yaml", ".jsonl"):
+        message = f"predictions: {path} is no place for a CSV, which would replace it"
+        raise UsageError(message, "name a file that ends in .csv")

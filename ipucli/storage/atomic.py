@@ -9,6 +9,8 @@ from typing import Iterator
 
 from ipucli.core.errors import MachineError
 
+_DESCRIPTOR_FOLDERS = (("/", "dev"), ("/", "proc"))
+
 
 @contextlib.contextmanager
 def writing(path: Path) -> Iterator[None]:
@@ -23,7 +25,8 @@ def writing(path: Path) -> Iterator[None]:
 
 def replace_file(path: Path, content: bytes | memoryview) -> None:
     # The name is hidden and has another suffix, so a killed writer leaves no false checkpoint.
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    # It is random, since processes on two machines can have one process number.
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     with writing(path):
         try:
             with partial.open("wb") as file:
@@ -35,6 +38,18 @@ def replace_file(path: Path, content: bytes | memoryview) -> None:
             with contextlib.suppress(OSError):
                 partial.unlink()
         _sync_folder(path.parent)
+
+
+def write_output(path: Path, content: bytes) -> None:
+    """Write where a user asked. A link is followed, and a pipe or a device is not replaced."""
+    with writing(path):
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)
+        elif path.is_symlink() and path.exists() and path.parts[:2] in _DESCRIPTOR_FOLDERS:
+            with path.open("ab") as file:  # /dev/stdout, which the shell has sent to a file.
+                file.write(content)
+        else:
+            replace_file(path.resolve() if path.is_symlink() else path, content)
 
 
 def _sync_folder(folder: Path) -> None:

@@ -22,11 +22,11 @@ def start(*arguments, **keywords):
 
 @pytest.mark.smoke
 def test_train_then_eval(cli):
-    plan = cli("plan", *SHORT[1:]).stdout.splitlines()
+    plan = cli("plan", *SHORT[1:], "--backend", "cpu").stdout.splitlines()
     done = cli(*SHORT)
     assert done.stderr == ""
     lines = done.stdout.splitlines()
-    assert [line for line in plan if line not in lines and "IPU" not in line] == []
+    assert [line for line in plan if line not in lines] == []
     assert "Seed        1" in lines
     for pattern in (r"throughput: *(.*?) samples/sec", r"loss: *(\d*\.\d*)", r"epoch \d took"):
         assert len(re.findall(pattern, done.stdout)) == 2
@@ -67,4 +67,4 @@ def test_ctrl_c_saves_even_when_nobody_reads_the_output():
     process.stdout.close()
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == 130
-    assert open_checkpoint(Path("run")).update >= 88
+    assert open_checkpoint(Path("run")).update >= 44

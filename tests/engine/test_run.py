@@ -23,7 +23,7 @@ def mnist():
 
 
 def train(folder="run", **options):
-    return api.train("lenet", checkpoint_output_dir=folder, **{**QUICK, **options})
+    return api.train("lenet", checkpoint_output_dir=folder, **{**QUICK, **options})["records"]
 
 
 def test_a_run_leaves_its_config_metrics_and_checkpoints(mnist):
@@ -49,7 +49,8 @@ def test_a_run_leaves_its_config_metrics_and_checkpoints(mnist):
 
     # The drawn seed is recorded, so the folder's config repeats the run, from anywhere.
     os.chdir("run")
-    again = api.train("config.yml")
+    again = api.train("config.yml")["records"]
+    assert again[-1]["checkpoint"].startswith("runs/lenet5-")
     assert_close(read_weights(Path(again[-1]["checkpoint"])), read_weights(Path("epoch_2.0.h5")), 0)
     assert api.plan("config.yml")["steps"]["total_updates"] == 12
 
@@ -139,7 +140,7 @@ def test_a_pipelined_recipe_trains_on_cifar_files():
         global_batch_size=16,
         max_steps=5,
         pipeline_splits=["conv3_block1_post_addition_relu"],
-    )
+    )["records"]
     assert [(record["event"], record["update"]) for record in records] == [
         ("train", 5),
         ("eval", 5),

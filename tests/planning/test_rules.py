@@ -24,6 +24,9 @@ CASES = [
     ("fused-needs-device-preprocess", {"fused_preprocessing": True, "dataset": "imagenet"}),
     ("nothing-to-do", {"training": False, "validation": False}),
     ("nothing-to-validate", {"training": False}),
+    ("input-is-not-a-start", {"checkpoint_input_dir": "old"}),
+    ("launcher-and-backend", {**POPRUN, "backend": "cpu"}),
+    ("compile-only-on-host", {"compile_only": True, "on_demand": False, "backend": "cpu"}),
     ("pipeline-validation-without-splits", {"pipeline_validation_model": True}),
     ("recomputation-needs-pipeline", {"recomputation": True}),
     ("device-mapping-length", {**TWO, "device_mapping": [0, 1, 2]}),
@@ -104,8 +107,23 @@ def test_one_mistake_gives_one_finding(rule, options):
     assert rules(verdict_of(**options)) == [rule]
 
 
+UNDER_MPI = [
+    ("processes-set-replicas", {}),
+    ("processes-set-replicas", {"num_replicas": 2, "validation_num_replicas": 1}),
+    ("processes-not-dividing-replicas", {"num_replicas": 1}),
+    ("launcher-and-backend", {"num_replicas": 2, "backend": "ipu"}),
+]
+
+
+@pytest.mark.parametrize(("rule", "options"), UNDER_MPI)
+def test_processes_share_the_replicas(monkeypatch, rule, options):
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+    assert rules(verdict_of(**options)) == [rule]
+
+
 def test_every_rule_has_a_case():
-    assert {rule.name for rule in ALL_RULES} - {rule for rule, _ in CASES} == {"not-under-poprun"}
+    covered = {rule for rule, _ in CASES + UNDER_MPI}
+    assert {rule.name for rule in ALL_RULES} - covered == {"not-under-poprun"}
 
 
 def test_training_without_the_poprun_that_the_config_names_is_a_warning():

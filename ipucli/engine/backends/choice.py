@@ -1,9 +1,8 @@
-"""Which back end a config gets on this machine. Decided without importing TensorFlow."""
+"""Which back end a config gets on this machine. TensorFlow loads only when one is opened."""
 
 from __future__ import annotations
 
-import importlib.util
-from typing import Iterator
+from typing import Iterator, NamedTuple
 
 from ipucli.cluster.group import Group
 from ipucli.cluster.launch import Launch
@@ -13,36 +12,81 @@ from ipucli.core.errors import MachineError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.words import listing
 from ipucli.engine.backends.interface import Backend
+from ipucli.engine.backends.ipu.environment import enter_sdk
+from ipucli.engine.installation import Installation
 from ipucli.planning.plan import Plan
 
 
-def wants_ipu(config: Config, launch: Launch) -> bool:
-    return config.backend == "ipu" or launch.poprun is not None
+class Choice(NamedTuple):
+    """`reason` says why `auto` chose so, and is empty where the config did."""
+
+    on_ipu: bool
+    reason: str = ""
 
 
-def check_installed(plan: Plan) -> None:
-    if wants_ipu(plan.config, plan.launch):
-        raise MachineError("this version of ipucli cannot run on an IPU", "use --backend cpu")
-    if importlib.util.find_spec("tensorflow") is None:
-        hint = "install the host extra, from ipucli's source folder: pip install '.[host]'"
-        raise MachineError("running a model needs TensorFlow, which is not installed", hint)
+def choose(config: Config, launch: Launch, installation: Installation) -> Choice:
+    if config.backend != "auto":
+        return Choice(config.backend == "ipu")
+    if launch.poprun:
+        return Choice(True, "poprun started the job")
+    if launch.is_mpi:
+        return Choice(False, "only poprun can start several processes on IPUs")
+    if config.compile_only:
+        return Choice(True, "compile-only is on")
+    if installation.has_sdk:
+        return Choice(True, "the Poplar SDK is installed")
+    return Choice(False, "no Poplar SDK is installed")
 
 
-def host_notes(config: Config) -> Iterator[Finding]:
-    """What a host does otherwise than the config says."""
+def check_installed(plan: Plan, installation: Installation, *, on_ipu: bool) -> None:
+    if fault := installation.sdk_fault() if on_ipu else installation.host_fault():
+        if plan.launch.poprun or plan.config.compile_only:
+            fault.hint = (fault.hint or "").partition("; or use")[0]  # A host is no way out.
+        raise fault
+    if on_ipu and plan.config.norm_layer["name"] == "group_norm" and not installation.addons:
+        hint = "install the ipu_tensorflow_addons wheel from the SDK's folder"
+        raise MachineError("group_norm on an IPU needs ipu_tensorflow_addons", hint)
+
+
+def backend_notes(config: Config, *, on_ipu: bool) -> Iterator[Finding]:
+    """What the back end does otherwise than the config suggests."""
+
+    def note(message: str, option: str | None = None) -> Finding:
+        return Finding("no-effect", Severity.NOTE, message, option=option)
+
+    if on_ipu:
+        if config.synthetic_data == "ipu":
+            yield note(
+                "with synthetic-data: ipu nothing leaves the device, so the loss and accuracy "
+                "read 0 and checkpoints hold the first weights",
+                "synthetic-data",
+            )
+        return
     if config.precision != "32.32":
         message = f"the host computes in fp32; precision {config.precision} applies on an IPU"
-        yield Finding("no-effect", Severity.NOTE, message, option="precision")
-    ignored = changed_options(config, Effect.ON_IPU)
-    if ignored:
-        message = f"on a host, there is no effect of {listing(ignored)}"
-        yield Finding("no-effect", Severity.NOTE, message)
+        yield note(message, "precision")
+    if ignored := changed_options(config, Effect.ON_IPU):
+        yield note(f"on a host, there is no effect of {listing(ignored)}")
     if config.synthetic_data == "ipu":
-        message = "on a host, synthetic-data: ipu is the same as host"
-        yield Finding("no-effect", Severity.NOTE, message, option="synthetic-data")
+        yield note("on a host, synthetic-data: ipu is the same as host", "synthetic-data")
 
 
-def open_backend(plan: Plan, group: Group) -> Backend:
-    from ipucli.engine.backends.host import HostBackend  # This import takes seconds.
+def join_poprun(plan: Plan) -> Group:
+    enter_sdk(plan)
+    from ipucli.engine.backends.ipu.popdist_group import PopdistGroup
 
+    return PopdistGroup(plan.launch)
+
+
+def open_backend(plan: Plan, group: Group, *, on_ipu: bool) -> Backend:
+    if on_ipu:
+        enter_sdk(plan)
+        from ipucli.engine.backends.ipu.backend import IpuBackend
+
+        return IpuBackend(plan, group)
+    from ipucli.engine.backends.host import HostBackend
+    from ipucli.engine.horovod import confirm_ranks
+
+    if plan.launch.is_mpi:
+        confirm_ranks(plan.launch)
     return HostBackend(plan, group)

@@ -16,6 +16,7 @@ from ipucli.datasets.images import Images
 from ipucli.engine import inputs, losses
 from ipucli.engine.backends.host_update import HostUpdate
 from ipucli.engine.backends.interface import AfterExecution, Execution
+from ipucli.engine.failures import explaining_failures
 from ipucli.engine.keras_model import assign, build_model, named_weights
 from ipucli.engine.optimizer import Optimizer
 from ipucli.engine.stack import Tensor, tf
@@ -29,6 +30,8 @@ _VALIDATION_IMAGES_PER_CALL = 512
 
 
 class HostBackend:
+    compiles = False
+
     def __init__(self, plan: Plan, group: Group) -> None:
         self._plan, self._group = plan, group
         on_gpu = plan.config.backend != "cpu" and bool(tf.config.list_physical_devices("GPU"))
@@ -63,7 +66,8 @@ class HostBackend:
             end = min(stop, done + per_call, *(done + p - done % p for p in periods))
             began = time.perf_counter()
             self._optimizer.load_rates(done, end)
-            metrics = updates(micro_batches, tf.constant(end - done)).numpy()
+            with explaining_failures(self._plan, training=True, on_ipu=False):
+                metrics = updates(micro_batches, tf.constant(end - done)).numpy()
             seconds = time.perf_counter() - began
             if not after_execution(Execution(end, metrics[:, 0], metrics[:, 1], seconds)):
                 return
@@ -88,8 +92,10 @@ class HostBackend:
         results = []
         for done in range(0, total, per_call):
             progress(done)
-            results.append(score(micro_batches, tf.constant(min(per_call, total - done))).numpy())
-        return np.concatenate(results)
+            with explaining_failures(self._plan, training=False, on_ipu=False):
+                count = tf.constant(min(per_call, total - done))
+                results.append(score(micro_batches, count).numpy())
+        return np.concatenate([rows for call in results for rows in call])
 
     @cached_property
     def _scorer(self) -> tuple[dict[str, Any], Any]:

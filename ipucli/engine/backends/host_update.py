@@ -9,7 +9,7 @@ from ipucli.engine import losses
 from ipucli.engine.keras_model import weight_name
 from ipucli.engine.optimizer import Optimizer
 from ipucli.engine.stack import Tensor, tf
-from ipucli.engine.statistics import handed_statistics, pool_over_replicas
+from ipucli.engine.statistics import pool_over_replicas, statistic_names
 from ipucli.planning.plan import Plan
 
 
@@ -19,7 +19,7 @@ class HostUpdate:
     def __init__(self, plan: Plan, model: Any, optimizer: Optimizer, group: Group) -> None:
         self._plan, self._model, self._optimizer, self._group = plan, model, optimizer, group
         self._variables = {weight_name(v): v for v in model.trainable_variables}
-        self._statistics = {name for layer in handed_statistics(plan) for name in layer[:2]}
+        self._statistics = statistic_names(plan)
 
     def __call__(self, micro_batches: Any) -> Tensor:
         """Returns the update's mean loss and accuracy."""

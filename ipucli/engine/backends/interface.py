@@ -22,7 +22,10 @@ AfterExecution = Callable[[Execution], bool]
 
 
 class Backend(Protocol):
+    """If it `compiles`, the first execution of each phase takes minutes longer."""
+
     description: str
+    compiles: bool
 
     def prepare_training(self, images: Images, state: State) -> None:
         """Build the model and the optimizer. Slots that `state` lacks start at zero."""
@@ -34,12 +37,12 @@ class Backend(Protocol):
         """
 
     def state(self) -> State:
-        """The first replica's, on every instance. All instances must ask together."""
+        """That of this instance's first replica."""
 
     def evaluate(
         self, images: Images, weights: Mapping[str, Array], progress: Callable[[int], None]
     ) -> Array:
         """`losses.scores` of this instance's images in the order fed, padding included.
 
-        `progress` is told now and then how many of its micro batches are done.
+        If it works in parts, it tells `progress` how many micro batches are done before each.
         """

@@ -1,4 +1,4 @@
-"""What poprun decides, and what only makes sense under it."""
+"""What a launcher decides, and what only makes sense under one."""
 
 from __future__ import annotations
 
@@ -7,6 +7,57 @@ from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 
 RULES = Rules()
+
+
+@RULES.error("launcher-and-backend")
+def launcher_and_backend(draft: Draft) -> Problems:
+    """`backend` is a host under poprun, or the IPU under another launcher."""
+    backend, launch = draft.config.backend, draft.launch
+    if launch.poprun and backend in ("cpu", "gpu"):
+        message = f"poprun starts runs on IPUs, and backend is {backend}"
+        yield Problem("backend", message, "use mpirun for several processes on a host")
+    if launch.is_mpi and backend == "ipu":
+        message = f"backend is ipu, and these {launch.instances} processes are not poprun's"
+        yield Problem("backend", message, "start one process, or start them with poprun")
+
+
+@RULES.error("compile-only-on-host")
+def compile_only_on_host(draft: Draft) -> Problems:
+    """`compile-only` is on for a run on a host, which has nothing to compile."""
+    if draft.config.compile_only and (
+        draft.config.backend in ("cpu", "gpu") or draft.launch.is_mpi
+    ):
+        message = "compile-only fills the IPU's executable cache, and this run is on a host"
+        yield Problem("compile-only", message, "set compile-only: false")
+
+
+@RULES.note("processes-set-replicas")
+def processes_set_replicas(draft: Draft) -> Problems:
+    """Under mpirun and its kind, an unset `num-replicas` becomes the number of processes."""
+    processes = draft.launch.instances
+    if draft.launch.is_mpi and not draft.settled.is_set("num-replicas"):
+        message = f"num-replicas is {processes}, one for each process"
+        yield Problem("num-replicas", message, becomes=processes)
+
+
+@RULES.error("processes-not-dividing-replicas", spoils=("num-replicas",))
+def processes_not_dividing_replicas(draft: Draft) -> Problems:
+    """Under mpirun and its kind, the processes cannot take equal shares of the replicas."""
+    replicas, processes = draft.config.num_replicas, draft.launch.instances
+    if draft.launch.is_mpi and draft.config.training and replicas % processes:
+        message = f"{count(replicas, 'replica')} cannot be shared by {processes} processes"
+        hint = f"set num-replicas: {replicas + -replicas % processes}"
+        yield Problem("num-replicas", message, hint)
+
+
+@RULES.note("processes-set-replicas")
+def processes_round_validation_replicas(draft: Draft) -> Problems:
+    """Under mpirun and its kind, validation's replicas are rounded up to equal shares."""
+    if draft.launch.is_mpi and draft.config.validation:
+        replicas, processes = draft.validation_replicas, draft.launch.instances
+        if short := -replicas % processes:
+            message = f"validation takes {replicas + short} replicas, for {processes} processes"
+            yield Problem("validation-num-replicas", message, becomes=replicas + short)
 
 
 @RULES.warning("poprun-overrides-replicas")
@@ -33,7 +84,7 @@ def poprun_validation_not_pipelined(draft: Draft) -> Problems:
         )
 
 
-@RULES.error("poprun-validation-ipus-mismatch", spoils=("device-mapping",))
+@RULES.error("poprun-validation-ipus-mismatch")
 def poprun_validation_ipus_mismatch(draft: Draft) -> Problems:
     """Validation's IPUs for each replica are not poprun's."""
     if draft.launch.poprun and draft.config.validation:
@@ -43,7 +94,8 @@ def poprun_validation_ipus_mismatch(draft: Draft) -> Problems:
 @RULES.error("poprun-ipus-mismatch")
 def poprun_ipus_mismatch(draft: Draft) -> Problems:
     """Training's IPUs for each replica are not poprun's."""
-    if draft.launch.poprun and draft.config.training:
+    validates_alike = draft.config.validation and "pipeline-validation-model" not in draft.broken
+    if draft.launch.poprun and draft.config.training and not validates_alike:
         yield from _ipus_mismatch(draft, "training", draft.ipus_per_replica)
 
 
@@ -77,7 +129,7 @@ def not_under_poprun(draft: Draft) -> Problems:
 @RULES.warning("ckpt-all-instances-single-instance")
 def ckpt_all_instances_single_instance(draft: Draft) -> Problems:
     """`ckpt-all-instances` is turned off, since no launcher started the job."""
-    if draft.config.ckpt_all_instances and not draft.launch.poprun:
+    if draft.config.ckpt_all_instances and not (draft.launch.poprun or draft.launch.is_mpi):
         message = "ckpt-all-instances is turned off, since there is one instance"
         yield Problem("ckpt-all-instances", message, "remove it, or use poprun", becomes=False)
 

@@ -66,6 +66,16 @@ def input_folder_without_validation(draft: Draft) -> Problems:
         yield Problem("checkpoint-input-dir", message, "set validation: true")
 
 
+@RULES.note("input-is-not-a-start")
+def input_is_not_a_start(draft: Draft) -> Problems:
+    """A run trains, and `checkpoint-input-dir` names another folder than its own."""
+    config = draft.config
+    other = config.checkpoint_input_dir not in (None, config.checkpoint_output_dir)
+    if other and config.training and config.validation:
+        message = "training starts afresh, and validation scores checkpoint-input-dir, not this run"
+        yield Problem("checkpoint-input-dir", message, "to score it alone, set training: false")
+
+
 @RULES.warning("no-effect")
 def cleaning_without_validation(draft: Draft) -> Problems:
     """`clean-dir` is on and `validation` is off."""

@@ -1,0 +1,43 @@
+"""What the SDK reads from the environment. It does so once, so this comes before any import."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import Mapping, Sequence
+
+from ipucli.planning.plan import Plan
+from ipucli.planning.sdk import sdk_settings
+from ipucli.storage.atomic import writing
+
+FLAGS_VARIABLE = "TF_POPLAR_FLAGS"
+_CACHE_FLAG = re.compile(r"""--executable_cache_path=(?:"([^"]*)"|'([^']*)'|(\S*))""")
+
+
+def executable_cache(environment: Mapping[str, str]) -> Path:
+    """Always on, since configuring the device for validation drops what was compiled."""
+    if given := _CACHE_FLAG.search(environment.get(FLAGS_VARIABLE, "")):
+        return Path("".join(given.groups("")))
+    if from_poprun := environment.get("POPDIST_EXECUTABLE_CACHE_PATH"):
+        return Path(from_poprun)
+    caches = environment.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(caches, "ipucli", "executables")
+
+
+def poplar_flags(planned: Sequence[str], environment: Mapping[str, str]) -> str:
+    """The user's flags, and after them those of ours that the user has not set."""
+    given = environment.get(FLAGS_VARIABLE, "")
+    # Poplar's own progress bar would fight with ours for the terminal.
+    cache = f'--executable_cache_path="{executable_cache(environment)}"'
+    ours = (*planned, cache, "--show_progress_bar=false")
+    return " ".join([given, *(f for f in ours if f.partition("=")[0] not in given)]).strip()
+
+
+def enter_sdk(plan: Plan) -> None:
+    cache = executable_cache(os.environ)
+    with writing(cache):
+        cache.mkdir(parents=True, exist_ok=True)
+    os.environ[FLAGS_VARIABLE] = poplar_flags(sdk_settings(plan).poplar_flags, os.environ)
+    # The SDK reports a failed device or a wait for one through TensorFlow's log.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")

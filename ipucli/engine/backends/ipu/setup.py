@@ -1,0 +1,98 @@
+"""Passes one phase's settings to the SDK: to the device, then to a model."""
+
+from __future__ import annotations
+
+import atexit
+from functools import reduce
+from typing import Any
+
+from ipucli.config.ipu_options import ATTRIBUTES, SdkEnum
+from ipucli.engine.backends.ipu.sdk import (
+    GradientAccumulationReductionMethod,
+    PopDistStrategy,
+    ipu,
+    popdist,
+)
+from ipucli.engine.keras_model import DeviceParts, build_model
+from ipucli.engine.preprocessing import IMAGENET_DEVIATION, IMAGENET_MEAN
+from ipucli.engine.stack import Tensor
+from ipucli.models.operations import NORM_EPSILON
+from ipucli.planning.plan import Plan
+from ipucli.planning.sdk import Phase
+
+
+def open_strategy(plan: Plan) -> Any:
+    if not plan.launch.poprun:
+        return ipu.ipu_strategy.IPUStrategy()
+    strategy = PopDistStrategy()
+    # Its base class leaves thread pools open, and Python 3.8 ends with a traceback for each.
+    for name in ("_cross_device_ops", "_host_cross_device_ops"):
+        if pool := getattr(getattr(strategy.extended, name, None), "_pool", None):
+            atexit.register(pool.close)
+    return strategy
+
+
+def configure_device(plan: Plan, phase: Phase) -> None:
+    """A config that differs from the last one detaches the device and forgets its seed."""
+    config = ipu.config.IPUConfig()
+    for name, value in phase.ipu_config.items():
+        if isinstance(kind := ATTRIBUTES.get(name), SdkEnum):
+            value = getattr(ipu.config, kind.class_name)[value]
+        *path, attribute = name.split(".")
+        setattr(reduce(getattr, path, config), attribute, value)
+    if plan.launch.poprun:
+        popdist.tensorflow.set_ipu_config(
+            config, ipus_per_replica=phase.ipus_per_replica, configure_device=True
+        )
+    config.configure_ipu_system()
+    ipu.utils.reset_ipu_seed(plan.config.seed, experimental_identical_replicas=True)
+
+
+def build_ipu_model(plan: Plan, phase: Phase, dtype: str) -> Any:
+    """Call it in the strategy's scope, where alone a model gets its IPU methods."""
+    model = build_model(plan, phase.micro_batch, dtype, DeviceParts(_group_norm, _normalise))
+    # Only one of the two option calls: each undoes what the other set.
+    if phase.pipelining_options:
+        stage_of = {layer.name: n for n, stage in enumerate(plan.stages) for layer in stage.layers}
+        assignments = model.get_pipeline_stage_assignment()
+        for assignment in assignments:
+            assignment.pipeline_stage = stage_of[assignment.layer.name]
+        model.set_pipeline_stage_assignment(assignments)
+        model.set_pipelining_options(**_as_sdk_objects(phase.pipelining_options))
+    elif phase.gradient_accumulation_options:
+        options = _as_sdk_objects(phase.gradient_accumulation_options)
+        model.set_gradient_accumulation_options(**options)
+    model.set_infeed_queue_options(**phase.infeed_queue_options)
+    return model
+
+
+def _as_sdk_objects(options: dict[str, Any]) -> dict[str, Any]:
+    def convert(name: str, value: Any) -> Any:
+        if name == "pipeline_schedule":
+            return ipu.pipelining_ops.PipelineSchedule[value]
+        if name == "gradient_accumulation_reduction_method":
+            return GradientAccumulationReductionMethod[value]
+        if name.endswith("_stages_poplar_options"):
+            return [ipu.pipelining_ops.PipelineStageOptions(**stage) for stage in value]
+        return value
+
+    return {name: convert(name, value) for name, value in options.items()}
+
+
+def _group_norm(groups: int, name: str) -> Any:
+    from ipu_tensorflow_addons.keras.layers import GroupNormalization
+
+    return GroupNormalization(
+        groups=groups,
+        channels_axis=3,
+        epsilon=NORM_EPSILON,
+        beta_initializer="zeros",
+        gamma_initializer="ones",
+        strided_channel_grouping=True,
+        name=name,
+    )
+
+
+def _normalise(images: Tensor) -> Tensor:
+    scales = [1 / deviation for deviation in IMAGENET_DEVIATION]
+    return ipu.image_ops.normalise_image(images, list(IMAGENET_MEAN), scales, scale=1 / 255)

@@ -1,0 +1,94 @@
+"""What is installed on this machine, found without importing any of it."""
+
+from __future__ import annotations
+
+import importlib.util
+import os
+from importlib import metadata
+from typing import NamedTuple
+
+from ipucli.core.errors import MachineError
+from ipucli.core.words import listing
+
+_TENSORFLOWS = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos")
+# Graphcore's TensorFlow and Keras import these, which the SDK's enable script puts on the path.
+_SDK_MODULES = ("popdist", "libpvti", "popef")
+_WHEELS = "install the tensorflow, keras and ipu_tensorflow_addons wheels from the SDK's folder"
+_OR_HOST = "; or use --backend cpu"
+
+
+class Wheel(NamedTuple):
+    name: str
+    version: str
+    folder: str
+
+    @property
+    def is_graphcores(self) -> bool:
+        return "+gc" in self.version
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+
+class Installation(NamedTuple):
+    """`tensorflow` is the wheel whose files an import would get."""
+
+    tensorflow: Wheel | None
+    keras: Wheel | None
+    addons: Wheel | None
+    sdk_folder: str | None
+    missing_sdk_modules: tuple[str, ...]
+
+    @property
+    def has_sdk(self) -> bool:
+        """True of a broken one too, which must be an error and not a quiet run on the CPU."""
+        forks = (wheel and wheel.is_graphcores for wheel in (self.tensorflow, self.keras))
+        return bool(self.sdk_folder or self.addons or any(forks))
+
+    def sdk_fault(self) -> MachineError | None:
+        """What keeps the IPU back end from running."""
+        if not self.has_sdk:
+            hint = f"source its enable script and {_WHEELS}{_OR_HOST}"
+            return MachineError("the Poplar SDK is not installed", hint)
+        for name, wheel in (("TensorFlow", self.tensorflow), ("Keras", self.keras)):
+            if wheel is None:
+                return MachineError(f"Graphcore's {name} is not installed", _WHEELS + _OR_HOST)
+            if not wheel.is_graphcores:
+                hint = f"pip uninstall {wheel.name}, then {_WHEELS} with --force-reinstall"
+                return MachineError(f"the stock {wheel} has replaced Graphcore's {name}", hint)
+        if self.missing_sdk_modules:
+            message = f"the SDK is not enabled: {listing(self.missing_sdk_modules)} cannot be found"
+            return MachineError(message, f"source the enable script in the SDK's folder{_OR_HOST}")
+        return None
+
+    def host_fault(self) -> MachineError | None:
+        if is_importable("tensorflow"):
+            return None
+        hint = "install the host extra, from ipucli's source folder: pip install '.[host]'"
+        return MachineError("running a model needs TensorFlow, which is not installed", hint)
+
+
+def find_installation() -> Installation:
+    tensorflows = [wheel for name in _TENSORFLOWS if (wheel := find_wheel(name))]
+    first = tensorflows[0] if tensorflows else None
+    # pip lets tensorflow-cpu overwrite the files of tensorflow, and goes on listing both.
+    overwriters = (wheel for wheel in tensorflows[1:] if first and wheel.folder == first.folder)
+    return Installation(
+        tensorflow=next(overwriters, first),
+        keras=find_wheel("keras"),
+        addons=find_wheel("ipu_tensorflow_addons"),
+        sdk_folder=os.environ.get("POPLAR_SDK_ENABLED") or None,
+        missing_sdk_modules=tuple(name for name in _SDK_MODULES if not is_importable(name)),
+    )
+
+
+def find_wheel(name: str) -> Wheel | None:
+    try:
+        found = metadata.distribution(name)
+    except metadata.PackageNotFoundError:
+        return None
+    return Wheel(name, found.version, str(found.locate_file("")))
+
+
+def is_importable(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None

@@ -1,0 +1,53 @@
+"""What `eval` takes from the config in a checkpoint."""
+
+from __future__ import annotations
+
+from ipucli.checkpoints.lookup import Checkpoint
+from ipucli.config.files import ConfigFile, UnusableError
+from ipucli.config.layer import Layer
+from ipucli.config.library import read_layer
+from ipucli.config.option import Group
+from ipucli.config.options import OPTIONS
+from ipucli.core.errors import ConfigError
+from ipucli.core.findings import Finding, Origin, Severity
+
+_DEVICE_GROUPS = (Group.PIPELINE, Group.VALIDATION, Group.COMPILER)
+# What describes the model, its data and its place on the device. The rest was the old run's own.
+_KEPT = {
+    *(name for name, option in OPTIONS.items() if option.group in _DEVICE_GROUPS),
+    "model-name", "norm-layer", "stable-norm", "dataset", "dataset-path", "synthetic-data",
+    "num-classes", "seed", "accelerator-side-preprocess", "eight-bit-transfer",
+    "fused-preprocessing", "prefetch-depth", "micro-batch-size", "num-replicas", "precision",
+    "half-partials", "fp-exceptions", "nanoo",
+} - {"ipu-options"}  # fmt: skip
+
+
+def stored_layer(checkpoint: Checkpoint) -> Layer:
+    """The whole of the config, or nothing for a file that has none."""
+    if checkpoint.header is None:
+        return Layer()
+    try:
+        file = ConfigFile(checkpoint.path, checkpoint.header.config)
+    except UnusableError as error:
+        raise ConfigError([error.finding]) from None
+    layer, origin = read_layer(file, file.pairs), Origin(f"the config in {checkpoint.path}")
+    layer.settings = [setting._replace(origin=origin) for setting in layer.settings]
+    return layer
+
+
+def layer_for_scoring(checkpoint: Checkpoint, flags: Layer) -> Layer:
+    layer = stored_layer(checkpoint)
+    stored, given = ({s.name: s.value for s in each.settings} for each in (layer, flags))
+    kept = set(_KEPT)
+    if "dataset" in given and str(given["dataset"]).lower() != stored.get("dataset"):
+        kept -= {"dataset-path"}
+    if given.keys() & {"dataset", "dataset-path", "synthetic-data"}:
+        kept -= {"synthetic-data"}
+    elif "synthetic-data" in stored:
+        message = "the checkpoint was trained on synthetic data, so it is scored on noise"
+        hint = "to score real images, add --synthetic-data null"
+        layer.findings.append(
+            Finding("scored-on-noise", Severity.WARNING, message, hint, "synthetic-data")
+        )
+    layer.settings = [setting for setting in layer.settings if setting.name in kept]
+    return layer
