@@ -140,7 +140,7 @@ class _Reader:
         # HDF5 can point into other files, which a checkpoint has no business reading.
         elsewhere = stored.file != self.file or stored.external or stored.is_virtual
         if elsewhere or stored.dtype.kind not in "fiu":
-            raise ValueError(f"{place} is not a plain array")
+            raise CheckError(f"in {self.path}, {place} is not a plain array", _RESTORE)
         array = np.asarray(stored[()])
         if self.checksums is not None and self.checksums[place] != _checksum(array):
             raise CheckError(f"{self.path} is damaged: {place} fails its checksum", _RESTORE)

@@ -79,7 +79,8 @@ def _compile(session: Session) -> None:
     state, began = _first_state(plan), time.perf_counter()
     if plan.training:
         session.emit(Waiting("compiling training"))
-        backend.prepare_training(data[Split.TRAIN], state)
+        backend.prepare_training(data[Split.TRAIN])
+        backend.load(state)
         backend.train(0, plan.training.steps.updates_per_execution, lambda _: False)
         session.stop_if_asked("after compiling training")
     if plan.validation:

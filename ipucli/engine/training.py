@@ -34,8 +34,8 @@ class Trainer:
         session, seed = self._session, self._plan.config.seed
         assert seed is not None
         session.emit(Waiting("building the model"))
-        first = State(initial_weights(self._plan.graph, seed), {})
-        self._backend.prepare_training(session.job.data[Split.TRAIN], first)
+        self._backend.prepare_training(session.job.data[Split.TRAIN])
+        self._backend.load(State(initial_weights(self._plan.graph, seed), {}))
         session.stop_if_asked("before training began")
         if self._compiling:
             session.emit(Waiting("compiling and running the first execution"))

@@ -38,7 +38,8 @@ def first_state(plan):
 def train_on_host(plan, start, stop, state=None):
     """The state after update `stop`, and each update's loss."""
     backend, losses = HostBackend(plan, Group()), []
-    backend.prepare_training(noise(plan), state or first_state(plan))
+    backend.prepare_training(noise(plan))
+    backend.load(state or first_state(plan))
     backend.train(start, stop, lambda execution: losses.extend(execution.losses) or True)
     return backend.state(), losses
 

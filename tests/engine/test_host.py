@@ -90,7 +90,7 @@ def test_the_graph_does_not_grow_with_accumulation():
     def operations(accumulation):
         plan = small_plan(micro_batch_size=1, gradient_accumulation_count=accumulation)
         backend = HostBackend(plan, Group())
-        backend.prepare_training(noise(plan), first_state(plan))
+        backend.prepare_training(noise(plan))
         micro_batches = iter(inputs.training_input(plan, noise(plan), 0, "float32"))
         graph = backend._updates.get_concrete_function(micro_batches, tf.constant(1)).graph
         return sum(len(function.node_def) for function in graph.as_graph_def().library.function)

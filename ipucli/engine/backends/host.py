@@ -41,16 +41,18 @@ class HostBackend:
         self._device = "/GPU:0" if on_gpu else "/CPU:0"
         self.description = f"{'gpu' if on_gpu else 'cpu'}, TensorFlow {tf.__version__}"
 
-    def prepare_training(self, images: Images, state: State) -> None:
+    def prepare_training(self, images: Images) -> None:
         self._images = images
         with tf.device(self._device):
             model = build_model(self._plan, self._plan.batch.micro, _DTYPE)
             self._optimizer = Optimizer(self._plan, _MOST_UPDATES_PER_CALL)
             self._slots = self._optimizer.named_slots(model.trainable_variables)
         self._weights = named_weights(model)
+        self._updates = self._repeated(HostUpdate(self._plan, model, self._optimizer, self._group))
+
+    def load(self, state: State) -> None:
         assign(self._weights, state.weights)
         assign({name: self._slots[name] for name in state.optimizer}, state.optimizer)
-        self._updates = self._repeated(HostUpdate(self._plan, model, self._optimizer, self._group))
 
     def train(self, start: int, stop: int, after_execution: AfterExecution) -> None:
         assert self._plan.training is not None

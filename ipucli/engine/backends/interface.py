@@ -27,8 +27,11 @@ class Backend(Protocol):
     description: str
     compiles: bool
 
-    def prepare_training(self, images: Images, state: State) -> None:
-        """Build the model and the optimizer. Slots that `state` lacks start at zero."""
+    def prepare_training(self, images: Images) -> None:
+        """Build the model and the optimizer, whose slots start at zero."""
+
+    def load(self, state: State) -> None:
+        """Set all weights, and the slots that `state` has."""
 
     def train(self, start: int, stop: int, after_execution: AfterExecution) -> None:
         """Run updates `start` up to `stop`, or until `after_execution` returns False.

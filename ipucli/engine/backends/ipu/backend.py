@@ -44,7 +44,7 @@ class IpuBackend:
         self._has_results = self._has_outfeed and not plan.config.compile_only
         self.description = f"ipu, with the executable cache in {executable_cache(os.environ)}"
 
-    def prepare_training(self, images: Images, state: State) -> None:
+    def prepare_training(self, images: Images) -> None:
         plan, phase, gradients = self._plan, self._settings.training, self._settings.gradients
         assert phase is not None
         assert gradients is not None
@@ -62,6 +62,9 @@ class IpuBackend:
                 metrics=[self._outfeed] if self._has_outfeed else [],
                 steps_per_execution=phase.steps_per_execution,
             )
+
+    def load(self, state: State) -> None:
+        with self._strategy.scope():
             assign(named_weights(self._model), state.weights)
             assign({name: self._slots[name] for name in state.optimizer}, state.optimizer)
 
