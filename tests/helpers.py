@@ -1,6 +1,9 @@
 import gzip
+import importlib.util
 import os
+import shutil
 import struct
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +15,14 @@ from ipucli.config.resolve import Resolver
 from ipucli.planning.planner import preview
 
 REPOSITORY = Path(__file__).parent.parent
+# On loopback alone, with more processes than cores, and as root in a container.
+MPI_OPTIONS = (
+    "--oversubscribe --bind-to none --allow-run-as-root "
+    "--mca btl self,vader --mca oob_tcp_if_include lo"
+)
+MPIRUN = ("mpirun", *MPI_OPTIONS.split())
+POPRUN = (sys.executable, "-m", "tests.sdk_double.poprun")
+IPUCLI = (sys.executable, "-m", "ipucli")
 
 
 def need(condition, reason):
@@ -22,6 +33,15 @@ def need(condition, reason):
 
 def need_fashion_mnist():
     need(Path("/usr/share/datasets/fashion-mnist").is_dir(), "install dataset-fashion-mnist")
+
+
+def need_mpi():
+    need(shutil.which("mpirun"), "install Open MPI")
+    need(importlib.util.find_spec("mpi4py"), "install the mpi extra")
+
+
+def on_sdk_stack():
+    return sys.version_info < (3, 9)
 
 
 def from_flags(*words):

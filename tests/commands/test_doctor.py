@@ -1,0 +1,27 @@
+import pytest
+
+from tests.sdk_double.installation import write_sdk, write_wheel
+
+POPRUN = {"POPDIST_NUM_TOTAL_REPLICAS": "2"}
+
+
+@pytest.mark.smoke
+def test_a_host_gets_the_host(cli):
+    lines = cli("doctor").stdout.splitlines()
+    assert lines[-1] in ("Back end    auto picks cpu", "Back end    auto picks gpu")
+    assert any(line.startswith("TensorFlow") and "stock" in line for line in lines)
+
+
+@pytest.mark.parametrize("command", [["doctor"], ["train", "--config", "demo"]])
+def test_a_stock_tensorflow_over_graphcores_is_named(cli, command):
+    environment = write_sdk("sdk")
+    write_wheel("sdk", "tensorflow-cpu", "2.6.3")
+    errors = cli(*command, env=environment, status=3).stderr
+    assert "the stock tensorflow-cpu 2.6.3 has replaced Graphcore's TensorFlow" in errors
+
+
+@pytest.mark.parametrize(("flags", "environment"), [(["--backend", "ipu"], {}), ([], POPRUN)])
+def test_the_ipu_never_falls_back_on_the_host(cli, flags, environment):
+    errors = cli("train", "--config", "demo", *flags, env=environment, status=3).stderr
+    assert "the Poplar SDK is not installed" in errors
+    assert ("--backend cpu" in " ".join(errors.split())) == (not environment)

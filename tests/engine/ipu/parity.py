@@ -1,0 +1,68 @@
+"""Holds the IPU back end against the host's. As a script, it does so in one instance of poprun."""
+
+import json
+import os
+import sys
+from unittest import mock
+
+import numpy as np
+
+from ipucli.cluster.group import Group
+from ipucli.engine.backends import choice
+from ipucli.engine.backends.host import HostBackend
+from tests.engine.runs import assert_close, first_state, noise, small_plan
+
+UPDATES = 5
+# Batch norm, a loss scale, L2, and a rate that changes at each update.
+DEMANDING = {
+    "backend": "ipu",
+    "loss_scaling": 128,
+    "l2_regularization": 0.01,
+    "label_smoothing": 0.1,
+    "max_steps": UPDATES,
+    "max_updates_per_execution": 1,
+    "lr_schedule": "cosine",
+    "lr_schedule_params": {"initial_learning_rate": 0.002, "epochs_to_total_decay": 2},
+}
+
+
+def prepared(backend, plan):
+    backend.prepare_training(noise(plan))
+    backend.load(first_state(plan))
+    return backend
+
+
+def train_on_ipu(plan):
+    """The first state and that after each execution, and the executions."""
+    group = choice.join_poprun(plan) if plan.launch.poprun else Group()
+    ipu = prepared(choice.open_backend(plan, group, on_ipu=True), plan)
+    states, executions = [ipu.state()], []
+
+    def keep(execution):
+        states.append(ipu.state())
+        executions.append(execution)
+        return True
+
+    ipu.train(0, plan.training.steps.total_updates, keep)
+    return states, executions
+
+
+def assert_agrees_with_host(**options):
+    """Each update begins from the IPU's state, since rounding alone would drift apart."""
+    options = {**DEMANDING, **options}
+    states, executions = train_on_ipu(small_plan(**options))
+    with mock.patch.dict(os.environ, clear=True):  # One process computes every replica.
+        plan = small_plan(**{**options, "backend": "cpu"})
+    host = prepared(HostBackend(plan, Group()), plan)
+    assert len(executions) == UPDATES
+    for update, found in enumerate(executions):
+        host.load(states[update])
+        host.train(update, update + 1, (expected := []).append)
+        assert_close(states[update + 1].weights, host.state().weights)
+        assert_close(states[update + 1].optimizer, host.state().optimizer)
+        np.testing.assert_allclose(found[1:3], expected[0][1:3], 1e-5)
+
+
+if __name__ == "__main__":
+    assert_agrees_with_host(**json.loads(sys.argv[1]))
+    print("agrees")

@@ -1,0 +1,85 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from ipucli.planning import sdk
+from tests.engine.ipu.parity import DEMANDING, assert_agrees_with_host, train_on_ipu
+from tests.engine.runs import assert_close, small_plan
+from tests.helpers import POPRUN, need_mpi
+
+SPREAD = {"num_replicas": 2, "gradient_accumulation_count": 4}
+PIPELINE = {**SPREAD, "pipeline_splits": ["conv2d_1"], "pipeline_validation_model": True}
+ALS = {
+    "auto_loss_scaling": True,
+    "precision": "16.16",
+    "loss_scaling": 0,
+    "optimizer_params": {"momentum": 0},
+    "lr_schedule": "const",
+    "lr_schedule_params": {"initial_learning_rate": 0.002},
+}
+LARS = {"momentum": 0.9, "weight_decay": 1e-4, "eeta": 0.01, "epsilon": 0}
+LAYOUTS = {
+    "plain": {},
+    "accumulated": {"gradient_accumulation_count": 3},
+    "replicated": {"num_replicas": 4},
+    "pipelined": PIPELINE,
+    "mixed precision, lars": {
+        **SPREAD,
+        "precision": "16.32",
+        "optimizer": "lars",
+        "optimizer_params": LARS,
+    },
+    "stock batch norm": {**SPREAD, "norm_layer": {"name": "batch_norm"}},
+    "group norm": {"norm_layer": {"name": "group_norm", "num_groups": 2}},
+    "fused preprocessing": {
+        "dataset": "imagenet",
+        "train_size": 8,
+        "micro_batch_size": 1,
+        "accelerator_side_preprocess": True,
+        "eight_bit_transfer": True,
+        "fused_preprocessing": True,
+    },
+    # Its scale doubles twice within the five updates.
+    "automatic loss scale": {**ALS, "gradient_accumulation_count": 4},
+}
+
+
+@pytest.mark.parametrize("options", LAYOUTS.values(), ids=LAYOUTS)
+def test_the_ipu_agrees_with_the_host(options):
+    assert_agrees_with_host(**options)
+
+
+@pytest.mark.parametrize(
+    ("ipus", "options"),
+    [(1, {**SPREAD, "num_replicas": 4}), (2, {**PIPELINE, "accelerator_side_reduction": True})],
+    ids=["two replicas each", "pipelined"],
+)
+def test_two_instances_agree_with_one_host(ipus, options):
+    need_mpi()
+    layout = f"--num-instances 2 --num-replicas {options['num_replicas']} --ipus-per-replica {ipus}"
+    script = (sys.executable, "-m", "tests.engine.ipu.parity", json.dumps(options))
+    done = subprocess.run([*POPRUN, *layout.split(), *script], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("agrees")) == (0, 2), done.stderr
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [sdk.Gradients(256, 256, False), sdk.Gradients(128, 512, False)],
+    ids=["no replica divisor", "wrong loss scale"],
+)
+def test_a_wrong_factor_does_not_agree(monkeypatch, wrong):
+    assert sdk.sdk_settings(small_plan(**DEMANDING, **SPREAD)).gradients == (256, 512, False)
+    monkeypatch.setattr(sdk, "_gradients", lambda *_: wrong)
+    with pytest.raises(AssertionError, match="Not equal to tolerance"):
+        assert_agrees_with_host(**SPREAD)
+
+
+def test_the_rate_changes_within_an_execution():
+    options = {**DEMANDING, **SPREAD, "max_steps": 6}
+    one_by_one, singles = train_on_ipu(small_plan(**options))
+    in_threes, triples = train_on_ipu(small_plan(**{**options, "max_updates_per_execution": 3}))
+    assert [execution.stop for execution in triples] == [3, 6]
+    assert_close(in_threes[-1].weights, one_by_one[-1].weights, 0)
+    assert list(triples[1].losses) == [execution.losses[0] for execution in singles[3:]]

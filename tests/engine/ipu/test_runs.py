@@ -1,0 +1,114 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from ipucli import api
+from ipucli.checkpoints.file import read_weights
+from ipucli.core.errors import DeviceError, MachineError
+from ipucli.engine.stack import tf
+from tests.engine.runs import SMALL, assert_close
+from tests.helpers import IPUCLI, POPRUN, need_mpi
+
+TINY = {**SMALL, "synthetic_data": "host", "max_steps": 2, "checkpoint_output_dir": "run"}
+THREE_STAGES = {"pipeline_splits": ["conv2d_1", "flatten"], "gradient_accumulation_count": 6}
+DEMO = ("train", "--config", "demo", "--max-steps", "4", "--micro-batch-size", "8")
+
+
+@pytest.mark.parametrize(
+    ("schedule", "mapping"),
+    [("Grouped", [0, 1, 0]), ("Interleaved", [0, 1, 2]), ("Sequential", [0, 0, 0])],
+)
+def test_each_schedule_trains_and_validates_in_a_pipeline(device, schedule, mapping):
+    pipeline = {"pipeline_schedule": schedule, "device_mapping": mapping, "recomputation": True}
+    memory = {"available_memory_proportion": [10, 20, 30, 40, 50, 60]}
+    run = api.train(**TINY, **THREE_STAGES, **pipeline, **memory, pipeline_validation_model=True)
+    assert run["records"][-1]["samples"] == 21
+    training, validation = device.calls_to("set_pipelining_options")
+    assert training["pipeline_schedule"].name == validation["pipeline_schedule"].name == schedule
+    last = training["backward_propagation_stages_poplar_options"][-1].options
+    assert last[:2] == ({"availableMemoryProportion": "0.5"}, {"availableMemoryProportion": "0.6"})
+
+
+def test_each_phase_gets_its_own_further_options(device):
+    further = {"selection_order": "hoof", "compilation_poplar_options.opt.useAutoloader": True}
+    api.train(
+        **TINY, ipu_options=further, validation_ipu_options={"io_tiles": {"num_io_tiles": 32}}
+    )
+    training, *_, validation = device.calls_to("configure_ipu_system")
+    assert [each["selection_order"].name for each in (training, validation)] == ["HOOF", "AUTO"]
+    assert [each["io_tiles.num_io_tiles"] for each in (training, validation)] == [0, 32]
+    assert training["compilation_poplar_options"] == {
+        "target.deterministicWorkers": "portable",
+        "opt.useAutoloader": "true",
+    }
+
+
+def test_synthetic_data_on_the_device_has_no_outfeed():
+    run = api.train(**{**TINY, "synthetic_data": "ipu"})
+    assert "--use_synthetic_data" in os.environ["TF_POPLAR_FLAGS"].split()
+    assert [record["accuracy"] for record in run["records"]] == [0, 0]
+    assert any("nothing leaves the device" in finding["message"] for finding in run["findings"])
+
+
+def test_compile_only_fills_the_cache_and_needs_no_data(cli):
+    flags = {"TF_POPLAR_FLAGS": "--executable_cache_path='my cache'"}
+    done = cli("train", "--config", "lenet", "--compile-only", env=flags)
+    assert "Compilation Time:" in done.stdout
+    assert sorted(map(str, Path().rglob("*.*"))) == [
+        "my cache/evaluate.poplar_exec",
+        "my cache/fit.poplar_exec",
+    ]
+
+
+def test_running_out_of_memory_names_what_to_lower(device):
+    raw = (
+        "[Poplar][Compile engine] graph_memory_allocation_error: Out of memory on tile 0: "
+        "876476 bytes used but tiles only have 638976 bytes of memory"
+    )
+    device.failure = tf.errors.InternalError(None, None, raw)
+    with pytest.raises(DeviceError, match="a tile needs 876,476 bytes and has 638,976") as failure:
+        api.train(**TINY, **THREE_STAGES)
+    for advice in ("micro-batch-size from 4", "set recomputation", "run/device-error-0.txt"):
+        assert advice in failure.value.hint
+    assert raw in Path("run/device-error-0.txt").read_text()
+
+
+def test_having_no_device_is_the_machines_fault(device):
+    device.failure = tf.errors.InternalError(None, None, "Could not attach to any device")
+    with pytest.raises(MachineError, match="no IPUs for training"):
+        api.train(**TINY)
+
+
+def test_doctor_finds_the_sdk(cli):
+    (report,) = cli("doctor", "--format", "json").records
+    assert (report["ok"], report["backend"]) == (True, "ipu")
+    assert report["found"]["tensorflow"] == "tensorflow 2.6.3+gc3.4.0, by Graphcore"
+
+
+def under_poprun(*arguments):
+    need_mpi()
+    layout = ("--num-instances", "2", "--num-replicas", "4")
+    done = subprocess.run([*POPRUN, *layout, *IPUCLI, *arguments], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def test_instances_agree_on_a_seed_and_a_folder_and_one_speaks():
+    said = under_poprun(*DEMO, "--seed", "null")
+    assert said.count("Back end    ipu") == said.count("validation_accuracy") == 1
+    (folder,) = Path("runs").iterdir()
+    (checkpoint,) = folder.glob("*.h5")
+    assert len((folder / "metrics.jsonl").read_text().splitlines()) == 2
+
+    score = api.train(str(folder / "config.yml"), backend="cpu")["records"][-1]
+    assert_close(read_weights(checkpoint), read_weights(Path(score["checkpoint"])))
+    assert f"validation_accuracy: {100 * score['accuracy']:.2f} %" in said
+
+
+def test_each_instance_can_keep_its_own_copy():
+    under_poprun(*DEMO, "--ckpt-all-instances", "--checkpoint-output-dir", "run", "--no-validation")
+    first, second = sorted(Path("run").rglob("*.h5"))
+    assert (first.parent.name, second.parent.name) == ("rank0", "rank1")
+    assert_close(read_weights(first), read_weights(second), 0)

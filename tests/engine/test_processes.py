@@ -1,0 +1,122 @@
+"""The host back end under real launchers, on loopback."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ipucli import api
+from ipucli.checkpoints.file import read_weights
+from ipucli.checkpoints.lookup import open_checkpoint
+from tests.engine.runs import assert_close
+from tests.helpers import IPUCLI, MPI_OPTIONS, MPIRUN, need, need_mpi, on_sdk_stack
+
+CONFIG = """
+    extends: demo
+    model-name: toy_model_bn
+    micro-batch-size: 8
+    gradient-accumulation-count: 2
+    l2-regularization: 0.01
+    max-steps: 5
+"""
+TRAIN = (*IPUCLI, "train", "--config", "small.yml", "--checkpoint-output-dir", "run")
+ENDLESS = (*TRAIN, "--max-steps", "1e6", "--ckpts-per-epoch", "0")
+TWO = (*MPIRUN, "-np", "2")
+
+
+@pytest.fixture(autouse=True)
+def small_config(write):
+    need_mpi()
+    write(CONFIG, "small.yml")
+
+
+def horovodrun():
+    if not on_sdk_stack():
+        pytest.skip("Horovod builds only on the SDK stack")
+    need(importlib.util.find_spec("horovod"), "install the horovod extra")
+    program = Path(sys.executable).with_name("horovodrun")
+    return program, "-np", "2", "--network-interface", "lo", f"--mpi-args={MPI_OPTIONS}"
+
+
+def run(*command):
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize("launcher", [lambda: TWO, horovodrun], ids=["mpirun", "horovodrun"])
+def test_two_processes_give_the_weights_of_two_replicas(launcher):
+    done = run(*launcher(), *TRAIN)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Processes   2 with 1 replica each") == 1
+    alone = api.train("small.yml", num_replicas=2, checkpoint_output_dir="alone")["records"]
+    assert_close(
+        *(read_weights(open_checkpoint(Path(name)).path) for name in ("run", "alone")), 1e-6
+    )
+    together = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
+    for key in ("update", "loss", "accuracy"):
+        assert [r[key] for r in together] == pytest.approx([r[key] for r in alone], 1e-6)
+
+
+def test_each_machine_with_a_disk_of_its_own_gets_the_run():
+    for machine in "ab":
+        Path(machine).mkdir()
+        Path(machine, "small.yml").write_bytes(Path("small.yml").read_bytes())
+    each = [("-np", "1", "--wdir", os.path.realpath(machine), *TRAIN) for machine in "ab"]
+    assert run(*MPIRUN, *each[0], ":", *each[1]).returncode == 0
+    assert sorted(os.listdir("a/run")) == sorted(os.listdir("b/run"))
+    assert_close(*(read_weights(open_checkpoint(Path(m, "run")).path) for m in "ab"), 0)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "status", "message"),
+    [
+        (["--micro", "x"], ["--micro", "x"], 1, "is not a whole number"),
+        ([], ["--dataset", "mnist", "--dataset-path", "gone"], 3, "process 1: dataset-path"),
+        ([], ["--micro", "4"], 3, "for process 0, but"),
+    ],
+    ids=["all fail", "one fails", "they differ"],
+)
+def test_a_failure_ends_all_with_one_message(first, second, status, message):
+    done = run(*MPIRUN, "-np", "1", *TRAIN, *first, ":", "-np", "1", *TRAIN, *second)
+    assert (done.returncode, " ".join(done.stderr.split()).count(message)) == (status, 1)
+    assert "Traceback" not in done.stderr
+
+
+@contextlib.contextmanager
+def endless_job():
+    """The launcher, once it trains, and the process number of rank 1."""
+    noting = ("sh", "-c", 'echo $$ > "pid$OMPI_COMM_WORLD_RANK"; exec "$@"', "sh")
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*TWO, *noting, *ENDLESS], text=True, **pipes) as launcher:
+        try:
+            assert any("loss" in line for line in launcher.stdout)
+            yield launcher, int(Path("pid1").read_text())
+        finally:
+            launcher.terminate()
+
+
+@pytest.mark.parametrize(
+    ("number", "words"),
+    [(signal.SIGKILL, "rank 1"), (signal.SIGSTOP, "process 1 has been silent")],
+    ids=["killed", "frozen"],
+)
+def test_losing_a_rank_ends_the_job(number, words):
+    with endless_job() as (launcher, rank_1):
+        os.kill(rank_1, number)
+        said = "".join(launcher.communicate(timeout=60))
+    assert launcher.returncode not in (0, None)
+    assert said.count(words) == 1
+    assert "Traceback" not in said
+
+
+def test_a_signal_to_one_rank_stops_all_after_saving():
+    with endless_job() as (launcher, rank_1):
+        os.kill(rank_1, signal.SIGUSR1)
+        _, errors = launcher.communicate(timeout=60)
+    assert launcher.returncode == 128 + signal.SIGUSR1
+    assert errors.count(f"stopped after update {open_checkpoint(Path('run')).update:,}") == 1
