@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import os
 import re
 import textwrap
 
 from rich.console import Console
 from rich.text import Text
+
+from ipucli.cluster.launch import is_launched
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 _NARROWEST = 40
@@ -14,7 +17,11 @@ _NARROWEST = 40
 
 class Terminal(Console):
     def __init__(self, *, stderr: bool = False) -> None:
-        super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False)
+        # mpirun gives each process a terminal, even when its own output goes to a log.
+        is_terminal = False if is_launched(os.environ) else None
+        super().__init__(
+            stderr=stderr, force_terminal=is_terminal, markup=False, highlight=False, emoji=False
+        )
 
     def say(self, *parts: str | tuple[str, str]) -> None:
         """One line, from parts that are text or (text, style). It is never wrapped."""

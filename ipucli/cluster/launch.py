@@ -42,6 +42,12 @@ class Launch(NamedTuple):
         return self.instances > 1 and self.poprun is None
 
 
+def is_launched(environment: Mapping[str, str]) -> bool:
+    """Whether poprun or an MPI launcher started this process, even as the only one."""
+    sizes = ("POPDIST_NUM_TOTAL_REPLICAS", *(size for size, _ in _MPI_VARIABLES))
+    return any(size in environment for size in sizes)
+
+
 def from_environment(environment: Mapping[str, str]) -> Launch:
     """The launch that this process is part of."""
 
