@@ -16,11 +16,10 @@ from ipucli.planning.planner import preview
 
 REPOSITORY = Path(__file__).parent.parent
 # On loopback alone, with more processes than cores, and as root in a container.
-MPI_OPTIONS = (
-    "--oversubscribe --bind-to none --allow-run-as-root "
-    "--mca btl self,vader --mca oob_tcp_if_include lo"
-)
-MPIRUN = ("mpirun", *MPI_OPTIONS.split())
+MPIRUN = (
+    "mpirun", "--oversubscribe", "--bind-to", "none", "--allow-run-as-root",
+    "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo",
+)  # fmt: skip
 POPRUN = (sys.executable, "-m", "tests.sdk_double.poprun")
 IPUCLI = (sys.executable, "-m", "ipucli")
 

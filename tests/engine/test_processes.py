@@ -15,7 +15,7 @@ from ipucli import api
 from ipucli.checkpoints.file import read_weights
 from ipucli.checkpoints.lookup import open_checkpoint
 from tests.engine.runs import assert_close
-from tests.helpers import IPUCLI, MPI_OPTIONS, MPIRUN, need, need_mpi, on_sdk_stack
+from tests.helpers import IPUCLI, MPIRUN, need, need_mpi, on_sdk_stack
 
 CONFIG = """
     extends: demo
@@ -41,7 +41,8 @@ def horovodrun():
         pytest.skip("Horovod builds only on the SDK stack")
     need(importlib.util.find_spec("horovod"), "install the horovod extra")
     program = Path(sys.executable).with_name("horovodrun")
-    return program, "-np", "2", "--network-interface", "lo", f"--mpi-args={MPI_OPTIONS}"
+    options = "--mpi-args=--oversubscribe --mca oob_tcp_if_include lo"
+    return program, "-np", "2", "--network-interface", "lo", options
 
 
 def run(*command):

@@ -71,6 +71,8 @@ def api():
 
 
 def assert_takes_no_more(function, described):
+    # Keras gives its classes a __new__ that takes anything.
+    function = function.__init__ if hasattr(function, "get_config") else function
     ours = inspect.signature(function).parameters.values()
     theirs = {parameter["name"]: parameter.get("default") for parameter in described["params"]}
     for parameter in (parameter for parameter in ours if parameter.name != "self"):

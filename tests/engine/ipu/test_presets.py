@@ -28,6 +28,7 @@ class Told(NamedTuple):
     validation_steps: int = 0
     mapping: tuple = ()
     memory: str = ""
+    validates_in_pipeline: bool = False
 
 
 FOUR = (0, 1, 2, 3)
@@ -48,7 +49,7 @@ PRESETS = {
     "resnet50_mlperf_pod16_bs20": Told("float16", 16, 20, 6, 667, 115, 448, (0,) * 7, "0.15"),
     "resnet50_mlperf_pod16_lars": Told("float16", 16, 18, 12, 370, 108, 464, (0,) * 7, "0.15"),
     "resnet50_mlperf_pod4_bs20": Told("float16", 4, 20, 6, 2669, 115, 436, (0,) * 7, "0.15"),
-    "resnet56_16ipus_8k_bn_pipeline": R50._replace(memory="0.135"),
+    "resnet56_16ipus_8k_bn_pipeline": R50._replace(memory="0.135", validates_in_pipeline=True),
     "resnet8_16ipus_bn": Told("float16", 16, 25, 5, 25, 25, 400),
     "resnet8_test": Told("float16", 1, 8, 1, 6250),
     "resnet8_test_lars": Told("float32", 1, 8, 1, 6250, 8, 1250),
@@ -109,9 +110,10 @@ def test_a_presets_calls(device, monkeypatch, name):
     if plan.validation:
         backend.evaluate(images._replace(size=plan.dataset.validation_size), {}, None)
         batch, steps = told.validation_micro, told.validation_steps
+        replicas = told.replicas if told.validates_in_pipeline else ipus
         assert device.calls[-1] == (
             "evaluate",
-            {"replicas": ipus, "batch": batch, "steps": steps, "execution": steps // ipus},
+            {"replicas": replicas, "batch": batch, "steps": steps, "execution": steps // replicas},
         )
         assert device.settings["floating_point_behaviour.esr"].name == "OFF"
         assert device.settings[GROUP_SIZE] == 1

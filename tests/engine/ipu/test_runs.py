@@ -13,7 +13,7 @@ from tests.helpers import IPUCLI, POPRUN, need_mpi
 
 TINY = {**SMALL, "synthetic_data": "host", "max_steps": 2, "checkpoint_output_dir": "run"}
 THREE_STAGES = {"pipeline_splits": ["conv2d_1", "flatten"], "gradient_accumulation_count": 6}
-DEMO = ("train", "--config", "demo", "--max-steps", "4", "--micro-batch-size", "8")
+DEMO = ("train", "--config", "demo", "--max-steps", "4", "--lr-warmup-params", "null")
 
 
 @pytest.mark.parametrize(
@@ -90,7 +90,8 @@ def test_doctor_finds_the_sdk(cli):
 def under_poprun(*arguments):
     need_mpi()
     layout = ("--num-instances", "2", "--num-replicas", "4")
-    done = subprocess.run([*POPRUN, *layout, *IPUCLI, *arguments], capture_output=True, text=True)
+    command = [*POPRUN, *layout, *IPUCLI, *arguments, "--micro", "8", "--num-replicas", "4"]
+    done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout
 
