@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Iterator
 
-from ipucli.commands.render.help import describe, preset_purpose
+from ipucli.commands.render.help import describe
 
-from ipucli.config.files import preset_paths
+from ipucli.config.files import preset_paths, preset_purpose
 from ipucli.config.option import Group
 from ipucli.config.options import OPTIONS
 from ipucli.core.kinds import ListOf, Number

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Iterable
 
-from ipucli.config.yaml_tree import decode
+from ipucli.config.text import decode
 from ipucli.core.errors import ConfigError, IpucliError
 from ipucli.core.findings import Finding, Severity, passes
 from ipucli.core.words import count

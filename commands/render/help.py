@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ipucli.config.catalogue import BUILT_IN
-from ipucli.config.files import preset_paths
+from ipucli.config.files import preset_paths, preset_purpose
 from ipucli.config.option import Effect, Group, Option
 from ipucli.config.options import OPTIONS
 from ipucli.config.writer import value_text
@@ -45,8 +45,3 @@ def describe(option: Option) -> str:
     if option.default not in (None, ()):
         parts.append(f"[default: {value_text(option.default)}]")
     return " ".join(parts)
-
-
-def preset_purpose(name: str) -> str:
-    """A preset's first line says what it is for."""
-    return preset_paths()[name].read_text().partition("\n")[0].lstrip("# ")

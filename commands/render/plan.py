@@ -98,8 +98,8 @@ def _training(plan: Plan, training: Training) -> Iterator[Row]:
     rate = f"peak {training.peak_rate:.4g}, {config.lr_schedule}"
     if config.lr_staircase:
         rate += " as a staircase"
-    if training.warmup_updates:
-        rate += f", warm-up of {count(training.warmup_updates, 'update')}"
+    if training.curve.warmup:
+        rate += f", warm-up of {count(training.curve.warmup, 'update')}"
     yield "Rate", rate
     optimizer = f"{config.optimizer}, momentum {figure(config.optimizer_params['momentum'])}"
     for label, value in (("L2", config.l2_regularization), ("decay", config.weight_decay)):

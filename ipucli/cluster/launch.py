@@ -8,7 +8,7 @@ from typing import Mapping, NamedTuple
 
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Integer
-from ipucli.core.words import count, quote
+from ipucli.core.words import count, did_you_mean, quote
 
 _COUNT = Integer(1, 2**20)
 _HOST = re.compile(r"[^,\[\]]+(?:\[([^\]]*)\][^,\[\]]*)?")
@@ -20,7 +20,7 @@ _MPI_VARIABLES = (
     ("HOROVOD_SIZE", "HOROVOD_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 )
-_FLAGS = ("--num-replicas", "--ipus-per-replica", "--num-instances", "--host")
+_FLAGS = ("--num-replicas", "--ipus-per-replica", "--num-instances", "--num-ilds", "--host")
 
 
 class Poprun(NamedTuple):
@@ -28,6 +28,7 @@ class Poprun(NamedTuple):
 
     replicas: int
     ipus_per_replica: int
+    domains: int = 1
 
 
 class Launch(NamedTuple):
@@ -74,7 +75,7 @@ def from_environment(environment: Mapping[str, str]) -> Launch:
 def from_poprun_arguments(arguments: str) -> Launch:
     """The launch that `poprun ARGUMENTS` would make. Flags that do not shape the job pass."""
     flags = _flags(arguments)
-    replicas, ipus, instances = (_number(flag, flags.get(flag, "1")) for flag in _FLAGS[:3])
+    replicas, ipus, instances, domains = (_number(f, flags.get(f, "1")) for f in _FLAGS[:4])
     hosts = _count_hosts(flags["--host"]) if "--host" in flags else 1
     if replicas % instances:
         message = f"{count(replicas, 'replica')} cannot be shared by {instances} instances"
@@ -83,7 +84,7 @@ def from_poprun_arguments(arguments: str) -> Launch:
         message = f"{count(instances, 'instance')} cannot be shared by {hosts} hosts"
         hint = f"make --num-instances a multiple of {hosts}"
         raise InputError("poprun-instances", message, hint)
-    return Launch(instances, 0, Poprun(replicas, ipus))
+    return Launch(instances, 0, Poprun(replicas, ipus, domains))
 
 
 def _flags(arguments: str) -> dict[str, str]:
@@ -98,6 +99,8 @@ def _flags(arguments: str) -> dict[str, str]:
         flag = "--host" if flag == "-H" else flag
         if flag in _FLAGS:
             flags[flag] = value if equals else following
+        elif flag.startswith("--") and (guess := did_you_mean(flag, _FLAGS[:3], least=0.85)):
+            raise InputError("invalid-value", f"it has no flag {quote(flag)}", guess)
     return flags
 
 

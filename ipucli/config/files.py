@@ -3,14 +3,20 @@
 from __future__ import annotations
 
 import importlib.util
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from ipucli.config import yaml_tree
+from ipucli.config.names import INHERITED_KEYS, OWN_KEYS, split_key
+from ipucli.config.options import OPTIONS
+from ipucli.config.renames import OLD_OPTIONS
+from ipucli.config.text import decode
+from ipucli.config.yaml_errors import as_pair
 from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Finding, Origin
+from ipucli.core.kinds import Parameters
 
 SUFFIXES = (".yml", ".yaml", ".json")
 
@@ -31,7 +37,8 @@ class ConfigFile:
         try:
             self.root = yaml_tree.parse(text)
             if not isinstance(self.root.value, (tuple, type(None))):
-                hint = "write `name:` and under it, indented, `option: value`"
+                mended = as_pair(text.split("\n", self.root.line)[self.root.line - 1])
+                hint = f"write {mended or '`name:` and under it, indented, `option: value`'}"
                 raise InputError("invalid-file", "the file is not a mapping", hint, self.root.line)
         except InputError as error:
             raise UnusableError(error.finding(self.origin())) from None
@@ -54,17 +61,47 @@ class ConfigFile:
             message = f"{path} is larger than {yaml_tree.MOST_BYTES // 2**20} MiB"
             error_ = InputError("invalid-file", message, "check that this is a config file")
             raise UnusableError(error_.finding(named_at))
-        return cls(path, yaml_tree.decode(content), is_preset=is_preset)
+        return cls(path, decode(content), is_preset=is_preset)
 
     def origin(self, line: int | None = None) -> Origin:
         return Origin("a config file", str(self.path), line)
+
+    @cached_property
+    def is_one_config(self) -> bool:
+        """Whether options stand at the top. Most lines decide, so that one slip is one error."""
+        kept = [pair for pair in self.pairs if id(pair.node) not in self._shared_values]
+        return 2 * sum(map(_looks_like_option, kept)) > len(kept)
+
+    @cached_property
+    def _shared_values(self) -> set[int]:
+        """What stands at the top only to be an alias's value, such as `rate: &rate 0.1`."""
+        top = {id(pair.node) for pair in self.pairs}
+        entries = (pair.node.value for pair in self.pairs if isinstance(pair.node.value, tuple))
+        waiting, found = [*entries], set()
+        while waiting:
+            for key, _, node, _ in waiting.pop():
+                if key != yaml_tree.MERGE_KEY and id(node) in top:
+                    found.add(id(node))
+                elif key != yaml_tree.MERGE_KEY and isinstance(node.value, tuple):
+                    waiting.append(node.value)
+        return found
+
+    @cached_property
+    def _names(self) -> dict[int, str]:
+        return {id(pair.node): pair.key for pair in reversed(self.pairs)}
+
+    def owner(self, node: Node) -> Entry | None:
+        """The entry that `node` is, if it is one."""
+        name = self._names.get(id(node))
+        return None if name is None else Entry(name, self, node, node.line)
 
     @cached_property
     def entries(self) -> dict[str, list[Pair]]:
         """By name. More than one for a name is an error, but only for whoever asks for it."""
         entries: dict[str, list[Pair]] = {}
         for pair in self.pairs:
-            entries.setdefault(pair.key, []).append(pair)
+            if id(pair.node) not in self._shared_values:
+                entries.setdefault(pair.key, []).append(pair)
         return entries
 
     def entry(self, name: str) -> Entry:
@@ -92,9 +129,28 @@ class Entry(NamedTuple):
             return f"preset {self.name}"
         return self.name if self.line is None else f"{self.name} in {self.file.path}"
 
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.source, str(self.file.path), self.line, None, self.file.is_preset)
 
+
+def _looks_like_option(pair: Pair) -> bool:
+    """An entry is a mapping, or empty; and a mapping option is known by its name."""
+    name = split_key(pair.key)[0]
+    if name in OPTIONS and isinstance(pair.node.value, tuple):
+        return isinstance(OPTIONS[name].kind, Parameters)
+    is_known = name in OPTIONS or name in (*OLD_OPTIONS, *INHERITED_KEYS, *OWN_KEYS, "<<")
+    return is_known or not isinstance(pair.node.value, (tuple, type(None)))
+
+
+@lru_cache(maxsize=None)
 def preset_paths() -> dict[str, Path]:
     spec = importlib.util.find_spec("ipucli.presets")
     assert spec is not None
     assert spec.origin is not None
     return {path.stem: path for path in sorted(Path(spec.origin).parent.glob("*.yml"))}
+
+
+def preset_purpose(name: str) -> str:
+    """A preset's first line says what it is for."""
+    return preset_paths()[name].read_text("utf-8").partition("\n")[0].lstrip("# ")

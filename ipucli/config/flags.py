@@ -6,20 +6,30 @@ optional, and a wrong one must become a finding.
 
 from __future__ import annotations
 
+import re
 from typing import Callable, Sequence
 
 from ipucli.config.layer import Layer, parse_inline
 from ipucli.config.names import option_name, split_key
 from ipucli.config.options import OPTIONS
+from ipucli.config.text import without_curly_quotes
 from ipucli.config.yaml_tree import Node
 from ipucli.core.errors import InputError
 from ipucli.core.findings import COMMAND_LINE
-from ipucli.core.kinds import Boolean, ListOf
+from ipucli.core.kinds import Boolean, Kind, ListOf, Text
+
+_LONG_DASH = re.compile(r"^[\u2013\u2014](?=[a-z][\w.-]*(=|$))")
+_OLD_KINDS = {"checkpoints": Boolean()}
 
 
 def is_flag(word: str) -> bool:
     """Negative numbers are values, and so is a quoted line such as "--num-instances 2"."""
     return word.startswith("--") and " " not in word.partition("=")[0]
+
+
+def as_typed(word: str) -> str:
+    """Undo what a word processor does to a command line: a long dash for `--`, curly quotes."""
+    return word if word.isascii() else without_curly_quotes(_LONG_DASH.sub("--", word))
 
 
 def parse_flags(
@@ -30,7 +40,7 @@ def parse_flags(
     After a flag that can do without it, a word for which `is_argument` holds is left alone.
     """
     groups: list[list[str]] = [[]]
-    for word in words:
+    for word in map(as_typed, words):
         if is_flag(word):
             groups.append([])
         groups[-1].append(word)
@@ -54,13 +64,15 @@ def _parse_flag(
         layer.findings.append(error.finding(COMMAND_LINE, name))
         return [word for word in following if is_argument(word)]
 
-    kind = OPTIONS[name].kind
+    kind = _kind(name)
     if equals:
         taken = 0
     elif isinstance(kind, Boolean) and following:
         taken = int(following[0].lower() in Boolean.WORDS or not is_argument(following[0]))
     elif isinstance(kind, ListOf) or key is not None:
-        taken = len(following) - int(len(following) > 1 and is_argument(following[-1]))
+        taken = len(following)
+        while taken > 1 and is_argument(following[taken - 1]):
+            taken -= 1
     else:
         taken = 1
     try:
@@ -79,11 +91,11 @@ def _negated(name: str) -> str | None:
         target = option_name(name[3:])
     except InputError:
         return None
-    return target if isinstance(OPTIONS[target].kind, Boolean) else None
+    return target if isinstance(_kind(target), Boolean) else None
 
 
 def _value(name: str, key: str | None, words: list[str]) -> Node:
-    kind = OPTIONS[name].kind
+    kind = _kind(name)
     if len(words) == 1:
         # Sweep agents pass a list as one word: --device_mapping=[0, 1].
         may_be_list = isinstance(kind, ListOf) or key is not None
@@ -91,10 +103,14 @@ def _value(name: str, key: str | None, words: list[str]) -> Node:
         return parse_inline(words[0]) if may_be_list and bracketed else _word(words[0])
     if words or isinstance(kind, ListOf):
         return Node([Node(word, 1) for word in words], 1)
-    if isinstance(kind, Boolean):
+    if isinstance(kind, Boolean) or name == "stochastic-rounding":  # It once was a boolean.
         return _word("true")
     flag = name if key is None else f"{name}.{key}"
     raise InputError("missing-value", "the flag has no value", f"write --{flag} VALUE")
+
+
+def _kind(name: str) -> Kind:
+    return OPTIONS[name].kind if name in OPTIONS else _OLD_KINDS.get(name, Text())
 
 
 def _word(word: str) -> Node:

@@ -27,6 +27,7 @@ ROUNDING = SdkEnum(
 SCHEDULING = SdkEnum(
     "SchedulingAlgorithm", "CHOOSE_BEST CLUSTERING POST_ORDER LOOK_AHEAD SHORTEST_PATH"
 )
+CONNECTION = SdkEnum("DeviceConnectionType", "ALWAYS ON_DEMAND PRE_COMPILE")
 SIZE = Integer(0, 2**40)
 
 ATTRIBUTES: dict[str, Kind] = {
@@ -76,7 +77,6 @@ ATTRIBUTES: dict[str, Kind] = {
         ],
         SIZE,
     ),
-    "device_connection.type": SdkEnum("DeviceConnectionType", "ALWAYS ON_DEMAND"),
     "device_connection.version": Choice(["ipu1", "ipu2", "ipu21"]),
     "floating_point_behaviour.esr": ROUNDING,
     "io_tiles.available_memory_proportion": Number(above=0, most=1),
@@ -101,6 +101,7 @@ POPLAR_OPTIONS = (
 # Setting these would make the run differ from its plan. The value says what to use instead.
 _PLANNED = {
     "auto_select_ipus": "num-replicas",
+    "device_connection.type": "on-demand or compile-only",
     "select_ipus": "num-replicas",
     "experimental.multi_replica_distribution.process_count": "poprun",
     "experimental.multi_replica_distribution.process_index": "poprun",

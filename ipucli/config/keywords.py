@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any, Mapping
 
 from ipucli.config.layer import Layer
-from ipucli.config.library import INHERITED_KEYS
-from ipucli.config.names import option_name, split_key
+from ipucli.config.names import INHERITED_KEYS, option_name, split_key
 from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Origin

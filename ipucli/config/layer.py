@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ipucli.config import yaml_tree
 from ipucli.config.options import OPTIONS
+from ipucli.config.renames import OLD_OPTIONS, OLD_VALUES, old_spelling
 from ipucli.config.yaml_tree import Node
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Finding, Origin
@@ -14,12 +15,16 @@ from ipucli.core.words import quote
 
 
 class Setting(NamedTuple):
-    """An option's value, or with `key` one key of a mapping. A value of None unsets it."""
+    """An option's value, or with `key` one key of a mapping. A value of None unsets it.
+
+    `spelling` is the older option that it was written as.
+    """
 
     name: str
     value: Raw
     origin: Origin
     key: str | None = None
+    spelling: str | None = None
 
 
 class Layer:
@@ -33,13 +38,16 @@ class Layer:
     def set(self, name: str, key: str | None, node: Node, origin: Origin) -> None:
         is_mapping = name in OPTIONS and isinstance(OPTIONS[name].kind, Parameters)
         try:
-            if key is not None and not is_mapping:
+            if key is not None and not is_mapping and name != "wandb-params":
                 hint = f"write {name} without .{key}"
                 raise InputError("unknown-option", "it is no mapping, so it has no keys", hint)
-            if is_mapping and key is None and node.value is not None:
+            if name in OLD_OPTIONS:
+                self._set_old_option(name, key, node, origin)
+            elif is_mapping and key is None and node.value is not None:
                 self._set_mapping(name, node, origin)
             else:
-                self.settings.append(Setting(name, yaml_tree.plain(node), origin, key))
+                value = self._as_today(name, yaml_tree.plain(node), origin)
+                self.settings.append(Setting(name, value, origin, key))
         except InputError as error:
             self.refuse(name, error, origin)
 
@@ -58,9 +66,25 @@ class Layer:
                 hint = f"write {{name: {text}}}, with that layer's parameters"
             raise InputError("invalid-value", f"{found} is not a mapping", hint)
         self.settings.append(Setting(name, {}, origin))
-        for key, line, value in yaml_tree.flattened(pairs).values():
-            where = origin._replace(line=line) if origin.file and text is None else origin
-            self.settings.append(Setting(name, yaml_tree.plain(value), where, key))
+        for pair in yaml_tree.flattened(pairs).values():
+            where = origin.at(pair.line, pair.columns) if text is None else origin
+            self.settings.append(Setting(name, yaml_tree.plain(pair.node), where, pair.key))
+
+    def _set_old_option(self, old: str, key: str | None, node: Node, origin: Origin) -> None:
+        if old == "wandb-params" and key is None and isinstance(node.value, str):
+            node = parse_inline(node.value)
+        raw = yaml_tree.plain(node)
+        today = OLD_OPTIONS[old](raw if key is None else {key: raw})
+        for name, value in today.items():
+            keys = value if name == "norm-layer" and isinstance(value, dict) else {}
+            self.settings.append(Setting(name, {} if keys else value, origin, spelling=old))
+            self.settings += [Setting(name, text, origin, key) for key, text in keys.items()]
+
+    def _as_today(self, name: str, raw: Raw, origin: Origin) -> Raw:
+        if name in OLD_VALUES and (today := OLD_VALUES[name].get(str(raw).lower())):
+            self.findings.append(old_spelling(f"{name}: {raw}", f"{name}: {today}", name, origin))
+            return today
+        return raw
 
 
 def parse_inline(text: str) -> Node:

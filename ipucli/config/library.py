@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import os
-from functools import cached_property
 from pathlib import Path
 from typing import Iterator
 
 from ipucli.config import yaml_tree
 from ipucli.config.files import SUFFIXES, ConfigFile, Entry, UnusableError, preset_paths
 from ipucli.config.layer import Layer
-from ipucli.config.names import option_name, split_key
+from ipucli.config.names import INHERITED_KEYS, OWN_KEYS, option_name, split_key
 from ipucli.config.option import Group
 from ipucli.config.options import OPTIONS
+from ipucli.config.renames import OLD_OPTIONS, REMOVED_RECIPES, RENAMED_RECIPES, old_spelling
+from ipucli.config.yaml_errors import as_pair
 from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Finding, Origin, Severity
@@ -20,27 +21,22 @@ from ipucli.core.kinds import Boolean, PathText, Text
 from ipucli.core.words import did_you_mean, quote
 
 MOST_LAYERS = 200
-# What an entry may hold beside options. The first two are inherited like options.
-INHERITED_KEYS = ("poprun", "ignore")
-_OWN_KEYS = ("extends", "abstract")
 
 
 class Library:
     """The files that one command has read. Each is read once, however many entries use it."""
 
     def __init__(self) -> None:
-        self._files: dict[str, ConfigFile] = {}
+        self._files: dict[Path, ConfigFile] = {}
         self._layers: dict[int, Layer] = {}
 
-    @cached_property
-    def _presets(self) -> dict[str, Path]:
-        return preset_paths()
-
     def file(self, path: Path, named_at: Origin, *, is_preset: bool = False) -> ConfigFile:
-        key = os.path.realpath(path)
-        if key not in self._files:
-            self._files[key] = ConfigFile.read(path, named_at, is_preset=is_preset)
-        return self._files[key]
+        if path not in self._files:
+            real = Path(os.path.realpath(path))
+            if real not in self._files:
+                self._files[real] = ConfigFile.read(path, named_at, is_preset=is_preset)
+            self._files[path] = self._files[real]
+        return self._files[path]
 
     def find(
         self, name: str, file: ConfigFile | None, named_at: Origin, *, presets: bool = True
@@ -48,28 +44,31 @@ class Library:
         """The entry `name` of `file`, or else the preset."""
         if file and name in file.entries:
             return file.entry(name)
-        if presets and name in self._presets:
-            return self.file(self._presets[name], named_at, is_preset=True).whole()
+        preset = RENAMED_RECIPES.get(name, name)
+        if presets and preset in preset_paths():
+            return self.file(preset_paths()[preset], named_at, is_preset=True).whole()
         places = ([f"entry of {file.path}"] if file else []) + ["preset"] * presets
-        known = [*(file.entries if file else ()), *(self._presets if presets else ())]
-        hint = did_you_mean(name, known) or f"choose one of {', '.join(known[:25])}"
-        if not known:
-            hint = "the file has no entries"
-        elif name in self._presets:
-            hint = f"the preset {name} is found only where no file is named"
         message = f"no {' or '.join(places)} is named {quote(name)}"
-        raise UnusableError(InputError("unknown-config", message, hint).finding(named_at, "config"))
+        error = InputError("unknown-config", message, _other_names(name, file, presets))
+        raise UnusableError(error.finding(named_at, "config"))
 
-    def whole_file(self, path: Path, named_at: Origin) -> Entry:
-        """A file that holds one config with no name above it."""
-        file = self.file(path, named_at)
-        if file.pairs and all(_looks_like_entry(pair) for pair in file.pairs):
-            hint = f"name one: --config-path {path} --config {file.pairs[0].key}"
-            if named_at.file:
-                hint = f"name one: extends: {path.name}:{file.pairs[0].key}"
-            error = InputError("unknown-config", f"{path} holds named entries", hint)
+    def follow(self, target: str, folder: Path, named_at: Origin) -> Entry | None:
+        """What `FILE:NAME` or `FILE` names, or None if `target` is neither."""
+        path, colon, name = target.rpartition(":")
+        if colon and path.lower().endswith(SUFFIXES):
+            file = self.file(folder / PathText().read(path), named_at)
+            return self.find(name, file, named_at, presets=False)
+        if not target.lower().endswith(SUFFIXES):
+            return None
+        file = self.file(folder / PathText().read(target), named_at)
+        if file.is_one_config or not file.pairs:
+            return file.whole()
+        first, *others = file.entries
+        if others:
+            hint = f"name one, as in {target}:{first}"
+            error = InputError("unknown-config", f"{file.path} holds several entries", hint)
             raise UnusableError(error.finding(named_at, "config"))
-        return file.whole()
+        return file.entry(first)
 
     def layers(self, entry: Entry) -> list[Layer]:
         """The entry and all that it inherits, weakest first."""
@@ -86,7 +85,11 @@ class Library:
             raise _too_much_inherited(entry)
         if not isinstance(pairs, tuple):
             fault = "is empty" if pairs is None else "is not a mapping of options"
-            hint = "write its options as `option: value`, one on each line"
+            hint = "write its options under it, indented, as `option: value`"
+            if isinstance(pairs, str) and (mended := as_pair(" ".join(pairs.split()[:3]))):
+                hint += f", such as {' '.join(mended.split()[:2])}"
+            elif split_key(entry.name)[0] in OPTIONS:
+                fault, hint = "is an option outside any entry", "indent it under an entry's name"
             error = InputError("invalid-file", f"{quote(entry.name)} {fault}", hint)
             raise UnusableError(error.finding(file.origin(entry.line)))
         heirs = (*heirs, node)
@@ -94,13 +97,14 @@ class Library:
             for pair in pairs:
                 if pair.key == "extends" and pair.node.value is not None:
                     base = self._base(entry, pair, heirs)
+                    yield from renaming_note(str(pair.node.value), base, entry.origin.at(pair.line))
                     yield from self._unroll(base, base.node, heirs)
             for source in yaml_tree.merged(pairs):
-                yield from self._unroll(entry, source, heirs)
+                yield from self._unroll(file.owner(source) or entry, source, heirs)
         except InputError as error:
             raise UnusableError(error.finding(file.origin(node.line))) from None
         if id(node) not in self._layers:
-            self._layers[id(node)] = read_layer(file, pairs)
+            self._layers[id(node)] = read_layer(entry.origin, pairs)
         yield self._layers[id(node)]
 
     def _base(self, entry: Entry, extends: Pair, heirs: tuple[Node, ...]) -> Entry:
@@ -115,15 +119,19 @@ class Library:
         return base
 
     def _follow(self, entry: Entry, target: str, origin: Origin) -> Entry:
-        path, colon, name = target.rpartition(":")
-        if colon and path.lower().endswith(SUFFIXES):
-            other = self.file(entry.file.path.parent / PathText().read(path), origin)
-            return self.find(name, other, origin, presets=False)
-        if target.lower().endswith(SUFFIXES):
-            return self.whole_file(entry.file.path.parent / PathText().read(target), origin)
+        if found := self.follow(target, entry.file.path.parent, origin):
+            return found
         # `r50: {extends: r50}` adapts the preset that the entry hides.
-        hides_preset = target == entry.name and target in self._presets
+        hides_preset = target == entry.name and target in preset_paths()
         return self.find(target, None if entry.line is None or hides_preset else entry.file, origin)
+
+
+def renaming_note(asked: str, found: Entry, origin: Origin) -> Iterator[Layer]:
+    if found.file.is_preset and asked in RENAMED_RECIPES:
+        layer = Layer()
+        today = f"{found.name}, whose values were retuned"
+        layer.findings.append(old_spelling(asked, today, "config", origin))
+        yield layer
 
 
 def is_abstract(entry: Entry) -> bool:
@@ -132,23 +140,25 @@ def is_abstract(entry: Entry) -> bool:
     return any(Boolean.WORDS.get(word) for word in words)
 
 
-def read_layer(file: ConfigFile, pairs: tuple[Pair, ...]) -> Layer:
+def read_layer(entry: Origin, pairs: tuple[Pair, ...]) -> Layer:
     """The settings that one mapping makes itself."""
     layer = Layer()
     lines: dict[tuple[str, str | None], int] = {}
-    for written, line, node in pairs:
+    first_keys: dict[str, str | None] = {}
+    for written, line, node, columns in pairs:
         if written == yaml_tree.MERGE_KEY:
             continue
-        origin = file.origin(line)
+        origin = entry.at(line, columns)
         name, key = split_key(written)
         try:
-            if name not in INHERITED_KEYS + _OWN_KEYS:
+            if name not in INHERITED_KEYS + OWN_KEYS:
                 name = _option_in_entry(name, layer, origin)
             if (name, key) in lines:
                 raise yaml_tree.duplicate(name, lines[name, key], line)
-            if key is None and (earlier := next((k for n, k in lines if n == name), None)):
+            if key is None and (earlier := first_keys.get(name)):
                 raise yaml_tree.duplicate(f"{name}.{earlier}", lines[name, earlier], line)
             lines[name, key] = line
+            first_keys.setdefault(name, key)
             if name == "abstract":
                 Boolean().read(yaml_tree.plain(node))
             elif name != "extends":
@@ -159,8 +169,8 @@ def read_layer(file: ConfigFile, pairs: tuple[Pair, ...]) -> Layer:
 
 
 def _option_in_entry(written: str, layer: Layer, origin: Origin) -> str:
-    name = option_name(written)
-    if OPTIONS[name].group is Group.SOURCE:
+    name = option_name(written, in_file=True)
+    if name not in OLD_OPTIONS and OPTIONS[name].group is Group.SOURCE:
         hint = "to build on another config, write extends: NAME"
         raise InputError("unknown-option", f"{name} can be given only as a flag", hint)
     if name != written:
@@ -171,9 +181,17 @@ def _option_in_entry(written: str, layer: Layer, origin: Origin) -> str:
     return name
 
 
-def _looks_like_entry(pair: Pair) -> bool:
-    is_option = split_key(pair.key)[0] in OPTIONS or pair.key == yaml_tree.MERGE_KEY
-    return isinstance(pair.node.value, tuple) and not is_option
+def _other_names(name: str, file: ConfigFile | None, presets: bool) -> str:
+    if name in REMOVED_RECIPES:
+        return f"Graphcore removed that recipe; the closest is {REMOVED_RECIPES[name]}"
+    if name in preset_paths():
+        return f"the preset {name} is found only where no file is named"
+    if file and file.is_one_config and not presets:
+        return f"the file holds one config with no name, so use --config {file.path}"
+    if not presets and not (file and file.entries):
+        return "the file has no entries"
+    known = [*(file.entries if file else ()), *(preset_paths() if presets else ())]
+    return did_you_mean(name, known) or "`ipucli config list` shows the names"
 
 
 def _too_much_inherited(entry: Entry) -> UnusableError:

@@ -2,28 +2,69 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
+from ipucli.config.catalogue import BUILT_IN
 from ipucli.config.options import OPTIONS
+from ipucli.config.renames import OLD_OPTIONS
+from ipucli.config.text import with_plain_dashes
 from ipucli.core.errors import InputError
 from ipucli.core.words import did_you_mean, listing, quote
+from ipucli.schedules.shaping import WARMUP
+
+# What an entry may hold beside options. The first two are inherited like options.
+INHERITED_KEYS = ("poprun", "ignore")
+OWN_KEYS = ("extends", "abstract")
 
 # Options of our own are left out, so that adding one never changes what a prefix means.
 _ABBREVIABLE = [name for name, option in OPTIONS.items() if not option.own]
+_RATE = "lr-schedule-params.initial_learning_rate, which is per image"
+# What other tools call these. No spelling is close enough to guess from.
+_OTHER_NAMES = {
+    "lr": _RATE,
+    "learning-rate": _RATE,
+    "batch-size": "micro-batch-size or global-batch-size",
+    "epochs": "num-epochs",
+    "max-epochs": "num-epochs",
+    "steps": "max-steps",
+    "replicas": "num-replicas",
+    "output-dir": "checkpoint-output-dir",
+    "data-dir": "dataset-path",
+    "device": "backend",
+}
 
 
 def split_key(written: str) -> tuple[str, str | None]:
     """`lr_schedule_params.power` is ("lr-schedule-params", "power")."""
     name, dot, key = written.strip().partition(".")
-    return name.replace("_", "-"), key if dot else None
+    return with_plain_dashes(name).replace("_", "-").lower(), key if dot else None
 
 
-def option_name(name: str) -> str:
-    if name in OPTIONS:
+def option_name(name: str, *, in_file: bool = False) -> str:
+    if name in OPTIONS or name in OLD_OPTIONS:
         return name
     matches = [known for known in _ABBREVIABLE if name and known.startswith(name)]
     if len(matches) == 1:
         return matches[0]
     if matches:
-        hint = f"write {listing(matches, 'or')}"
+        hint = f"write {_OTHER_NAMES.get(name) or listing(matches, 'or')}"
         raise InputError("ambiguous-option", f"{quote(name)} begins several options", hint)
-    hint = did_you_mean(name, OPTIONS) or "`ipucli validate --help` lists the options"
-    raise InputError("unknown-option", f"there is no option {quote(name)}", hint)
+    raise InputError("unknown-option", f"there is no option {quote(name)}", _guess(name, in_file))
+
+
+@lru_cache(maxsize=256)  # A mistake in one entry is often in many.
+def _guess(name: str, in_file: bool) -> str:
+    if name in _OTHER_NAMES:
+        return f"write {_OTHER_NAMES[name]}"
+    key = name.replace("-", "_")
+    for mapping, signatures in (
+        ("optimizer-params", BUILT_IN.optimizers.values()),
+        ("lr-warmup-params", [WARMUP]),
+        ("lr-schedule-params", [schedule.signature for schedule in BUILT_IN.schedules.values()]),
+    ):
+        if any(key in signature.parameters for signature in signatures):
+            return f"write {mapping}.{key}"
+    if ":" in name or "=" in name:
+        return "write `key: value`, with a space after the colon"
+    known = [*OPTIONS, *(INHERITED_KEYS + OWN_KEYS if in_file else ())]
+    return did_you_mean(name, known) or "`ipucli validate --help` lists the options"

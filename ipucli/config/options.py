@@ -36,7 +36,8 @@ class Config:
     # fmt: off
     config: str | None = option(
         Group.SOURCE, Text(), None,
-        help="A preset, an entry of the config file, or a .yml file that holds one config.")
+        help="A preset, an entry of the config file, a FILE.yml that holds one config, or "
+        "FILE.yml:NAME.")
     config_path: str = option(
         Group.SOURCE, PathText(), "configs.yml",
         help="The file of named entries. IPUCLI_CONFIG_PATH sets the default.")
@@ -62,7 +63,7 @@ class Config:
         Group.DATA, PathText(), ".",
         help="The folder that holds the data set.")
     synthetic_data: str | None = option(
-        Group.DATA, Choice(["host", "ipu"], {"cpu": "host"}), None,
+        Group.DATA, Choice(["host", "ipu"]), None,
         help="Use noise in place of images, made on the host or on the IPU.")
     num_classes: int | None = option(
         Group.DATA, Integer(2, 10**6), None, own=True,
@@ -251,6 +252,12 @@ class Config:
     wandb_tags: tuple[str, ...] | None = option(
         Group.REPORTING, ListOf(Text()), None, effect=Effect.NOWHERE,
         help="The run's tags in Weights & Biases.")
+    wandb_project: str | None = option(
+        Group.REPORTING, Text(), None, effect=Effect.NOWHERE, own=True,
+        help="The project in Weights & Biases.")
+    wandb_entity: str | None = option(
+        Group.REPORTING, Text(), None, effect=Effect.NOWHERE, own=True,
+        help="The team or user in Weights & Biases.")
     mlperf_logging: bool = option(
         Group.REPORTING, Boolean(), False, effect=Effect.NOWHERE,
         help="Time the run as MLPerf does, without compilation.")

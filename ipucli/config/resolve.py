@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Iterator, NamedTuple, Sequence
+from typing import Iterator, Mapping, NamedTuple, Sequence
 
 from ipucli.cluster import launch
 from ipucli.cluster.launch import Launch
 from ipucli.config.catalogue import BUILT_IN, Catalogue
-from ipucli.config.files import SUFFIXES, ConfigFile, Entry, UnusableError
+from ipucli.config.files import ConfigFile, Entry, UnusableError, preset_paths
 from ipucli.config.layer import Layer
-from ipucli.config.library import Library, is_abstract
+from ipucli.config.library import Library, is_abstract, renaming_note
 from ipucli.config.merge import Merged
 from ipucli.config.options import OPTIONS, Config
 from ipucli.config.typed import read_config, read_value
@@ -26,20 +26,26 @@ _ENVIRONMENT = Origin("the environment")
 class Resolved(NamedTuple):
     """A config as it was asked for, before any rule has judged it.
 
-    `broken` names the options whose value is unknown because of an error in `findings`.
-    `launch` is how this process was started; `intended_launch` is what a `poprun` key or
-    flag describes.
+    `origin` is the entry's own place. `broken` names the options whose value is unknown because
+    of an error in `findings`. Of two options, the one with the higher of `ranks` was set by a
+    stronger layer. `launch` is how this process was started; `intended_launch` is what a
+    `poprun` key or flag describes.
     """
 
     name: str | None
-    source: str
+    origin: Origin
     config: Config
     findings: tuple[Finding, ...]
     broken: frozenset[str]
+    ranks: Mapping[str, int]
     launch: Launch
     intended_launch: Launch | None
     ignore: tuple[str, ...]
     catalogue: Catalogue
+
+    @property
+    def source(self) -> str:
+        return self.origin.place
 
     def ignores(self, finding: Finding) -> bool:
         """`ignore` holds rules, or `rule:option` for one option alone. It never hides an error."""
@@ -48,108 +54,139 @@ class Resolved(NamedTuple):
 
 
 class Resolver:
-    """Resolves the configs that one command line names. `base` lies under all the rest."""
+    """Resolves the configs that one command line names.
+
+    `base` lies under all the rest, and `ignore` adds to each entry's own.
+    """
 
     def __init__(
-        self, flags: Layer, catalogue: Catalogue = BUILT_IN, base: Sequence[Layer] = ()
+        self,
+        flags: Layer,
+        catalogue: Catalogue = BUILT_IN,
+        base: Sequence[Layer] = (),
+        ignore: Sequence[str] = (),
     ) -> None:
-        self._flags, self._catalogue, self._base = flags, catalogue, base
+        self._flags, self._catalogue, self._base, self._ignore = flags, catalogue, base, ignore
         self._library = Library()
         # Faults in these two are reported with all the others, once the flags are read in full.
         alone = Merged([flags])
-        self._name: str | None = read_value(alone, "config", Text())
+        self.name: str | None = read_value(alone, "config", Text())
         self._path: str | None = read_value(alone, "config-path", PathText())
         self._unusable = bool(alone.broken & {"config", "config-path"})
 
     def one(self) -> Resolved:
         """The config that `--config` names, or that the flags make alone."""
+        if self._unusable:
+            return self._resolve(self.name, COMMAND_LINE, [], usable=False)
         try:
-            if self._unusable:
-                return self._resolve(self._name, "the command line", [], usable=False)
-            if self._name is None:
-                return self._without_entry()
-            return self._resolve_entry(self._find(self._name))
+            return self._without_entry() if self.name is None else self.named(self.name)
         except UnusableError as error:
-            return self._failure(self._name, error)
+            return self._failure(None, error)
 
-    def all(self) -> Iterator[Resolved]:
-        """Every entry of the config file that is not abstract."""
-        if self._name is not None:
-            raise UsageError("--all and --config contradict each other", "leave one of them out")
+    def named(self, name: str) -> Resolved:
+        try:
+            entry = self._find(name)
+            return self._resolve_entry(entry, *renaming_note(name, entry, COMMAND_LINE))
+        except UnusableError as error:
+            return self._failure(name, error)
+
+    def all(self, paths: Sequence[Path] = ()) -> Iterator[Resolved]:
+        """Every entry that is not abstract, of these files or else of the config file."""
+        if self.name is not None or (paths and self._path is not None):
+            every = "a list of files" if paths else "--all"
+            one = "--config-path" if self.name is None else "--config"
+            raise UsageError(f"{every} and {one} contradict each other", "leave one of them out")
         if self._unusable:
             yield self.one()
             return
-        try:
-            file = self._file(required=True)
-            assert file is not None
-            names = [name for name in file.entries if not self._skips(file, name)]
-            if not names:
-                empty = InputError(
-                    "unknown-config", f"{file.path} has no entry to check", "add one"
-                )
-                raise UnusableError(empty.finding(file.origin()))
-        except UnusableError as error:
-            yield self._failure(None, error)
-            return
-        for name in names:
+        for path in dict.fromkeys(paths) if paths else [None]:
             try:
-                yield self._resolve_entry(file.entry(name))
+                file = self._library.file(path, COMMAND_LINE) if path else self.file(required=True)
+                assert file is not None
+                yield from self._all_in(file)
             except UnusableError as error:
-                yield self._failure(name, error)
+                yield self._failure(None, error)
 
-    @staticmethod
-    def _skips(file: ConfigFile, name: str) -> bool:
-        return len(file.entries[name]) == 1 and is_abstract(file.entry(name))
+    def presets(self) -> Iterator[Resolved]:
+        for name in preset_paths():
+            yield self._resolve_entry(self._library.find(name, None, COMMAND_LINE))
 
-    def _find(self, name: str) -> Entry:
-        if self._path is None and name.lower().endswith(SUFFIXES):
-            return self._library.whole_file(_expand(name, COMMAND_LINE), COMMAND_LINE)
-        file = self._file(required=False)
-        return self._library.find(name, file, COMMAND_LINE, presets=self._path is None)
-
-    def _file(self, *, required: bool) -> ConfigFile | None:
+    def file(self, *, required: bool) -> ConfigFile | None:
+        """The file of named entries. Raises UnusableError."""
         if self._path is not None:
             return self._library.file(Path(self._path), COMMAND_LINE)
         if path := os.environ.get(PATH_VARIABLE):
             origin = Origin(PATH_VARIABLE)
-            return self._library.file(_expand(path, origin), origin)
+            try:
+                return self._library.file(Path(PathText().read(path)), origin)
+            except InputError as error:
+                raise UnusableError(error.finding(origin, "config-path")) from None
         default = Path(OPTIONS["config-path"].default)
         return self._library.file(default, COMMAND_LINE) if required or default.exists() else None
+
+    def _all_in(self, file: ConfigFile) -> Iterator[Resolved]:
+        if file.is_one_config:
+            names: list[str | None] = [] if is_abstract(file.whole()) else [None]
+        else:
+            names = [
+                name
+                for name, pairs in file.entries.items()
+                if len(pairs) > 1 or not is_abstract(file.entry(name))
+            ]
+        if not names:
+            hint = "add one, or leave this file out"
+            empty = InputError("unknown-config", f"{file.path} has no entry to check", hint)
+            raise UnusableError(empty.finding(file.origin()))
+        for name in names:
+            try:
+                yield self._resolve_entry(file.whole() if name is None else file.entry(name))
+            except UnusableError as error:
+                yield self._failure(name, error)
+
+    def _find(self, name: str) -> Entry:
+        try:
+            if self._path is None and (entry := self._library.follow(name, Path(), COMMAND_LINE)):
+                return entry
+        except InputError as error:
+            raise UnusableError(error.finding(COMMAND_LINE, "config")) from None
+        file = self.file(required=False)
+        return self._library.find(name, file, COMMAND_LINE, presets=self._path is None)
 
     def _without_entry(self) -> Resolved:
         layer = Layer()
         if self._path is not None:
-            self._file(required=True)
+            self.file(required=True)
             message = f"config-path has no effect: no entry of {self._path} was chosen"
-            hint = "add --config NAME"
+            hint = "add --config NAME, or --all to check every entry"
             layer.findings.append(
                 Finding("no-effect", Severity.WARNING, message, hint, "config-path", COMMAND_LINE)
             )
-        return self._resolve(None, "the command line", [layer])
+        return self._resolve(None, COMMAND_LINE, [layer])
 
-    def _resolve_entry(self, entry: Entry) -> Resolved:
-        return self._resolve(entry.name, entry.source, self._library.layers(entry))
+    def _resolve_entry(self, entry: Entry, *notes: Layer) -> Resolved:
+        return self._resolve(entry.name, entry.origin, [*notes, *self._library.layers(entry)])
 
     def _failure(self, name: str | None, error: UnusableError) -> Resolved:
         layer = Layer()
         layer.findings.append(error.finding)
-        return self._resolve(name, name or "the command line", [layer], usable=False)
+        origin = Origin(name or error.finding.origin.file or COMMAND_LINE.place)
+        return self._resolve(name, origin, [layer], usable=False)
 
     def _resolve(
-        self, name: str | None, source: str, layers: list[Layer], *, usable: bool = True
+        self, name: str | None, origin: Origin, layers: list[Layer], *, usable: bool = True
     ) -> Resolved:
         merged = Merged([*self._base, *layers, self._flags])
         if not usable:
             merged.broken.update(OPTIONS)
         config = read_config(merged, self._catalogue)
         actual, intended = _launches(merged)
-        ignore = read_value(merged, "ignore", ListOf(Text())) or ()
+        ignore = (*(read_value(merged, "ignore", ListOf(Text())) or ()), *self._ignore)
         # An entry that is inherited along two paths reports its faults along both.
         findings = tuple(dict.fromkeys(merged.findings))
-        broken = frozenset(merged.broken)
         return Resolved(
-            name, source, config, findings, broken, actual, intended, ignore, self._catalogue
-        )
+            name, origin, config, findings, frozenset(merged.broken), merged.ranks,
+            actual, intended, ignore, self._catalogue,
+        )  # fmt: skip
 
 
 def _launches(merged: Merged) -> tuple[Launch, Launch | None]:
@@ -165,10 +202,3 @@ def _launches(merged: Merged) -> tuple[Launch, Launch | None]:
     if "poprun" in merged.broken:
         merged.broken.add("num-replicas")
     return actual, intended
-
-
-def _expand(path: str, origin: Origin) -> Path:
-    try:
-        return Path(PathText().read(path))
-    except InputError as error:
-        raise UnusableError(error.finding(origin, "config")) from None

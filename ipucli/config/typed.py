@@ -73,6 +73,7 @@ def _read_ipu_options(merged: Merged, name: str) -> dict[str, Any]:
     values = {}
     for key, nested in _given(merged, name).items():
         for attribute, raw in ipu_options.dotted(key, nested):
+            merged.origins[f"{name}.{attribute}"] = merged.origins[f"{name}.{key}"]
             try:
                 values[attribute] = ipu_options.read_attribute(attribute, raw)
             except InputError as error:
@@ -104,6 +105,10 @@ def _read_mapping(
     for key, error in faults:
         origin = _first_origin(merged, f"{name}.{key}", name, chooser)
         about = f"{name}.{key}" if key in signature.parameters else name
+        if error.rule == "unknown-parameter" and merged.ranks.get(chooser, -1) > merged.ranks[name]:
+            error.hint = (
+                f"these were written for another {chooser}, so set {name} too; {error.hint}"
+            )
         merged.findings.append(error.finding(origin, name, about))
         merged.broken.add(name)
     return {} if faults else {OPTIONS[name].attribute: values}

@@ -76,7 +76,7 @@ class InputError(Exception):
         self.line = line
 
     def finding(self, origin: Origin, option: str | None = None, about: str = "") -> Finding:
-        if origin.file is not None and self.line is not None:
-            origin = origin._replace(line=self.line)
+        if self.line not in (None, origin.line):
+            origin = origin.at(self.line or 0)
         message = f"{about}: {self.message}" if about else self.message
         return Finding(self.rule, Severity.ERROR, message, self.hint, option, origin)

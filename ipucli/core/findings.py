@@ -13,16 +13,26 @@ class Severity(str, Enum):
 
 
 class Origin(NamedTuple):
-    """Where a value was set. `place` reads well after "from": "the command line"."""
+    """Where a value was set. `place` reads well after "from": "the command line".
+
+    `columns` count from 0, and the second is the first one after the setting.
+    """
 
     place: str
     file: str | None = None
     line: int | None = None
+    columns: tuple[int, int] | None = None
+    in_preset: bool = False
+
+    def at(self, line: int, columns: tuple[int, int] | None = None) -> Origin:
+        """Another line of the same file, if this is in one."""
+        return Origin(self.place, self.file, line, columns, self.in_preset) if self.file else self
 
     def __str__(self) -> str:
         if self.file is None:
             return self.place
-        return self.file if self.line is None else f"{self.file}:{self.line}"
+        name = self.place if self.in_preset else self.file
+        return name if self.line is None else f"{name}:{self.line}"
 
 
 DEFAULT = Origin("the defaults")
@@ -30,12 +40,15 @@ COMMAND_LINE = Origin("the command line")
 
 
 class Finding(NamedTuple):
+    """`inherited` says that the value comes from another entry than the one being judged."""
+
     rule: str
     severity: Severity
     message: str
     hint: str | None = None
     option: str | None = None
     origin: Origin = DEFAULT
+    inherited: bool = False
 
     def record(self) -> dict[str, object]:
         return {
@@ -46,6 +59,7 @@ class Finding(NamedTuple):
             "option": self.option,
             "file": self.origin.file,
             "line": self.origin.line,
+            "inherited_from": self.origin.place if self.inherited else None,
         }
 
 

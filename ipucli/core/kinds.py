@@ -55,6 +55,9 @@ class PathText(Kind):
     def read_text(self, text: str) -> str:
         if not text or "\0" in text or not _is_file_name(text):
             raise InputError("invalid-value", f"{quote(text)} is not a path", "give a path")
+        if bare := re.match(r"\$([A-Z_][A-Z_0-9]*)(/|$)", text):
+            hint = f"write ${{{bare.group(1)}}}, or ./{text} for a folder of that name"
+            raise InputError("invalid-value", f"{quote(text)} has a variable without braces", hint)
         path = os.path.expanduser(_VARIABLE.sub(self._variable, text))  # noqa: PTH111
         if re.match(r"[a-z][a-z0-9+]+://", path):
             hint = "give a local path; this version reads and writes no remote storage"
@@ -101,7 +104,10 @@ class Choice(Kind):
         name = self._spellings.get(text.strip().lower())
         if name is None:
             guess = did_you_mean(text, self.names)
-            hint = f"{guess} The choices are {listing(self.names)}" if guess else self.expected()
+            hint = self.expected()
+            if guess:
+                hint = f"{guess} The choices are {listing(self.names)}"
+                hint = guess if len(self.names) > 6 else hint
             raise InputError("invalid-choice", f"{quote(text)} is not a choice", hint)
         return name
 
@@ -129,10 +135,11 @@ class Number(Kind):
         return self.within_range(float(self.decimal(text)), text)
 
     def decimal(self, text: str) -> Decimal:
+        text = text.replace("\u2212", "-").replace("\u2013", "-")  # A typeset minus.
         if not _NUMBER.fullmatch(text.strip()):
             message = f"{quote(text)} is not {self.noun}"
             if re.fullmatch(r"[-+]?[0-9]+(,[0-9]+)+", text.strip()):
-                hint = "write numbers without a comma: 0.001, 1024"
+                hint = "write numbers without a comma: 0.001 or 1024, and a list as [0, 1]"
                 raise InputError("invalid-number", message, hint)
             raise InputError("invalid-number", message, self.expected())
         return Decimal(text.strip().replace("_", ""))
@@ -206,6 +213,9 @@ class ListOf(Kind):
         self.metavar = f"{item.metavar}..."
 
     def read(self, raw: Raw) -> tuple[Any, ...]:
+        if isinstance(raw, str) and isinstance(self.item, Number) and " " in raw.strip():
+            hint = f"write [{', '.join(raw.replace(',', ' ').split()[:64])}]"
+            raise InputError("invalid-number", f"{quote(raw)} is not a list", hint)
         return tuple(self.item.read(item) for item in (raw if isinstance(raw, list) else [raw]))
 
 

@@ -49,15 +49,21 @@ class Signature(NamedTuple):
     def _wrong_keys(
         self, owner: str, given: Mapping[str, Raw]
     ) -> Iterator[tuple[str | None, InputError]]:
+        stray = [key for key in given if key not in self.parameters]
         absent = [key for key in self.parameters if key not in given]
         missing = [key for key in absent if self.parameters[key].default is REQUIRED]
-        for key in given:
-            if key not in self.parameters:
-                guess = did_you_mean(key, absent)
-                # A misspelt key is one mistake, not a stray key and a missing one.
+        guesses = {key: did_you_mean(key, absent) for key in stray[:20]}
+        for key, guess in guesses.items():
+            if guess:  # A misspelt key is one mistake, not a stray key and a missing one.
                 missing = [name for name in missing if guess != f"did you mean {name}?"]
-                hint = guess or f"remove it; {owner} takes {listing(self.parameters)}"
-                yield key, InputError("unknown-parameter", f"{owner} has no {quote(key)}", hint)
+                yield key, InputError("unknown-parameter", f"{owner} has no {quote(key)}", guess)
+        if foreign := [key for key, guess in guesses.items() if not guess]:
+            # So are all the keys of another choice, which is how these mostly come about.
+            message = f"{owner} has no {listing(map(quote, foreign), 'or')}"
+            hint = f"{owner} takes {listing(self.parameters)}"
+            if missing:
+                hint, missing = f"{hint}, and needs {listing(missing)}", []
+            yield foreign[0], InputError("unknown-parameter", message, hint)
         if missing:
             hint = "add " + ", ".join(f"{k}: {self.parameters[k].kind.metavar}" for k in missing)
             yield None, InputError("missing-parameter", f"{owner} needs {listing(missing)}", hint)

@@ -27,9 +27,10 @@ def listing(words: Iterable[object], conjunction: str = "and") -> str:
     return f"{', '.join(most)} {conjunction} {last}" if most else last
 
 
-def did_you_mean(word: str, known: Iterable[str]) -> str | None:
+def did_you_mean(word: str, known: Iterable[str], *, least: float = 0.6) -> str | None:
+    """`least` is how alike the two must be, from 0 to 1."""
     import difflib  # Only a mistake pays for this import.
 
     by_lower_case = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word[:_LONGEST_QUOTE].lower(), by_lower_case, n=1)
+    close = difflib.get_close_matches(word[:_LONGEST_QUOTE].lower(), by_lower_case, 1, least)
     return f"did you mean {by_lower_case[close[0]]}?" if close else None

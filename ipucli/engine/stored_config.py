@@ -30,7 +30,10 @@ def stored_layer(checkpoint: Checkpoint) -> Layer:
         file = ConfigFile(checkpoint.path, checkpoint.header.config)
     except UnusableError as error:
         raise ConfigError([error.finding]) from None
-    layer, origin = read_layer(file, file.pairs), Origin(f"the config in {checkpoint.path}")
+    layer, origin = (
+        read_layer(file.origin(), file.pairs),
+        Origin(f"the config in {checkpoint.path}"),
+    )
     layer.settings = [setting._replace(origin=origin) for setting in layer.settings]
     return layer
 

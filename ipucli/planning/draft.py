@@ -18,6 +18,7 @@ from ipucli.planning.batch import Batch, Validation, accumulation_for
 from ipucli.planning.pipeline import depth_multiple, power_of_two_from
 from ipucli.planning.steps import Steps, plan_steps
 from ipucli.schedules import shaping
+from ipucli.schedules.catalogue import Schedule
 from ipucli.schedules.curve import Curve, Horizon
 
 
@@ -46,8 +47,8 @@ class _Guarded:
 class Draft:
     """Derived values are cached, so a rule that changes an option runs before its readers."""
 
-    def __init__(self, resolved: Resolved, launch: Launch) -> None:
-        self.resolved, self.launch = resolved, launch
+    def __init__(self, resolved: Resolved, launch: Launch, *, is_preview: bool) -> None:
+        self.resolved, self.launch, self.is_preview = resolved, launch, is_preview
         self.settled = resolved.config
         self.broken = set(resolved.broken)
 
@@ -58,9 +59,13 @@ class Draft:
     def change(self, **values: Any) -> None:
         self.settled = dataclasses.replace(self.settled, **values)
 
+    def rank(self, name: str) -> int:
+        """Higher for an option that a stronger layer set, and -1 for a default."""
+        return self.resolved.ranks.get(name, -1) if self.settled.is_set(name) else -1
+
     def blame(self, *names: str) -> str:
-        """The first of these options that the user set, as the place to point at."""
-        return next((name for name in names if self.settled.is_set(name)), names[0])
+        """Which of these options to point at: the first of those that were set last."""
+        return max(names, key=self.rank)
 
     @property
     def stages(self) -> int:
@@ -107,6 +112,22 @@ class Draft:
         return Batch(micro, accumulation, replicas, self.launch.instances)
 
     @property
+    def overlaps_io(self) -> bool:
+        """With I/O tiles, a Grouped pipeline moves data while it computes."""
+        grouped = self.stages > 1 and self.config.pipeline_schedule == "Grouped"
+        return grouped and bool((self.config.ipu_options or {}).get("io_tiles.num_io_tiles"))
+
+    def workable_accumulations(self, count: int) -> list[int]:
+        """`count` if the pipeline can run it, and otherwise its neighbours that it can."""
+        if self.stages == 1 or not self.config.training:
+            return [max(1, count)]
+        if self.overlaps_io:
+            return [max(count, 2 * self.stages + 2)]
+        multiple = depth_multiple(self.config.pipeline_schedule, self.device_mapping, training=True)
+        below, above = count - count % multiple, count + -count % multiple
+        return sorted({max(below, multiple), max(above, multiple)})
+
+    @property
     def validation_ipus_per_replica(self) -> int:
         return self.ipus_per_replica if self.config.pipeline_validation_model else 1
 
@@ -147,18 +168,18 @@ class Draft:
         return Horizon(self.steps.updates_per_epoch, self.steps.total_updates, self.batch.size)
 
     @property
-    def warmup_updates(self) -> int:
-        warmup = self.config.lr_warmup_params
-        return int(self.horizon.updates(warmup["warmup_epochs"])) if warmup else 0
+    def schedule(self) -> Schedule:
+        return self.resolved.catalogue.schedules[self.config.lr_schedule]
 
     @cached_property
     def curve(self) -> Curve:
-        config = self.config
-        schedule = self.resolved.catalogue.schedules[config.lr_schedule]
-        curve = schedule.curve(self.horizon, **config.lr_schedule_params)
-        if config.lr_warmup_params:
-            mode = config.lr_warmup_params["warmup_mode"]
-            curve = shaping.warm_up(curve, mode, self.warmup_updates)
+        config, parameters = self.config, self.config.lr_schedule_params
+        curve = self.schedule.curve(self.horizon, **parameters)
+        if done := parameters.get("last_epoch", -1) + 1:  # PyTorch's word for the last update.
+            curve = shaping.delayed(curve, -done)
+        if warmup := config.lr_warmup_params:
+            updates = int(self.horizon.updates(warmup["warmup_epochs"]))
+            curve = shaping.warm_up(curve, warmup["warmup_mode"], updates)
         if config.lr_staircase:
             curve = shaping.staircase(curve, self.steps.updates_per_epoch)
         return curve

@@ -20,7 +20,6 @@ class Training(NamedTuple):
 
     steps: Steps
     curve: Curve
-    warmup_updates: int
     loss_scale: float
     unused_images: int
 

@@ -8,44 +8,66 @@ from typing import Iterator, NamedTuple
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
-from ipucli.core.findings import Finding, Severity, passes
+from ipucli.core.findings import Finding, Origin, Severity, passes
 from ipucli.planning.draft import Draft, UndecidableError
 from ipucli.planning.pipeline import cut
 from ipucli.planning.plan import Plan, Training
 from ipucli.planning.rule import UNCHANGED, Problem, Rule
 from ipucli.planning.rules import ALL_RULES
+from ipucli.planning.rules.names import unknown_rules
 
 
 class Verdict(NamedTuple):
     """`config` holds the effective values; those in `unknown` were lost to an error."""
 
     name: str | None
-    source: str
+    origin: Origin
     config: Config
     unknown: frozenset[str]
     findings: tuple[Finding, ...]
     plan: Plan | None
 
+    @property
+    def source(self) -> str:
+        return self.origin.place
+
 
 def preview(resolved: Resolved) -> Verdict:
     """Judge a config for where it is meant to run, which a `poprun` key or flag may say."""
     launch = resolved.launch
-    return judge(resolved, launch if launch.poprun else resolved.intended_launch or launch)
+    launch = launch if launch.poprun else resolved.intended_launch or launch
+    return _judge(Draft(resolved, launch, is_preview=True), host_by_default=False)
 
 
 def judge(resolved: Resolved, launch: Launch, *, host_by_default: bool = False) -> Verdict:
-    """`host_by_default` says that `backend: auto` found no IPU."""
-    draft = Draft(resolved, launch)
-    findings = list(resolved.findings)
+    """Judge a config that is about to run. `host_by_default`: `backend: auto` found no IPU."""
+    return _judge(Draft(resolved, launch, is_preview=False), host_by_default)
+
+
+def _judge(draft: Draft, host_by_default: bool) -> Verdict:
+    resolved = draft.resolved
+    found = list(resolved.findings)
     for rule in ALL_RULES:
-        severity = _severity(rule, resolved.config, host_by_default)
-        findings += _run(rule, severity, draft)
-    findings = [finding for finding in findings if not resolved.ignores(finding)]
+        problems: list[Problem] = []
+        try:  # noqa: SIM105 - This runs a hundred times for each entry, and suppress is slow.
+            problems.extend(rule.check(draft))
+        except UndecidableError:
+            pass
+        if problems:
+            found += _apply(
+                rule, _severity(rule, resolved.config, host_by_default), problems, draft
+            )
+    found += unknown_rules(resolved)
+    findings = tuple(_placed(each, resolved) for each in found if not resolved.ignores(each))
     _fill_in(draft)
     plan = _plan(draft) if passes(findings) else None
-    return Verdict(
-        resolved.name, resolved.source, draft.settled, resolved.broken, tuple(findings), plan
-    )
+    return Verdict(resolved.name, resolved.origin, draft.settled, resolved.broken, findings, plan)
+
+
+def _placed(finding: Finding, resolved: Resolved) -> Finding:
+    # Only a setting has columns. A fault of a whole file belongs to no entry.
+    is_setting = finding.origin.columns is not None
+    return finding._replace(inherited=is_setting and finding.origin.place != resolved.source)
 
 
 def _severity(rule: Rule, config: Config, host_by_default: bool) -> Severity:
@@ -54,12 +76,11 @@ def _severity(rule: Rule, config: Config, host_by_default: bool) -> Severity:
     return Severity.WARNING if rule.ipu_only and host_by_default else rule.severity
 
 
-def _run(rule: Rule, severity: Severity, draft: Draft) -> Iterator[Finding]:
-    problems: list[Problem] = []
-    with contextlib.suppress(UndecidableError):
-        problems.extend(rule.check(draft))
-    for option, message, hint, becomes in problems:
-        name, level = option.partition(".")[0], severity
+def _apply(
+    rule: Rule, severity: Severity, problems: list[Problem], draft: Draft
+) -> Iterator[Finding]:
+    for option, message, hint, becomes, is_mild in problems:
+        name, level = option.partition(".")[0], Severity.NOTE if is_mild else severity
         if becomes is not UNCHANGED:
             draft.change(**{name.replace("-", "_"): becomes})
             if not draft.settled.is_set(name):
@@ -104,7 +125,6 @@ def _training(draft: Draft) -> Training:
     return Training(
         steps=draft.steps,
         curve=draft.curve,
-        warmup_updates=draft.warmup_updates,
         loss_scale=static_scale * batch.replicas or 1.0,
         unused_images=draft.dataset.train_size % batch.size,
     )

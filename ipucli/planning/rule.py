@@ -11,12 +11,17 @@ UNCHANGED: Any = object()
 
 
 class Problem(NamedTuple):
-    """`option` may be `mapping.key`. With `becomes`, the option takes that value from here on."""
+    """`option` may be `mapping.key`. With `becomes`, the option takes that value from here on.
+
+    Write a fix as `set OPTION: VALUE`: the tests paste in each one, and see the problem go.
+    One that `is_mild` is only a note.
+    """
 
     option: str
     message: str
     hint: str | None = None
     becomes: Any = UNCHANGED
+    is_mild: bool = False
 
 
 Problems = Iterator[Problem]

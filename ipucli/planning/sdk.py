@@ -35,6 +35,10 @@ class Phase(NamedTuple):
     steps_per_execution: int
     steps: int
 
+    @property
+    def popdist_picks_device(self) -> bool:
+        return "auto_select_ipus" not in self.ipu_config
+
 
 class Gradients(NamedTuple):
     """The loss is multiplied by `loss_scale`, and the sum over replicas divided by `divisor`."""
@@ -143,8 +147,10 @@ def _pipeline(plan: Plan, *directions: str) -> dict[str, Any]:
 
 def _ipu_config(plan: Plan, batch: Batch, ipus_per_replica: int) -> dict[str, Any]:
     config = plan.config
-    # No call sets the replicas: they are the IPUs over those of one. Under poprun, popdist picks.
-    device = {} if plan.launch.poprun else {"auto_select_ipus": batch.replicas * ipus_per_replica}
+    # No call sets the replicas: they are the IPUs over those of one. Under poprun, popdist picks
+    # a device by its index, but the SDK aborts on an index where a machine has no IPUs.
+    by_index = plan.launch.poprun and not config.compile_only
+    device = {} if by_index else {"auto_select_ipus": batch.local_replicas * ipus_per_replica}
     products = {"partialsType": "half"} if config.half_partials else {}
     if len(config.available_memory_proportion) == 1:
         products.update(_memory(config.available_memory_proportion[0]))

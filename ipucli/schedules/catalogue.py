@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, Callable, Mapping, NamedTuple
 
 from ipucli.core.errors import InputError
-from ipucli.core.kinds import ListOf, Number
+from ipucli.core.kinds import Boolean, Choice, Integer, ListOf, Number
 from ipucli.core.parameters import Parameter, Signature
-from ipucli.core.words import count
-from ipucli.schedules import graphcore
+from ipucli.core.words import count, figure
+from ipucli.schedules import graphcore, nemo, pytorch
 from ipucli.schedules.curve import Curve
 
 
@@ -35,6 +35,37 @@ def _steps_agree(parameters: Mapping[str, Any]) -> None:
         raise InputError("conflicting-parameters", "the boundaries do not rise", hint)
 
 
+def _phases_agree(parameters: Mapping[str, Any]) -> None:
+    for phase in ("warmup", "hold", "constant"):
+        if {f"{phase}_steps", f"{phase}_ratio"} <= parameters.keys():
+            message = f"{phase}_steps and {phase}_ratio are both set, and either decides the other"
+            raise InputError("conflicting-parameters", message, "remove one of the two")
+    if "d_model" not in parameters:  # Noam's lr is a scale, far from any rate that it gives.
+        _not_above(parameters, "min_lr", "lr")
+
+
+def _cycle_agrees(parameters: Mapping[str, Any]) -> None:
+    _not_above(parameters, "base_lr", "max_lr")
+    _not_above(parameters, "base_momentum", "max_momentum")
+
+
+def _not_above(parameters: Mapping[str, Any], low: str, high: str) -> None:
+    if parameters[low] > parameters[high]:
+        message = f"{low} {figure(parameters[low])} is above {high} {figure(parameters[high])}"
+        raise InputError("conflicting-parameters", message, f"lower {low}, or raise {high}")
+
+
+def _phase(name: str) -> dict[str, Parameter]:
+    return {
+        f"{name}_steps": Parameter(Integer(0), None),
+        f"{name}_ratio": Parameter(Number(0, 1), None),
+    }
+
+
+def _nemo(curve: Callable[..., Curve], **more: Parameter) -> Schedule:
+    return Schedule(curve, Signature({**_NEMO, **more}, _phases_agree))
+
+
 _RATE = {"initial_learning_rate": Parameter(Number(0))}
 _DECAY = {**_RATE, "epochs_to_total_decay": Parameter(Number(above=0))}
 _POWER = {
@@ -44,9 +75,64 @@ _POWER = {
 }
 _STEPS = {"boundaries": Parameter(ListOf(Number(0))), "values": Parameter(ListOf(Number(0)))}
 
+_LR = {"lr": Parameter(Number(0))}
+# NeMo hands these two to every schedule.
+_POSITION = {"max_steps": Parameter(Integer(1), None), "last_epoch": Parameter(Integer(-1), None)}
+_NEMO = {**_LR, **_phase("warmup"), "min_lr": Parameter(Number(0), 0.0), **_POSITION}
+_POLYNOMIAL = {"power": Parameter(Number(above=0), 1.0), "cycle": Parameter(Boolean(), False)}
+_GAMMA = Number(above=0, most=1)
+_STEP = {**_LR, "step_size": Parameter(Integer(1)), "gamma": Parameter(_GAMMA, 0.1), **_POSITION}
+_EXPONENTIAL = {**_LR, "gamma": Parameter(_GAMMA, 0.9), **_POSITION}
+_CYCLIC = {
+    "base_lr": Parameter(Number(0), 0.001),
+    "max_lr": Parameter(Number(0), 0.1),
+    "step_size_up": Parameter(Integer(1), 2000),
+    "step_size_down": Parameter(Integer(1), None),
+    "mode": Parameter(Choice(["triangular", "triangular2", "exp_range"]), "triangular"),
+    "gamma": Parameter(_GAMMA, 1.0),
+    "cycle_momentum": Parameter(Boolean(), True),
+    "base_momentum": Parameter(Number(0, 1), 0.8),
+    "max_momentum": Parameter(Number(0, 1), 0.9),
+    "lr": Parameter(Number(0), None),
+    **_POSITION,
+}
+_MONITOR = Choice(
+    ["loss", "accuracy", "val_loss", "val_accuracy"],
+    {"train_loss": "loss", "val_acc": "val_accuracy", "validation_accuracy": "val_accuracy"},
+)
+_PLATEAU = {
+    **_LR,
+    "monitor": Parameter(_MONITOR, "loss"),
+    "mode": Parameter(Choice(["min", "max"]), "min"),
+    "factor": Parameter(Number(above=0, below=1), 0.1),
+    "patience": Parameter(Integer(0), 10),
+    "threshold": Parameter(Number(0, below=1), 1e-4),
+    "threshold_mode": Parameter(Choice(["rel", "abs"]), "rel"),
+    "cooldown": Parameter(Integer(0), 0),
+    "min_lr": Parameter(Number(0), 0.0),
+    "eps": Parameter(Number(0), 1e-8),
+    **_POSITION,
+}
+
 SCHEDULES = {
     "const": Schedule(graphcore.const, Signature(_RATE)),
     "cosine": Schedule(graphcore.cosine, Signature(_DECAY)),
     "stepped": Schedule(graphcore.stepped, Signature(_STEPS, _steps_agree)),
     "polynomial": Schedule(graphcore.polynomial, Signature(_POWER)),
+    "WarmupPolicy": _nemo(nemo.with_phases(nemo.constant)),
+    "WarmupHoldPolicy": _nemo(nemo.with_phases(nemo.constant), **_phase("hold")),
+    "WarmupAnnealing": _nemo(nemo.with_phases(nemo.linear)),
+    "SquareAnnealing": _nemo(nemo.with_phases(nemo.square), min_lr=Parameter(Number(0), 1e-5)),
+    "SquareRootAnnealing": _nemo(nemo.with_phases(nemo.square_root)),
+    "InverseSquareRootAnnealing": _nemo(nemo.with_phases(nemo.inverse_square_root)),
+    "CosineAnnealing": _nemo(nemo.with_phases(nemo.cosine), **_phase("constant")),
+    "NoamAnnealing": _nemo(nemo.noam, d_model=Parameter(Integer(1))),
+    "PolynomialDecayAnnealing": _nemo(nemo.with_phases(nemo.polynomial), **_POLYNOMIAL),
+    "PolynomialHoldDecayAnnealing": _nemo(
+        nemo.with_phases(nemo.polynomial), **_phase("hold"), **_POLYNOMIAL
+    ),
+    "StepLR": Schedule(pytorch.step, Signature(_STEP)),
+    "ExponentialLR": Schedule(pytorch.exponential, Signature(_EXPONENTIAL)),
+    "CyclicLR": Schedule(pytorch.cyclic, Signature(_CYCLIC, _cycle_agrees)),
+    "ReduceLROnPlateau": Schedule(pytorch.on_plateau, Signature(_PLATEAU, _phases_agree)),
 }

@@ -6,8 +6,9 @@ from fractions import Fraction
 from typing import Callable, NamedTuple
 
 from ipucli.core.kinds import simplest
+from ipucli.schedules.plateau import Plateau
 
-_PEAK_SAMPLES = 200
+_PEAK_SAMPLES = 16
 
 
 class Horizon(NamedTuple):
@@ -25,22 +26,40 @@ class Horizon(NamedTuple):
 class Curve(NamedTuple):
     """`rate(t)` is the learning rate of update t, counted from 0.
 
-    `corners` are the updates at which it jumps or turns; between them it is smooth.
+    `corners` are the updates at which it jumps or turns; between them it is smooth, unless it
+    is a `wave` that rises and falls for so many updates from `wave_start` on. The first `warmup`
+    updates warm up, and from `end` on the rate has come to rest. `momentum(t)` replaces the
+    optimizer's own. With a `plateau`, the run's metrics lower the rate further.
     """
 
     rate: Callable[[int], float]
     corners: tuple[int, ...] = ()
+    warmup: int = 0
+    end: int | None = None
+    momentum: Callable[[int], float] | None = None
+    plateau: Plateau | None = None
+    wave: tuple[int, int] | None = None
+    wave_start: int = 0
+
+    def turns(self, start: int, stop: int) -> list[int]:
+        """The corners inside this stretch, and a wave's first crest and trough there."""
+        turns = [*self.corners]
+        if self.wave:
+            for offset in (0, self.wave[0]):
+                turns.append(start + (self.wave_start + offset - start) % sum(self.wave))
+        return [turn for turn in turns if start <= turn < stop]
 
     def peak(self, total_updates: int) -> float:
         """The highest rate of a run, found without visiting each of its updates."""
-        inside = {corner for corner in self.corners if 0 < corner < total_updates}
-        edges = sorted({0, total_updates} | inside)
+        crests = self.turns(0, total_updates) + self.turns(self.warmup, total_updates)
+        edges = sorted({0, total_updates, *crests})
         return max(self._smooth_peak(first, end - 1) for first, end in zip(edges, edges[1:]))
 
     def _smooth_peak(self, first: int, last: int) -> float:
+        best = first
         while True:
             step = (last - first) // _PEAK_SAMPLES + 1
-            best = max([*range(first, last, step), last], key=self.rate)
+            best = max([best, *range(first, last, step), last], key=self.rate)
             if step == 1:
                 return self.rate(best)
             first, last = max(first, best - step), min(last, best + step)

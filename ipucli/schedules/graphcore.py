@@ -23,7 +23,9 @@ def cosine(run: Horizon, initial_learning_rate: float, epochs_to_total_decay: fl
     """L (1 + cos(pi min(t, D) / D)) / 2, where D = floor(epochs_to_total_decay U)."""
     start = initial_learning_rate * run.global_batch
     decay = max(1, int(run.updates(epochs_to_total_decay)))
-    return Curve(lambda t: start * (1 + math.cos(math.pi * min(t, decay) / decay)) / 2, (decay,))
+    return Curve(
+        lambda t: start * (1 + math.cos(math.pi * min(t, decay) / decay)) / 2, (decay,), end=decay
+    )
 
 
 def polynomial(
@@ -43,6 +45,7 @@ def polynomial(
     return Curve(
         lambda t: end + (start - end) * math.pow(1 - min(t, decay) / decay, power),
         (math.ceil(decay),),
+        end=math.ceil(decay),
     )
 
 

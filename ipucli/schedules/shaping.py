@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Callable
+
 from ipucli.core.kinds import Choice, Number
 from ipucli.core.parameters import Parameter, Signature
 from ipucli.schedules.curve import Curve
@@ -16,17 +18,34 @@ def warm_up(curve: Curve, mode: str, updates: int) -> Curve:
 
     `shift` ramps towards f(0) and then begins f; `mask` scales f, which runs from the start.
     """
-    delay = updates if mode == "shift" else 0
+    after = delayed(curve, updates) if mode == "shift" else curve
+    return after._replace(
+        rate=lambda t: after.rate(t) * min(1, (t + 1) / (updates + 1)),
+        corners=(updates, *after.corners),
+        warmup=updates,
+    )
 
-    def rate(t: int) -> float:
-        return curve.rate(max(0, t - delay)) * min(1, (t + 1) / (updates + 1))
 
-    return Curve(rate, (updates, *(corner + delay for corner in curve.corners)))
+def delayed(curve: Curve, updates: int) -> Curve:
+    """Begin so many updates late; or, with a negative number, so far into the schedule."""
+    return _retimed(curve, lambda t: max(0, t - updates))._replace(
+        corners=tuple(corner + updates for corner in curve.corners),
+        warmup=max(0, curve.warmup + updates) if curve.warmup else 0,
+        end=None if curve.end is None else max(0, curve.end + updates),
+        wave_start=curve.wave_start + updates,
+    )
 
 
 def staircase(curve: Curve, updates_per_epoch: int) -> Curve:
     """Hold the rate of each epoch's first update for the whole epoch."""
-    return Curve(
-        lambda t: curve.rate(t - t % updates_per_epoch),
-        tuple(corner + -corner % updates_per_epoch for corner in curve.corners),
+    return _retimed(curve, lambda t: t - t % updates_per_epoch)._replace(
+        corners=tuple(corner + -corner % updates_per_epoch for corner in curve.corners)
+    )
+
+
+def _retimed(curve: Curve, clock: Callable[[int], int]) -> Curve:
+    rate, momentum = curve.rate, curve.momentum
+    return curve._replace(
+        rate=lambda t: rate(clock(t)),
+        momentum=None if momentum is None else lambda t: momentum(clock(t)),
     )

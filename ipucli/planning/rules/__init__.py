@@ -4,10 +4,12 @@ from ipucli.planning.rules import (
     batch,
     events,
     hardware,
+    idle,
     launch,
     model,
     optimizer,
     pipeline,
+    schedule,
     switches,
 )
 
@@ -19,5 +21,7 @@ ALL_RULES = [
     *batch.RULES,
     *events.RULES,
     *optimizer.RULES,
+    *schedule.RULES,
     *hardware.RULES,
+    *idle.RULES,
 ]

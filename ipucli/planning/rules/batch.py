@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipucli.core.words import count
+from ipucli.core.words import count, listing
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 
@@ -18,7 +18,7 @@ def global_batch_too_small(draft: Draft) -> Problems:
         yield Problem(
             "global-batch-size",
             f"global-batch-size is {draft.config.global_batch_size}, but the least is {least}",
-            f"set global-batch-size: {least.size}, or lower micro-batch-size",
+            f"{_workable_sizes(draft, 1)}, or lower micro-batch-size",
         )
         del draft.batch  # It is no batch, and later rules must not find it cached.
 
@@ -29,7 +29,7 @@ def global_batch_rounded(draft: Draft) -> Problems:
     asked, batch = draft.config.global_batch_size, draft.batch
     if asked not in (None, batch.size):
         message = f"global-batch-size {asked:,} becomes {batch}"
-        hint = f"set global-batch-size: {batch.size}"
+        hint = _workable_sizes(draft, batch.accumulation)
         yield Problem("global-batch-size", message, hint, becomes=batch.size)
 
 
@@ -41,7 +41,7 @@ def batch_exceeds_dataset(draft: Draft) -> Problems:
             draft.blame("global-batch-size", "gradient-accumulation-count", "micro-batch-size"),
             f"one update takes {draft.batch}, but {draft.dataset.name} has "
             f"{count(draft.dataset.train_size, 'training image')}",
-            "make the batch smaller",
+            _smaller_batch(draft),
         )
 
 
@@ -54,5 +54,19 @@ def epoch_repeats_data(draft: Draft) -> Problems:
             "weight-updates-per-epoch",
             f"an epoch of {steps.updates_per_epoch:,} updates sees images again, since "
             f"{draft.dataset.name} lasts for {steps.updates_per_pass:,}",
-            "remove weight-updates-per-epoch",
+            "set weight-updates-per-epoch: -1",
         )
+
+
+def _workable_sizes(draft: Draft, accumulation: int) -> str:
+    batch, counts = draft.batch, draft.workable_accumulations(accumulation)
+    sizes = (count * batch.micro * batch.replicas for count in counts)
+    return f"set global-batch-size: {listing(sizes, 'or')}"
+
+
+def _smaller_batch(draft: Draft) -> str:
+    batch = draft.batch
+    most = draft.dataset.train_size // (batch.micro * batch.replicas)
+    if (fitting := draft.workable_accumulations(most)[0]) > most:
+        return "lower micro-batch-size, or use fewer replicas"
+    return f"set global-batch-size: {fitting * batch.micro * batch.replicas}, or less"

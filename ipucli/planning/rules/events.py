@@ -44,8 +44,9 @@ def too_many_checkpoints(draft: Draft) -> Problems:
     """The run would save more than 1,000,000 times."""
     if draft.steps.checkpoint_count > MOST_CHECKPOINTS:
         option = draft.blame("save-checkpoint-steps", "ckpts-per-epoch", "max-steps")
+        period = -(-draft.steps.total_updates // MOST_CHECKPOINTS)
         message = f"the run would save {draft.steps.checkpoint_count:,} times"
-        yield Problem(option, message, f"save at most {MOST_CHECKPOINTS:,} times")
+        yield Problem(option, message, f"set save-checkpoint-steps: {period}, or more")
 
 
 @RULES.warning("event-frequency-adjusted")
@@ -65,7 +66,7 @@ def event_frequency_adjusted(draft: Draft) -> Problems:
         message = (
             f"first-ckpt-epoch falls inside an update, and moves to {steps.first_checkpoint:,}"
         )
-        yield Problem("first-ckpt-epoch", message, "choose a whole epoch")
+        yield Problem("first-ckpt-epoch", message, f"set first-ckpt-epoch: {first // per_epoch}")
 
 
 @RULES.warning("single-device-call")

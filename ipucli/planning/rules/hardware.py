@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from ipucli.core.words import count, listing
 from ipucli.planning.draft import Draft
-from ipucli.planning.pipeline import depth_multiple, power_of_two_from
+from ipucli.planning.pipeline import power_of_two_from
 from ipucli.planning.rule import Problem, Problems, Rules
 
 RULES = Rules()
+MOST_IPUS_OF_INSTANCE = 64
 
 
 @RULES.error("interleaved-shares-ipu", ipu_only=True)
@@ -23,20 +24,20 @@ def pipeline_accumulation(draft: Draft) -> Problems:
     """The accumulation count is no multiple of what the pipeline's schedule overlaps."""
     if not draft.config.training or draft.stages == 1 or _interleaves_on_shared_ipu(draft):
         return
-    schedule, batch = draft.config.pipeline_schedule, draft.batch
-    multiple = depth_multiple(schedule, draft.device_mapping, training=True)
-    if rest := batch.accumulation % multiple:
-        nearest = [
-            n for n in (batch.accumulation - rest, batch.accumulation - rest + multiple) if n
-        ]
-        name = "gradient-accumulation-count"
+    batch, workable = draft.batch, draft.workable_accumulations(draft.batch.accumulation)
+    if batch.accumulation not in workable:
+        least, name = draft.workable_accumulations(1)[0], "gradient-accumulation-count"
+        need = f"at least {least} with I/O tiles" if draft.overlaps_io else f"a multiple of {least}"
         if draft.config.global_batch_size:
-            name, nearest = "global-batch-size", [n * batch.micro * batch.replicas for n in nearest]
+            name, workable = (
+                "global-batch-size",
+                [n * batch.micro * batch.replicas for n in workable],
+            )
         yield Problem(
             draft.blame(name, "pipeline-splits"),
-            f"{draft.stages} {schedule} stages need an accumulation count that is a multiple of "
-            f"{multiple}, and the batch is {batch}",
-            f"set {name}: {listing(nearest, 'or')}",
+            f"{draft.stages} {draft.config.pipeline_schedule} stages need an accumulation count "
+            f"that is {need}, and the batch is {batch}",
+            f"set {name}: {listing(workable, 'or')}",
         )
 
 
@@ -67,6 +68,25 @@ def _no_such_device(option: str, replicas: int, ipus_per_replica: int) -> Proble
         )
 
 
+@RULES.error("instance-spans-domains", ipu_only=True)
+def instance_spans_domains(draft: Draft) -> Problems:
+    """One instance would drive more IPUs than an IPU-Link domain has, which is 64 at most."""
+    config, launch = draft.config, draft.launch
+    phases = {"num-replicas": config.num_replicas * draft.ipus_per_replica * config.training}
+    if config.validation:
+        option = draft.blame("num-replicas", "validation-num-replicas")
+        ipus = draft.validation_replicas * draft.validation_ipus_per_replica
+        phases[option] = max(ipus, phases.get(option, 0))
+    option, ipus = max(phases.items(), key=lambda phase: phase[1])
+    domains = max(ipus // MOST_IPUS_OF_INSTANCE, launch.poprun.domains if launch.poprun else 1)
+    if ipus == power_of_two_from(ipus) and launch.instances % domains and not launch.is_mpi:
+        yield Problem(
+            draft.blame("poprun", option) if launch.poprun else option,
+            f"{ipus:,} IPUs lie in {domains} link domains, and an instance cannot span two",
+            f"start it with poprun, and make --num-instances a multiple of {domains}",
+        )
+
+
 @RULES.warning("idle-ipus", ipu_only=True)
 def idle_ipus(draft: Draft) -> Problems:
     """A replica takes a power of two of IPUs, and its stages use fewer."""
@@ -75,7 +95,8 @@ def idle_ipus(draft: Draft) -> Problems:
         yield Problem(
             draft.blame("device-mapping", "pipeline-splits"),
             f"each replica takes {taken} IPUs and its stages use {used}",
-            f"spread the model over {taken // 2} or {taken} IPUs",
+            f"set device-mapping: {[n * taken // 2 // draft.stages for n in range(draft.stages)]}"
+            f", or split the model into {taken} stages",
         )
 
 
@@ -89,7 +110,7 @@ def als_replicas_unsynchronised(draft: Draft) -> Problems:
                 "auto-loss-scaling",
                 f"{where}, auto-loss-scaling never sums the gradients of its "
                 f"{draft.batch.replicas} replicas, so they would silently train apart",
-                "use loss-scaling in its place, or accumulate without a pipeline",
+                "set auto-loss-scaling: false and use loss-scaling, or accumulate with no pipeline",
             )
 
 
@@ -100,3 +121,44 @@ def als_mixed_precision(draft: Draft) -> Problems:
     if config.auto_loss_scaling and config.training and config.precision == "16.32":
         message = "the SDK cannot combine auto-loss-scaling with precision 16.32"
         yield Problem("auto-loss-scaling", message, "set precision: 16.16, or use loss-scaling")
+
+
+@RULES.error("dbn-with-io-tiles", ipu_only=True)
+def dbn_with_io_tiles(draft: Draft) -> Problems:
+    """Distributed batch norm is on, and `ipu-options` sets tiles aside for I/O."""
+    config, key = draft.config, "io_tiles.num_io_tiles"
+    if config.training and config.dbn_replica_group_size > 1 and _attribute(draft, key):
+        message = "the SDK cannot combine distributed batch norm with I/O tiles"
+        hint = f"set ipu-options.{key}: 0, or dbn-replica-group-size: 1"
+        yield Problem(f"ipu-options.{key}", message, hint)
+
+
+@RULES.error("offload-needs-remote-buffers", ipu_only=True)
+def offload_needs_remote_buffers(draft: Draft) -> Problems:
+    """The optimizer's state is offloaded, and `ipu-options` leaves it nowhere to go."""
+    config, key = draft.config, "device_connection.enable_remote_buffers"
+    accumulates = draft.stages > 1 or draft.batch.accumulation > 1
+    if not (config.training and config.optimizer_state_offloading and accumulates):
+        return
+    if _attribute(draft, "device_connection.version") == "ipu21":
+        message = "a C600 (ipu21) has no memory to offload the optimizer's state to"
+        hint = "set optimizer-state-offloading: false"
+        yield Problem("ipu-options.device_connection.version", message, hint)
+    elif _attribute(draft, key) is False and (config.on_demand or config.compile_only):
+        message = "with no device attached, the compiler can offload only to remote buffers"
+        hint = f"set ipu-options.{key}: true, or optimizer-state-offloading: false"
+        yield Problem(f"ipu-options.{key}", message, hint)
+
+
+@RULES.error("rounding-needs-prng-stability", ipu_only=True)
+def rounding_needs_prng_stability(draft: Draft) -> Problems:
+    """`REPLICA_IDENTICAL_ONLY` rounding is on, and `ipu-options` turns PRNG stability off."""
+    key = "experimental.enable_prng_stability"
+    rounding = _attribute(draft, "floating_point_behaviour.esr") or draft.config.stochastic_rounding
+    if rounding == "REPLICA_IDENTICAL_ONLY" and _attribute(draft, key) is False:
+        message = f"without PRNG stability, {rounding} silently turns stochastic rounding off"
+        yield Problem(f"ipu-options.{key}", message, f"set ipu-options.{key}: true")
+
+
+def _attribute(draft: Draft, name: str) -> object:
+    return (draft.config.ipu_options or {}).get(name)

@@ -15,10 +15,10 @@ def launcher_and_backend(draft: Draft) -> Problems:
     backend, launch = draft.config.backend, draft.launch
     if launch.poprun and backend in ("cpu", "gpu"):
         message = f"poprun starts runs on IPUs, and backend is {backend}"
-        yield Problem("backend", message, "use mpirun for several processes on a host")
+        yield Problem("backend", message, "set backend: auto, or use mpirun on a host")
     if launch.is_mpi and backend == "ipu":
         message = f"backend is ipu, and these {launch.instances} processes are not poprun's"
-        yield Problem("backend", message, "start one process, or start them with poprun")
+        yield Problem("backend", message, "set backend: auto, or start them with poprun")
 
 
 @RULES.error("compile-only-on-host")
@@ -66,7 +66,7 @@ def poprun_overrides_replicas(draft: Draft) -> Problems:
     poprun = draft.launch.poprun
     if poprun and draft.config.num_replicas != poprun.replicas:
         message = f"num-replicas is poprun's {poprun.replicas}, not {draft.config.num_replicas}"
-        hint = f"set num-replicas: {poprun.replicas}"
+        hint = f"set num-replicas: {poprun.replicas}" if draft.rank("num-replicas") >= 0 else None
         yield Problem("num-replicas", message, hint, becomes=poprun.replicas)
 
 
@@ -81,6 +81,21 @@ def poprun_validation_not_pipelined(draft: Draft) -> Problems:
             f"poprun fixes {draft.ipus_per_replica} IPUs for each replica for the whole job, "
             "so validation cannot run on one",
             "set pipeline-validation-model: true, or validation: false",
+        )
+
+
+@RULES.note("fails-under-poprun")
+def fails_under_poprun(draft: Draft) -> Problems:
+    """The config is fine for one process, but would fail if poprun started it."""
+    config = draft.config
+    open_to_it = draft.is_preview and not draft.launch.poprun and config.backend in ("auto", "ipu")
+    on_fewer = draft.ipus_per_replica > 1 and not config.pipeline_validation_model
+    if open_to_it and on_fewer and config.training and config.validation:
+        yield Problem(
+            "pipeline-validation-model",
+            f"this would fail under poprun, which fixes {draft.ipus_per_replica} IPUs for each "
+            "replica, since it validates on one",
+            "for poprun, set pipeline-validation-model: true",
         )
 
 
@@ -114,7 +129,7 @@ def poprun_overrides_validation_replicas(draft: Draft) -> Problems:
     poprun, asked = draft.launch.poprun, draft.config.validation_num_replicas
     if poprun and draft.config.validation and asked not in (None, poprun.replicas):
         message = f"validation-num-replicas is poprun's {poprun.replicas}, not {asked}"
-        hint = "remove validation-num-replicas"
+        hint = "set validation-num-replicas: null"
         yield Problem("validation-num-replicas", message, hint, becomes=poprun.replicas)
 
 
@@ -131,7 +146,8 @@ def ckpt_all_instances_single_instance(draft: Draft) -> Problems:
     """`ckpt-all-instances` is turned off, since no launcher started the job."""
     if draft.config.ckpt_all_instances and not (draft.launch.poprun or draft.launch.is_mpi):
         message = "ckpt-all-instances is turned off, since there is one instance"
-        yield Problem("ckpt-all-instances", message, "remove it, or use poprun", becomes=False)
+        hint = "set ckpt-all-instances: false, or use poprun"
+        yield Problem("ckpt-all-instances", message, hint, becomes=False)
 
 
 @RULES.error("ckpt-all-instances-without-ckpts")
@@ -149,4 +165,5 @@ def device_reduction_not_distributed(draft: Draft) -> Problems:
     """`accelerator-side-reduction` is turned off, since poprun did not start the job."""
     if draft.config.accelerator_side_reduction and not draft.launch.poprun:
         message = "accelerator-side-reduction is turned off, since it works only under poprun"
-        yield Problem("accelerator-side-reduction", message, "remove it", becomes=False)
+        hint = "set accelerator-side-reduction: false, or use poprun"
+        yield Problem("accelerator-side-reduction", message, hint, becomes=False)

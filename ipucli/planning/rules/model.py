@@ -23,7 +23,7 @@ def image_too_small(draft: Draft) -> Problems:
         yield Problem(
             "model-name",
             f"{name} needs {least}x{least} pixels; {draft.dataset.name} has {height}x{width}",
-            "choose a model for small images, such as lenet5 or cifar_resnet20",
+            "set model-name: lenet5 or cifar_resnet20",
         )
 
 
@@ -43,7 +43,7 @@ def unknown_layer(draft: Draft) -> Problems:
     for split in draft.config.pipeline_splits:
         names = [layer.name for layer in draft.graph.layers]
         if split not in names:
-            hint = did_you_mean(split, names) or "`ipucli plan --format json` lists the layers"
+            hint = did_you_mean(split, names) or "`ipucli plan --layers` lists the layers"
             if len(parts := split.replace(",", " ").split()) > 1:
                 hint = f"write a list in a file, [{', '.join(parts)}], and words after a flag"
             message = f"{draft.config.model_name} has no layer {quote(split)}"
@@ -76,7 +76,8 @@ def group_norm_channels(draft: Draft) -> Problems:
         message = (
             f"{key} is {asked}, but {uneven[0].name} has {uneven[0].output_shape[-1]} channels"
         )
-        yield Problem(f"norm-layer.{key}", message, f"set {key} to a divisor of {common}")
+        hint = f"set norm-layer.{key}: {math.gcd(asked, common)}, or another divisor of {common}"
+        yield Problem(f"norm-layer.{key}", message, hint)
 
 
 @RULES.warning("no-effect")
@@ -85,7 +86,7 @@ def stock_batch_norm_momentum(draft: Draft) -> Problems:
     norm = draft.config.norm_layer
     if norm["name"] == "batch_norm" and norm.get("momentum", KERAS_MOMENTUM) != KERAS_MOMENTUM:
         message = f"momentum has no effect on batch_norm, which always uses {KERAS_MOMENTUM}"
-        yield Problem("norm-layer.momentum", message, "remove it, or use custom_batch_norm")
+        yield Problem("norm-layer.momentum", message, "set norm-layer.name: custom_batch_norm")
 
 
 @RULES.warning("batch-norm-in-pipeline", ipu_only=True)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ipucli.core.words import count, figure
+from ipucli.core.words import figure
 from ipucli.optimizers.catalogue import rmsprop_decay
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 
 RULES = Rules()
-_OR_STATIC = "or use loss-scaling in place of auto-loss-scaling"
+_STATIC = "auto-loss-scaling: false and use loss-scaling"
 
 
 @RULES.error("out-of-range")
@@ -21,7 +21,7 @@ def rmsprop_decay_below_zero(draft: Draft) -> Problems:
                 "optimizer-params.base_decay_exponent",
                 f"rmsprop's decay is 1 - 2^{figure(exponent)} x global batch {batch:,} = "
                 f"{figure(decay)}, and below 0 the weights become NaN",
-                f"set base_decay_exponent to {-batch.bit_length()} or less",
+                f"set optimizer-params.base_decay_exponent: {-batch.bit_length()}, or less",
             )
 
 
@@ -32,7 +32,7 @@ def weight_decay_among_sgd_parameters(draft: Draft) -> Problems:
     decay = config.optimizer_params.get("weight_decay")
     if config.optimizer == "sgd" and decay and not config.auto_loss_scaling:
         message = "weight_decay has no effect among sgd's optimizer-params"
-        hint = f"remove it, and set weight-decay: {figure(decay)}"
+        hint = f"set optimizer-params.weight_decay: null and weight-decay: {figure(decay)}"
         yield Problem("optimizer-params.weight_decay", message, hint)
 
 
@@ -41,38 +41,7 @@ def lars_eeta_zero(draft: Draft) -> Problems:
     """LARS's `eeta` is 0, so its trust in every kernel is 0."""
     if draft.config.optimizer_params.get("eeta") == 0:
         message = "with an eeta of 0, lars never changes a kernel"
-        yield Problem("optimizer-params.eeta", message, "set eeta: 0.001")
-
-
-@RULES.warning("warmup-exceeds-run")
-def warmup_exceeds_run(draft: Draft) -> Problems:
-    """The run ends before its warm-up does."""
-    if draft.config.lr_warmup_params and draft.warmup_updates >= draft.steps.total_updates:
-        yield Problem(
-            "lr-warmup-params.warmup_epochs",
-            f"the warm-up takes {count(draft.warmup_updates, 'update')} and the run "
-            f"{draft.steps.total_updates:,}, so it never reaches the full rate",
-            "shorten warmup_epochs, or train for longer",
-        )
-
-
-@RULES.warning("stepped-staircase-late")
-def stepped_staircase_late(draft: Draft) -> Problems:
-    """With `lr-staircase`, a `stepped` boundary on a whole epoch acts one epoch late."""
-    config = draft.config
-    if config.lr_schedule == "stepped" and config.lr_staircase:
-        warmup = config.lr_warmup_params or {}
-        delay = draft.warmup_updates if warmup.get("warmup_mode") == "shift" else 0
-        for boundary in config.lr_schedule_params["boundaries"]:
-            epoch = draft.steps.epoch(int(draft.horizon.updates(boundary)) + delay)
-            if epoch.is_integer() and boundary >= 0.5:
-                yield Problem(
-                    "lr-schedule-params.boundaries",
-                    f"with lr-staircase, the boundary {figure(boundary)} acts at epoch "
-                    f"{figure(epoch + 1)} and not {figure(epoch)}, since its own update still "
-                    "has the old rate",
-                    f"write {figure(boundary - 0.5)}",
-                )
+        yield Problem("optimizer-params.eeta", message, "set optimizer-params.eeta: 0.001")
 
 
 @RULES.error("als-needs-sgd")
@@ -80,15 +49,17 @@ def als_needs_sgd(draft: Draft) -> Problems:
     """`auto-loss-scaling` is on with another optimizer than `sgd`."""
     if draft.config.auto_loss_scaling and draft.config.optimizer != "sgd":
         message = f"auto-loss-scaling works with sgd, not {draft.config.optimizer}"
-        yield Problem("optimizer", message, f"set optimizer: sgd, {_OR_STATIC}")
+        yield Problem("optimizer", message, f"set {_STATIC}, or change to sgd")
 
 
 @RULES.error("als-momentum")
 def als_momentum(draft: Draft) -> Problems:
     """`auto-loss-scaling` is on with momentum."""
-    if draft.config.auto_loss_scaling and draft.config.optimizer_params["momentum"]:
+    if draft.config.auto_loss_scaling and draft.config.optimizer_params.get("momentum"):
         message = "auto-loss-scaling works only without momentum"
-        yield Problem("optimizer-params.momentum", message, f"set momentum: 0, {_OR_STATIC}")
+        yield Problem(
+            "optimizer-params.momentum", message, f"set optimizer-params.momentum: 0, or {_STATIC}"
+        )
 
 
 @RULES.error("unknown-parameter")
@@ -98,7 +69,9 @@ def als_weight_decay_parameter(draft: Draft) -> Problems:
     plain_sgd = config.auto_loss_scaling and config.optimizer == "sgd"
     if plain_sgd and "weight_decay" in config.optimizer_params:
         message = "with auto-loss-scaling, sgd has no 'weight_decay'"
-        yield Problem("optimizer-params.weight_decay", message, "remove it")
+        yield Problem(
+            "optimizer-params.weight_decay", message, "set optimizer-params.weight_decay: null"
+        )
 
 
 @RULES.error("als-needs-const-schedule")
@@ -106,7 +79,7 @@ def als_needs_const_schedule(draft: Draft) -> Problems:
     """`auto-loss-scaling` is on with another schedule than `const`."""
     if draft.config.auto_loss_scaling and draft.config.lr_schedule != "const":
         message = f"auto-loss-scaling needs a constant rate, not {draft.config.lr_schedule}"
-        yield Problem("lr-schedule", message, f"set lr-schedule: const, {_OR_STATIC}")
+        yield Problem("lr-schedule", message, f"set {_STATIC}, or change to const")
 
 
 @RULES.error("als-warmup")
@@ -114,7 +87,7 @@ def als_warmup(draft: Draft) -> Problems:
     """`auto-loss-scaling` is on with a warm-up."""
     if draft.config.auto_loss_scaling and draft.config.lr_warmup_params:
         message = "auto-loss-scaling needs a constant rate, so it cannot warm up"
-        yield Problem("lr-warmup-params", message, f"set lr-warmup-params: null, {_OR_STATIC}")
+        yield Problem("lr-warmup-params", message, f"set lr-warmup-params: null, or {_STATIC}")
 
 
 @RULES.warning("no-effect")

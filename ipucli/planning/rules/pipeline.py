@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipucli.config.writer import value_text
 from ipucli.core.words import count, figure, listing
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
@@ -14,7 +15,7 @@ def pipeline_validation_without_splits(draft: Draft) -> Problems:
     """`pipeline-validation-model` is turned off, since there is no pipeline."""
     if draft.config.pipeline_validation_model and draft.stages == 1:
         message = "pipeline-validation-model is turned off, since there are no pipeline-splits"
-        hint = "remove it, or set pipeline-splits"
+        hint = "set pipeline-validation-model: false, or add pipeline-splits"
         yield Problem("pipeline-validation-model", message, hint, becomes=False)
 
 
@@ -23,7 +24,7 @@ def recomputation_needs_pipeline(draft: Draft) -> Problems:
     """`recomputation` is on without `pipeline-splits`."""
     if draft.config.recomputation and draft.stages == 1:
         message = "recomputation works stage by stage, and there are no pipeline-splits"
-        yield Problem("recomputation", message, "set pipeline-splits, or recomputation: false")
+        yield Problem("recomputation", message, "set recomputation: false, or add pipeline-splits")
 
 
 @RULES.error("device-mapping-length", spoils=("device-mapping",))
@@ -35,7 +36,7 @@ def device_mapping_length(draft: Draft) -> Problems:
             "device-mapping",
             f"device-mapping has {entries}, but {count(draft.stages - 1, 'split')} "
             f"{'makes' if draft.stages == 2 else 'make'} {count(draft.stages, 'stage')}",
-            f"give one IPU for each stage, such as {list(range(draft.stages))}",
+            f"set device-mapping: {list(range(draft.stages))}, or give another IPU for each stage",
         )
 
 
@@ -55,7 +56,8 @@ def memory_proportion_needs_pipeline(draft: Draft) -> Problems:
     values = draft.config.available_memory_proportion
     if len(values) > 1 and draft.stages == 1:
         message = f"available-memory-proportion has {len(values)} values for a single stage"
-        yield Problem("available-memory-proportion", message, "give one, or set pipeline-splits")
+        hint = f"set available-memory-proportion: {figure(min(values))}, or add pipeline-splits"
+        yield Problem("available-memory-proportion", message, hint)
 
 
 @RULES.error("memory-proportion-count")
@@ -66,18 +68,19 @@ def memory_proportion_count(draft: Draft) -> Problems:
         yield Problem(
             "available-memory-proportion",
             f"available-memory-proportion has {len(values)} values for {stages} stages",
-            f"give one, or {2 * stages}: a convolution's and a matrix product's for each stage",
+            f"set available-memory-proportion: {figure(min(values))}, or give {2 * stages} values, "
+            "a convolution's and a matrix product's for each stage",
         )
 
 
 @RULES.warning("memory-proportion-is-percent")
 def memory_proportion_is_percent(draft: Draft) -> Problems:
     """A value of `available-memory-proportion` is 1 or less, and so looks like a fraction."""
-    least = min(draft.config.available_memory_proportion, default=100)
-    if least <= 1:
-        message = (
-            f"available-memory-proportion is in percent, so this is {figure(least)}% of a tile"
-        )
+    values = draft.config.available_memory_proportion
+    if values and min(values) <= 1:
+        percents = value_text(tuple(100 * value if value <= 1 else value for value in values))
         yield Problem(
-            "available-memory-proportion", message, f"did you mean {figure(100 * least)}?"
+            "available-memory-proportion",
+            f"available-memory-proportion is in percent: this is {figure(min(values))}% of a tile",
+            f"set available-memory-proportion: {percents}",
         )

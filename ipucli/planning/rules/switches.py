@@ -23,7 +23,7 @@ def compile_only_disables_on_demand(draft: Draft) -> Problems:
 def deterministic_disables_shuffle(draft: Draft) -> Problems:
     """`deterministic` turns `shuffle` off."""
     if draft.config.deterministic and draft.config.shuffle:
-        hint = "to shuffle and still repeat the run, set a seed in place of deterministic"
+        hint = "set deterministic: false, since a seed alone makes a run repeatable"
         yield Problem("shuffle", "shuffle is turned off by deterministic", hint, becomes=False)
 
 
@@ -55,7 +55,7 @@ def fused_outside_imagenet(draft: Draft) -> Problems:
 def nothing_to_do(draft: Draft) -> Problems:
     """`training` and `validation` are both off."""
     if not draft.config.training and not draft.config.validation:
-        yield Problem("training", "training and validation are both off", "turn one of them on")
+        yield Problem("training", "training and validation are both off", "set training: true")
 
 
 @RULES.warning("no-effect")

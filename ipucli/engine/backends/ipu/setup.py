@@ -6,7 +6,7 @@ import atexit
 from functools import reduce
 from typing import Any
 
-from ipucli.config.ipu_options import ATTRIBUTES, SdkEnum
+from ipucli.config.ipu_options import ATTRIBUTES, CONNECTION, SdkEnum
 from ipucli.engine.backends.ipu.sdk import (
     GradientAccumulationReductionMethod,
     PopDistStrategy,
@@ -19,6 +19,8 @@ from ipucli.engine.stack import Tensor
 from ipucli.models.operations import NORM_EPSILON
 from ipucli.planning.plan import Plan
 from ipucli.planning.sdk import Phase
+
+_KINDS = {**ATTRIBUTES, "device_connection.type": CONNECTION}
 
 
 def open_strategy(plan: Plan) -> Any:
@@ -36,13 +38,15 @@ def configure_device(plan: Plan, phase: Phase) -> None:
     """A config that differs from the last one detaches the device and forgets its seed."""
     config = ipu.config.IPUConfig()
     for name, value in phase.ipu_config.items():
-        if isinstance(kind := ATTRIBUTES.get(name), SdkEnum):
+        if isinstance(kind := _KINDS.get(name), SdkEnum):
             value = getattr(ipu.config, kind.class_name)[value]
         *path, attribute = name.split(".")
         setattr(reduce(getattr, path, config), attribute, value)
     if plan.launch.poprun:
         popdist.tensorflow.set_ipu_config(
-            config, ipus_per_replica=phase.ipus_per_replica, configure_device=True
+            config,
+            ipus_per_replica=phase.ipus_per_replica,
+            configure_device=phase.popdist_picks_device,
         )
     config.configure_ipu_system()
     ipu.utils.reset_ipu_seed(plan.config.seed, experimental_identical_replicas=True)

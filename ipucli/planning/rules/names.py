@@ -1,0 +1,53 @@
+"""Every rule's name: those in this folder, and those found while reading or before a run."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+from ipucli.config.resolve import Resolved
+from ipucli.core.findings import COMMAND_LINE, Finding, Severity
+from ipucli.core.words import did_you_mean, quote
+from ipucli.planning.rules import ALL_RULES
+
+_ERROR, _WARNING, _NOTE = Severity
+
+READING_RULES = {
+    "invalid-file": (_ERROR, "The file cannot be read as a config."),
+    "unknown-config": (_ERROR, "There is no such entry or preset, or a file has no entry."),
+    "unknown-option": (_ERROR, "A name is no option, and no prefix of one."),
+    "ambiguous-option": (_ERROR, "A name is a prefix of several options."),
+    "duplicate-key": (_ERROR, "An option is set twice in one entry, or two entries share a name."),
+    "missing-value": (_ERROR, "A flag has no value."),
+    "invalid-number": (_ERROR, "The text is not a number, or not a whole one."),
+    "invalid-bool": (_ERROR, "The text is neither true nor false."),
+    "invalid-fraction": (_ERROR, "The text is neither a number nor a fraction."),
+    "invalid-choice": (_ERROR, "The text is none of the option's choices."),
+    "invalid-value": (_ERROR, "A list, mapping, path or poprun line is malformed."),
+    "out-of-range": (_ERROR, "A number is outside its range."),
+    "unset-variable": (_ERROR, "A path names an environment variable that is not set."),
+    "unknown-parameter": (_ERROR, "A mapping has a key that the chosen kind does not take."),
+    "missing-parameter": (_ERROR, "A mapping lacks a key that the chosen kind needs."),
+    "conflicting-parameters": (_ERROR, "The keys of a mapping contradict each other or the plan."),
+    "accumulation-and-global-batch": (_ERROR, "One layer sets both ways to give the batch."),
+    "epochs-and-max-steps": (_ERROR, "One layer sets both ways to give the length."),
+    "poprun-instances": (_ERROR, "Replicas do not divide among instances, or those among hosts."),
+    "unknown-rule": (_WARNING, "`ignore` names no rule."),
+    "abbreviated-option": (_NOTE, "A key in a file is a prefix."),
+    "old-spelling": (_NOTE, "An option, value or recipe is from an older release."),
+}
+DISK_RULES = {
+    "unusable-data": (_ERROR, "The data set is missing, damaged, or not of the stated size."),
+    "unusable-checkpoints": (_ERROR, "A checkpoint folder cannot be read or is already used."),
+    "scored-on-noise": (_WARNING, "`eval` scores a checkpoint on its synthetic data."),
+    "dataset-size": (_NOTE, "The data on disk is not of the published size."),
+}
+RULE_NAMES = sorted({*READING_RULES, *DISK_RULES, *(rule.name for rule in ALL_RULES)})
+
+
+def unknown_rules(resolved: Resolved) -> Iterator[Finding]:
+    for name in (ignored.partition(":")[0] for ignored in resolved.ignore):
+        if name not in RULE_NAMES:
+            hint = did_you_mean(name, RULE_NAMES) or "use the name in a finding's brackets"
+            origin = resolved.config.origins.get("ignore", COMMAND_LINE)
+            message = f"there is no rule {quote(name)} to ignore"
+            yield Finding("unknown-rule", Severity.WARNING, message, hint, "ignore", origin)

@@ -1,0 +1,161 @@
+"""The learning-rate schedule against the length of the run."""
+
+from __future__ import annotations
+
+import math
+
+from ipucli.config.writer import value_text
+from ipucli.core.words import count, figure, listing
+from ipucli.planning.draft import Draft
+from ipucli.planning.rule import Problem, Problems, Rules
+from ipucli.schedules.nemo import Phases
+
+RULES = Rules()
+_PARAMETERS = "lr-schedule-params"
+
+
+@RULES.error("conflicting-parameters", spoils=("lr-warmup-params",))
+def two_warmups(draft: Draft) -> Problems:
+    """A schedule of NeMo's has its own warm-up, and `lr-warmup-params` is set too."""
+    if draft.config.lr_warmup_params and _phases(draft).warmup:
+        message = f"{draft.config.lr_schedule} has a warm-up of its own, so there would be two"
+        yield Problem("lr-warmup-params", message, "set lr-warmup-params: null")
+
+
+@RULES.error("phases-exceed-run", spoils=(_PARAMETERS,))
+def phases_exceed_run(draft: Draft) -> Problems:
+    """The warm-up, hold and constant phases leave no update for the decay."""
+    phases = _phases(draft)
+    if (phases.hold or phases.constant) and phases.decay < 1:
+        lengths = {name: getattr(phases, name) for name in ("warmup", "hold", "constant")}
+        key = _key(draft, "hold" if phases.hold else "constant")
+        parts = listing(f"{name} {length:,}" for name, length in lengths.items() if length)
+        message = f"of {count(phases.total, 'update')}, {parts} leave none for the decay"
+        yield Problem(key, message, f"set {key}: 0, or train for longer")
+
+
+@RULES.error("missing-parameter", spoils=(_PARAMETERS,))
+def noam_without_warmup(draft: Draft) -> Problems:
+    """`NoamAnnealing` has a warm-up of 0 updates."""
+    if draft.config.lr_schedule == "NoamAnnealing" and not _phases(draft).warmup:
+        key = _key(draft, "warmup")
+        fix = "0.1" if key.endswith("ratio") else max(1, draft.steps.total_updates // 10)
+        yield Problem(
+            key, "NoamAnnealing needs a warm-up of at least 1 update", f"set {key}: {fix}"
+        )
+
+
+@RULES.warning("warmup-exceeds-run")
+def warmup_exceeds_run(draft: Draft) -> Problems:
+    """The run ends before its warm-up does."""
+    warmup, steps = draft.curve.warmup, draft.steps
+    if warmup >= steps.total_updates:
+        key, fix = _key(draft, "warmup"), float(steps.total_updates // 10)
+        if draft.config.lr_warmup_params:
+            key, fix = "lr-warmup-params.warmup_epochs", steps.epoch(steps.total_updates) / 10
+        yield Problem(
+            key,
+            f"the warm-up takes {count(warmup, 'update')} and the run {steps.total_updates:,}, "
+            "so it never reaches the full rate",
+            f"set {key}: {0.1 if key.endswith('ratio') else value_text(fix)}, or train for longer",
+        )
+
+
+@RULES.warning("schedule-disagrees-with-run")
+def schedule_disagrees_with_run(draft: Draft) -> Problems:
+    """A schedule's own `max_steps` is not the run's length, or its `last_epoch` skips updates."""
+    given, total = draft.config.lr_schedule_params, draft.steps.total_updates
+    done = given.get("last_epoch", -1) + 1
+    if "max_steps" in given and "warmup_steps" in draft.schedule.signature.parameters:
+        length = given["max_steps"] - done
+        if length != total and not (given.get("cycle") and length < total):
+            message = f"the schedule lasts for {count(length, 'update')}, and the run {total:,}"
+            key = f"{_PARAMETERS}.max_steps"
+            yield Problem(key, message, f"set {key}: null")
+    if done:
+        message = f"the schedule begins at its update {done:,}, and the run at its first"
+        yield Problem(f"{_PARAMETERS}.last_epoch", message, f"set {_PARAMETERS}.last_epoch: null")
+
+
+@RULES.warning("rate-is-zero")
+def rate_is_zero(draft: Draft) -> Problems:
+    """The rate has reached 0 with more than 1% of the run to go."""
+    curve, total = draft.curve, draft.steps.total_updates
+    late = total - 1 - math.ceil(total / 100)
+    if late >= 0 and not curve.wave and curve.rate(late) == 0 == curve.rate(total - 1):
+        since = curve.end if curve.end is not None and curve.rate(0) else None
+        when = "for the last updates" if curve.rate(0) else "throughout"
+        when = when if since is None else f"from update {since:,} of {total:,} on"
+        hint = "lengthen the schedule, or shorten the run" if curve.rate(0) else "raise the rate"
+        yield Problem(_PARAMETERS, f"the rate is 0 {when}, so nothing is learnt there", hint)
+
+
+@RULES.note("schedule-ends-early")
+def schedule_ends_early(draft: Draft) -> Problems:
+    """The decay ends with more than a quarter of the run to go, which keeps its last rate."""
+    curve, total = draft.curve, draft.steps.total_updates
+    rests = curve.end is not None and curve.end < 0.75 * total and curve.rate(total - 1) > 0
+    if rests and "max_steps" not in draft.config.lr_schedule_params:
+        message = (
+            f"the schedule ends at update {curve.end:,} of {total:,}, and the rate then stays "
+            f"at {figure(curve.rate(total - 1))}"
+        )
+        yield Problem(_PARAMETERS, message, "lengthen the schedule, or shorten the run")
+
+
+@RULES.warning("stepped-staircase-late")
+def stepped_staircase_late(draft: Draft) -> Problems:
+    """With `lr-staircase`, a `stepped` boundary on a whole epoch acts one epoch late."""
+    config = draft.config
+    if config.lr_schedule == "stepped" and config.lr_staircase:
+        shifts = (config.lr_warmup_params or {}).get("warmup_mode") == "shift"
+        delay = draft.curve.warmup if shifts else 0
+        boundaries = config.lr_schedule_params["boundaries"]
+        epochs = {b: draft.steps.epoch(int(draft.horizon.updates(b)) + delay) for b in boundaries}
+        if late := [b for b in boundaries if epochs[b].is_integer() and b >= 0.5]:
+            earlier = value_text([b - 0.5 if b in late else b for b in boundaries])
+            yield Problem(
+                f"{_PARAMETERS}.boundaries",
+                f"with lr-staircase, the boundary {figure(late[0])} acts at epoch "
+                f"{figure(epochs[late[0]] + 1)} and not {figure(epochs[late[0]])}, since its own "
+                "update still has the old rate",
+                f"set {_PARAMETERS}.boundaries: {earlier}",
+            )
+
+
+@RULES.warning("plateau-mode")
+def plateau_mode(draft: Draft) -> Problems:
+    """`ReduceLROnPlateau` waits for an accuracy to fall, or for a loss to rise."""
+    if plateau := draft.curve.plateau:
+        better = "max" if plateau.monitor.endswith("accuracy") else "min"
+        if plateau.mode != better:
+            message = f"with mode {plateau.mode}, the rate falls while {plateau.monitor} improves"
+            yield Problem(f"{_PARAMETERS}.mode", message, f"set {_PARAMETERS}.mode: {better}")
+
+
+@RULES.warning("no-effect")
+def idle_schedule_parameters(draft: Draft) -> Problems:
+    """A schedule is given a parameter that changes nothing in it."""
+    config, given = draft.config, draft.config.lr_schedule_params
+    idle = {}
+    if given.get("cycle") and given.get("max_steps", math.inf) >= draft.steps.total_updates:
+        idle["cycle"] = "it acts only after the schedule's own max_steps"
+    if config.lr_schedule in ("StepLR", "ExponentialLR", "CyclicLR", "ReduceLROnPlateau"):
+        idle["max_steps"] = f"{config.lr_schedule} has no length"
+    if config.lr_schedule == "CyclicLR":
+        idle["lr"] = "CyclicLR goes from base_lr to max_lr"
+        if given["mode"] != "exp_range" and given["gamma"] != 1:
+            idle["gamma"] = "only exp_range uses it"
+    for key in (key for key in idle if key in given):
+        name = f"{_PARAMETERS}.{key}"
+        yield Problem(name, f"{key} has no effect: {idle[key]}", f"set {name}: null")
+
+
+def _phases(draft: Draft) -> Phases:
+    return Phases.of(draft.horizon, draft.config.lr_schedule_params)
+
+
+def _key(draft: Draft, phase: str) -> str:
+    """A phase's parameter, in the form that the config uses."""
+    form = "ratio" if f"{phase}_ratio" in draft.config.lr_schedule_params else "steps"
+    return f"{_PARAMETERS}.{phase}_{form}"
