@@ -9,10 +9,10 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.has-host
 	$(BIN)/ipucli train --config demo
 
-test: $(VENV)/.has-host $(VENV)/.has-test
+test: $(VENV)/.has-host,test
 	$(BIN)/pytest -n auto --maxprocesses 4 $(TESTS)
 
-acceptance: $(VENV)/.has-host $(VENV)/.has-test
+acceptance: $(VENV)/.has-host,test
 	$(BIN)/pytest -m acceptance $(TESTS)
 
 lint: $(VENV)/.has-lint
@@ -21,14 +21,14 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/.has-test
+docs: $(VENV)/.has-lint
 	$(BIN)/python docs/generate.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --upgrade pip
 
-# One stamp for each extra, so that the demo does not wait for the test tools.
+# One stamp for each set of extras, so that the demo does not wait for the test tools.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

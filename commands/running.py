@@ -10,7 +10,7 @@ from typing import Iterator, NoReturn
 
 import typer
 
-from ipucli.cluster import ending
+from ipucli.cluster import ending, mpi
 from ipucli.cluster.launch import Launch, from_environment
 from ipucli.core.errors import ConfigError, InputError, IpucliError
 from ipucli.engine.events import Emit, StopFlag, StoppedError
@@ -29,7 +29,11 @@ def as_one_job(output_format: Format) -> Iterator[None]:
     """However many processes fail, one of them speaks, and all of them end."""
     launch = _launch()
     try:
+        # Before any file is read: only a process that has joined can end the others, or be missed.
+        group = mpi.join(launch)
+        group.watch(_end_job)
         yield
+        group.barrier()  # Whoever left now would seem lost to one that still writes.
     except StoppedError as stopped:  # All have agreed to stop, so none is left waiting.
         if launch.instance:
             raise typer.Exit(stopped.exit_status) from None
@@ -52,7 +56,6 @@ def as_one_job(output_format: Format) -> Iterator[None]:
 @contextlib.contextmanager
 def running(job: Job, output_format: Format) -> Iterator[tuple[Emit, StopFlag]]:
     """What a run needs from the command line. Only the first instance shows anything."""
-    job.group.watch(_end_job)
     with _stop_on_signals() as stop:
         if job.group.rank:
             yield (lambda _: None), stop

@@ -35,7 +35,9 @@ def show_sdk_settings(terminal: Terminal, plan: Plan) -> None:
 def _calls(plan: Plan, phase: Phase) -> Iterator[tuple[str, Mapping[str, Any] | None]]:
     yield "IPUConfig", phase.ipu_config
     if plan.launch.poprun:
-        yield "popdist.tensorflow.set_ipu_config", {"ipus_per_replica": phase.ipus_per_replica}
+        given = {"ipus_per_replica": phase.ipus_per_replica}
+        given["configure_device"] = phase.popdist_picks_device
+        yield "popdist.tensorflow.set_ipu_config", given
     starts = {
         f"stage {number}": f"from {name}" for number, name in enumerate(phase.stage_starts, 1)
     }

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import importlib.util
 import threading
+from functools import lru_cache
 from typing import Callable
 
 import numpy as np
@@ -17,6 +18,12 @@ from ipucli.core.errors import IpucliError, MachineError, RunError
 SILENT_SECONDS = 20
 # Loading TensorFlow from a network disk can stop all of a process's threads for minutes.
 _SILENT_SECONDS_AT_START = 600
+
+
+@lru_cache(maxsize=None)
+def join(launch: Launch) -> Group:
+    """This process's one group on the host. Under poprun, popdist makes another later."""
+    return MpiGroup(launch) if launch.is_mpi else Group()
 
 
 class MpiGroup(Group):

@@ -46,7 +46,7 @@ def examine() -> Report:
     fault = installation.sdk_fault() if installation.has_sdk else installation.host_fault()
     gpus = 0
     if not fault:
-        more = "import ipucli.engine.backends.ipu.sdk" * installation.has_sdk
+        more = "import ipucli.engine.backends.ipu.sdk" if installation.has_sdk else ""
         worked, said = _output_of(sys.executable, "-c", _PROBE.format(more=more))
         last_line = said.strip().rpartition("\n")[2]
         if worked:

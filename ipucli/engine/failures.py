@@ -20,7 +20,8 @@ _IPU_MEMORY = re.compile(
 )
 _TILE = re.compile(r"on tile \d+: (\d+) bytes used but tiles only have (\d+) bytes")
 _NO_DEVICE = re.compile(
-    r"No device matches|(attach to|[Cc]ould not find|Failed to create).{0,40}(device|IPU)"
+    r"No device matches|no hardware IPU found|find an available device|Unable to open Poplar device"
+    r"|(attach to|[Cc]ould not find|Failed to create).{0,40}(device|IPU)"
 )
 _LONGEST_CAUSE = 300
 

@@ -75,9 +75,8 @@ def _load(positions: Any, plan: Plan, images: Images, shift: int, dtype: str) ->
             batch = preprocessing.augment(batch, choices, shift)
         if not config.accelerator_side_preprocess:
             batch = preprocessing.normalise(tf.cast(batch, tf.float32), plan.dataset.scaling)
-        return batch if config.eight_bit_transfer else tf.cast(batch, dtype), tf.gather(
-            labels, rows
-        )
+        sent = batch if config.eight_bit_transfer else tf.cast(batch, dtype)
+        return sent, tf.gather(labels, rows)
 
     parallel = min(config.pipeline_num_parallel, os.cpu_count() or 1)
     loaded = positions.map(load, num_parallel_calls=parallel, deterministic=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import os
 from importlib import metadata
+from pathlib import Path
 from typing import NamedTuple
 
 from ipucli.core.errors import MachineError
@@ -13,18 +14,16 @@ from ipucli.core.words import listing
 _TENSORFLOWS = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos")
 # Graphcore's TensorFlow and Keras import these, which the SDK's enable script puts on the path.
 _SDK_MODULES = ("popdist", "libpvti", "popef")
+# Only the file name of Graphcore's wheel has "+gc": once installed, its version is the stock one.
+_FORK_FILES = {"tensorflow": "tensorflow/python/ipu/__init__.py", "keras": "keras/ipu/__init__.py"}
 _WHEELS = "install the tensorflow, keras and ipu_tensorflow_addons wheels from the SDK's folder"
-_OR_HOST = "; or use --backend cpu"
 
 
 class Wheel(NamedTuple):
     name: str
     version: str
     folder: str
-
-    @property
-    def is_graphcores(self) -> bool:
-        return "+gc" in self.version
+    is_graphcores: bool
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}"
@@ -45,20 +44,21 @@ class Installation(NamedTuple):
         forks = (wheel and wheel.is_graphcores for wheel in (self.tensorflow, self.keras))
         return bool(self.sdk_folder or self.addons or any(forks))
 
-    def sdk_fault(self) -> MachineError | None:
+    def sdk_fault(self, *, host_would_do: bool = True) -> MachineError | None:
         """What keeps the IPU back end from running."""
+        or_host = "; or use --backend cpu" if host_would_do else ""
         if not self.has_sdk:
-            hint = f"source its enable script and {_WHEELS}{_OR_HOST}"
+            hint = f"source its enable script and {_WHEELS}{or_host}"
             return MachineError("the Poplar SDK is not installed", hint)
         for name, wheel in (("TensorFlow", self.tensorflow), ("Keras", self.keras)):
             if wheel is None:
-                return MachineError(f"Graphcore's {name} is not installed", _WHEELS + _OR_HOST)
+                return MachineError(f"Graphcore's {name} is not installed", _WHEELS + or_host)
             if not wheel.is_graphcores:
                 hint = f"pip uninstall {wheel.name}, then {_WHEELS} with --force-reinstall"
                 return MachineError(f"the stock {wheel} has replaced Graphcore's {name}", hint)
         if self.missing_sdk_modules:
             message = f"the SDK is not enabled: {listing(self.missing_sdk_modules)} cannot be found"
-            return MachineError(message, f"source the enable script in the SDK's folder{_OR_HOST}")
+            return MachineError(message, f"source the enable script in the SDK's folder{or_host}")
         return None
 
     def host_fault(self) -> MachineError | None:
@@ -87,7 +87,9 @@ def find_wheel(name: str) -> Wheel | None:
         found = metadata.distribution(name)
     except metadata.PackageNotFoundError:
         return None
-    return Wheel(name, found.version, str(found.locate_file("")))
+    folder = str(found.locate_file(""))
+    is_fork = name in _FORK_FILES and Path(folder, _FORK_FILES[name]).is_file()
+    return Wheel(name, found.version, folder, is_fork)
 
 
 def is_importable(module: str) -> bool:

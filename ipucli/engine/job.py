@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, Mapping, NamedTuple
 
 from ipucli.checkpoints.lookup import Checkpoint
+from ipucli.cluster import mpi
 from ipucli.cluster.group import Group
-from ipucli.cluster.mpi import MpiGroup
 from ipucli.config.layer import Layer
 from ipucli.config.resolve import Resolved, Resolver
 from ipucli.core.errors import CheckError, ConfigError
@@ -58,8 +58,7 @@ def prepare_evaluation(flags: Layer, checkpoint: Checkpoint) -> Job:
 
 def _prepare(resolved: Resolved) -> Job:
     launch, installation = resolved.launch, find_installation()
-    # Joined first: only a process that has joined can end the others when it fails.
-    group = MpiGroup(launch) if launch.is_mpi else Group()
+    group = mpi.join(launch)
     backend = choice.choose(resolved.config, launch, installation)
     plan = _plan(judge(resolved, launch, host_by_default=not backend.on_ipu))
     choice.check_installed(plan, installation, on_ipu=backend.on_ipu)

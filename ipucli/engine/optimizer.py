@@ -27,7 +27,9 @@ class Optimizer(OptimizerV2):  # type: ignore[misc]
         super().__init__(name="optimizer")
         assert plan.training is not None
         rule, rate = update_rule(plan), plan.training.curve.rate
-        momenta = {name: layer.momentum for layer in handed_statistics(plan) for name in layer[:2]}
+        momenta = {
+            name: layer.momentum for layer in handed_statistics(plan) for name in layer.names
+        }
         self._step, self._slot_kinds, self._rate = rule.step, rule.slots, rate
         self._statistic_momentum, self._divisor = momenta.get, divisor
         self._table = np.zeros(table_size, np.float32)
@@ -46,8 +48,10 @@ class Optimizer(OptimizerV2):  # type: ignore[misc]
         """Make ready for the updates from `start` up to `stop`."""
         table = self._table.copy()
         table[np.arange(start, stop) % len(table)] = [self._rate(t) for t in range(start, stop)]
-        # On an IPU, writing any variable sends all of them to the device again.
         if (table != self._table).any():
+            # On an IPU, writing one variable sends the host's copy of all of them to the device,
+            # which would undo the training since the last read. A read fetches them all first.
+            self.iterations.numpy()
             self._table = table
             self._rates.assign(table)
 

@@ -69,6 +69,7 @@ def _train_and_validate(session: Session) -> None:
             validate(session, backend, Subject.of(checkpoint, plan))
     else:  # Untrained weights are scored only on synthetic data, to measure the speed.
         validate(session, backend, last or Subject(_first_state(plan).weights, 0, 0.0, None))
+    session.stop_if_asked("after validation")
     if config.clean_dir and session.folder:
         session.folder.delete_checkpoints()
 

@@ -18,6 +18,10 @@ class Statistics(NamedTuple):
     momentum: float
     elements: int
 
+    @property
+    def names(self) -> tuple[str, str]:
+        return self.mean, self.variance
+
 
 def handed_statistics(plan: Plan) -> list[Statistics]:
     return [
@@ -33,7 +37,7 @@ def handed_statistics(plan: Plan) -> list[Statistics]:
 
 
 def statistic_names(plan: Plan) -> frozenset[str]:
-    return frozenset(name for layer in handed_statistics(plan) for name in layer[:2])
+    return frozenset(name for layer in handed_statistics(plan) for name in layer.names)
 
 
 def pool_over_replicas(

@@ -38,7 +38,7 @@ class Trainer:
         self._backend.load(State(initial_weights(self._plan.graph, seed), {}))
         session.stop_if_asked("before training began")
         if self._compiling:
-            session.emit(Waiting("compiling and running the first execution"))
+            session.emit(Waiting("compiling, attaching to IPUs and running the first execution"))
         self._backend.train(0, self._steps.total_updates, self._after_execution)
         if self._stopped:
             raise self._stopped

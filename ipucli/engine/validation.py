@@ -47,8 +47,9 @@ def validate(session: Session, backend: Backend, subject: Subject) -> Evaluation
         session.stop_if_asked("during validation")
         session.emit(Validating(micro_batches * batch.micro * batch.instances, validation.size))
 
+    session.stop_if_asked("before validation")
     if backend.compiles:
-        session.emit(Waiting("compiling and running validation"))
+        session.emit(Waiting("compiling, attaching to IPUs and validating"))
     local = backend.evaluate(job.data[Split.VALIDATION], subject.weights, progress)
     rows = job.group.sum(_in_global_order(local, job.plan))[: validation.size]
     if not np.isfinite(rows).all():

@@ -3,7 +3,7 @@
 import copy
 from enum import Enum
 
-from tests.sdk_double.device import DEVICE, DEVICE_SIZES, require, under_poprun
+from tests.sdk_double.device import DEVICE, DEVICE_SIZES, poprun, require, under_poprun
 
 DeviceConnectionType = Enum("DeviceConnectionType", "ALWAYS ON_DEMAND PRE_COMPILE NEVER")
 MergeRemoteBuffersBehaviour = Enum("MergeRemoteBuffersBehaviour", "NO_MERGING MERGE IF_BENEFICIAL")
@@ -125,7 +125,11 @@ class IPUConfig(_Category):
         connection = self.device_connection
         detached = connection.type.name in ("PRE_COMPILE", "NEVER")
         require(not detached or connection.version in ("ipu1", "ipu2", "ipu21"), "which chip?")
-        if under_poprun():
+        if under_poprun() and detached:
+            require(not self.select_ipus, "a device's index needs hardware")
+            local = poprun("NUM_LOCAL_REPLICAS") * poprun("NUM_IPUS_PER_REPLICA")
+            require(self.auto_select_ipus == local, "the IPUs are not this instance's")
+        elif under_poprun():
             require(self.select_ipus, "under poprun, popdist must pick the device")
             require(not self.auto_select_ipus, "both auto_select_ipus and select_ipus are set")
         else:

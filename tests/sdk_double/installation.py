@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.helpers import REPOSITORY
 
-WHEELS = {"tensorflow": "2.6.3+gc3.4.0", "keras": "2.6.0+gc3.4.0", "ipu_tensorflow_addons": "2.6.3"}
+WHEELS = {"tensorflow": "2.6.3", "keras": "2.6.0", "ipu_tensorflow_addons": "2.6.3"}
 # Whoever uses the SDK imports popdist first, so that is where the double comes in.
 _POPDIST = "from tests.sdk_double.modules import install\ninstall()\n"
 
@@ -21,6 +21,9 @@ def write_sdk(folder):
     folder = Path(folder).absolute()
     for name, version in WHEELS.items():
         write_wheel(folder, name, version)
+    for added in ("tensorflow/python/ipu", "keras/ipu"):  # Python prefers the real packages.
+        (folder / added).mkdir(parents=True)
+        (folder / added / "__init__.py").touch()
     for name, text in {"popdist": _POPDIST, "libpvti": "", "popef": ""}.items():
         (folder / f"{name}.py").write_text(text)
     return {

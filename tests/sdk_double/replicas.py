@@ -20,11 +20,14 @@ def current_program():
 
 
 class Replicas:
-    """The host sees replica 0's variables. What it writes to one goes to all."""
+    """The host sees replica 0's variables. What it writes to one goes to all.
+
+    What the device has trained reaches the host only when the host reads a variable.
+    """
 
     def __init__(self, total, local):
         self.total, self.local = total, local
-        self._copies = {}
+        self._copies, self._unfetched = {}, False
 
     def read(self, variables, replica):
         for variable in variables:
@@ -37,18 +40,29 @@ class Replicas:
             self._copies[variable.ref()][replica] = value
 
     def take_from_host(self):
+        unfetched = self._unfetched
         for reference, copies in list(self._copies.items()):
             if not np.array_equal(reference.deref(), copies[0], equal_nan=True):
+                require(not unfetched, "writing a variable sends stale copies of all the others")
                 del self._copies[reference]
+
+    def _fetch_on_read(self, variable):
+        def read():
+            self._unfetched = False
+            return type(variable)._read_variable_op(variable)
+
+        variable._read_variable_op = read
 
     def give_to_host(self, trained):
         for reference, copies in self._copies.items():
             reference.deref().assign(copies[0])
+            self._fetch_on_read(reference.deref())
         for variable in trained:
             own = [copy.numpy() for copy in self._copies[variable.ref()]]
             copies = [copy for instance in from_all_instances(own) for copy in instance]
             alike = all(np.array_equal(copy, copies[0], equal_nan=True) for copy in copies)
             require(alike, f"the replicas' {variable.name} have drifted apart")
+        self._unfetched = bool(trained)
 
 
 class Program:

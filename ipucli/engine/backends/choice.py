@@ -39,9 +39,9 @@ def choose(config: Config, launch: Launch, installation: Installation) -> Choice
 
 
 def check_installed(plan: Plan, installation: Installation, *, on_ipu: bool) -> None:
-    if fault := installation.sdk_fault() if on_ipu else installation.host_fault():
-        if plan.launch.poprun or plan.config.compile_only:
-            fault.hint = (fault.hint or "").partition("; or use")[0]  # A host is no way out.
+    host_would_do = not (plan.launch.poprun or plan.config.compile_only)
+    fault = installation.sdk_fault(host_would_do=host_would_do) if on_ipu else None
+    if fault := fault or installation.host_fault():
         raise fault
     if on_ipu and plan.config.norm_layer["name"] == "group_norm" and not installation.addons:
         hint = "install the ipu_tensorflow_addons wheel from the SDK's folder"

@@ -75,8 +75,11 @@ def test_running_out_of_memory_names_what_to_lower(device):
     assert raw in Path("run/device-error-0.txt").read_text()
 
 
-def test_having_no_device_is_the_machines_fault(device):
-    device.failure = tf.errors.InternalError(None, None, "Could not attach to any device")
+@pytest.mark.parametrize(
+    "said", ["Could not attach to any", "no hardware IPU found", "to find an available device"]
+)
+def test_having_no_device_is_the_machines_fault(device, said):
+    device.failure = tf.errors.InternalError(None, None, f"{said} device")
     with pytest.raises(MachineError, match="no IPUs for training"):
         api.train(**TINY)
 
@@ -84,7 +87,7 @@ def test_having_no_device_is_the_machines_fault(device):
 def test_doctor_finds_the_sdk(cli):
     (report,) = cli("doctor", "--format", "json").records
     assert (report["ok"], report["backend"]) == (True, "ipu")
-    assert report["found"]["tensorflow"] == "tensorflow 2.6.3+gc3.4.0, by Graphcore"
+    assert report["found"]["tensorflow"] == "tensorflow 2.6.3, by Graphcore"
 
 
 def under_poprun(*arguments):
@@ -113,3 +116,15 @@ def test_each_instance_can_keep_its_own_copy():
     first, second = sorted(Path("run").rglob("*.h5"))
     assert (first.parent.name, second.parent.name) == ("rank0", "rank1")
     assert_close(read_weights(first), read_weights(second), 0)
+
+
+def test_compiling_under_poprun_picks_no_device():
+    assert "Compilation Time" in under_poprun(*DEMO, "--compile-only", "--no-on-demand")
+
+
+def test_new_rates_do_not_undo_the_training_between_two_reads():
+    falling = {"initial_learning_rate": 0.01, "epochs_to_total_decay": 0.2}
+    options = {**TINY, "max_steps": 4, "lr_schedule": "cosine", "lr_schedule_params": falling}
+    api.train(**options, max_updates_per_execution=1)
+    api.train(**{**options, "backend": "cpu", "checkpoint_output_dir": "host"})
+    assert_close(*(read_weights(next(Path(name).glob("*.h5"))) for name in ("run", "host")))

@@ -39,5 +39,5 @@ def enter_sdk(plan: Plan) -> None:
     with writing(cache):
         cache.mkdir(parents=True, exist_ok=True)
     os.environ[FLAGS_VARIABLE] = poplar_flags(sdk_settings(plan).poplar_flags, os.environ)
-    # The SDK reports a failed device or a wait for one through TensorFlow's log.
+    # The SDK reports a failed device through the warnings of TensorFlow's log.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
