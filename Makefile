@@ -4,7 +4,7 @@ VENV ?= .venv
 TESTS ?=
 BIN := $(VENV)/bin
 
-.PHONY: demo test acceptance lint docs
+.PHONY: demo test acceptance benchmarks lint docs
 
 demo: $(VENV)/.has-host
 	$(BIN)/ipucli train --config demo
@@ -14,6 +14,9 @@ test: $(VENV)/.has-host,test
 
 acceptance: $(VENV)/.has-host,test
 	$(BIN)/pytest -m acceptance $(TESTS)
+
+benchmarks: $(VENV)/.has-host,test
+	for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script || exit; done
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -8,8 +8,11 @@ from typing import Any
 import typer
 from typer.core import TyperCommand
 
-from ipucli.config.flags import parse_flags
+from ipucli.config.files import SUFFIXES
+from ipucli.config.flags import as_typed, parse_flags
 from ipucli.config.layer import Layer
+from ipucli.core.errors import UsageError
+from ipucli.core.words import quote
 
 _FLAGS = "ipucli.flags"
 
@@ -22,7 +25,7 @@ class ConfigCommand(TyperCommand):
         options = [p for p in parameters if p.param_type_name == "option"]
         takes_value = {flag: not getattr(p, "is_flag", False) for p in options for flag in p.opts}
         own, others, words = [], [], iter(args)
-        for word in words:
+        for word in map(as_typed, words):
             if word == "--":
                 break
             flag, equals, _ = word.partition("=")
@@ -37,21 +40,34 @@ class ConfigCommand(TyperCommand):
                 own.append(str(value))
         takes_path = len(options) < len(parameters)
         ctx.meta[_FLAGS], arguments = parse_flags(
-            others,
-            lambda word: takes_path and os.path.exists(word),  # noqa: PTH110
+            others, lambda word: takes_path and _looks_like_path(word)
         )
+        if arguments and not takes_path and not {"-h", "--help"} & {*own}:
+            hint = f"to choose a config, write --config {arguments[0]}"
+            hint = "a flag begins with two dashes" if arguments[0].startswith("-") else hint
+            raise UsageError(f"no flag takes {quote(arguments[0])}", hint)
         return super().parse_args(ctx, [*own, "--", *arguments, *words])
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         from .render.help import write_option_groups
 
-        records = (parameter.get_help_record(ctx) for parameter in self.get_params(ctx))
-        with formatter.section("Options"):
-            # Typer escapes brackets for Rich even when Rich does not draw the help.
-            formatter.write_dl([(r[0], r[1].replace("\\[", "[")) for r in records if r])
+        for title, kind in (("Arguments", "argument"), ("Options", "option")):
+            rows = [
+                # Typer escapes brackets for Rich even when Rich does not draw the help.
+                (record[0], record[1].replace("\\[", "[") or getattr(parameter, "help", ""))
+                for parameter in self.get_params(ctx)
+                if parameter.param_type_name == kind and (record := parameter.get_help_record(ctx))
+            ]
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
         write_option_groups(formatter)
 
 
 def config_flags(ctx: typer.Context) -> Layer:
     flags: Layer = ctx.meta[_FLAGS]
     return flags
+
+
+def _looks_like_path(word: str) -> bool:
+    return word.lower().endswith((*SUFFIXES, ".h5")) or os.path.exists(word)  # noqa: PTH110

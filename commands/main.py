@@ -2,29 +2,59 @@
 
 from __future__ import annotations
 
+import gc
+import importlib
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 import ipucli
 from ipucli.core.errors import IpucliError, MachineError
+from ipucli.core.words import did_you_mean, quote
 
-from . import doctor, evaluate, plan, train, validate
-from .config_command import ConfigCommand
 from .output import open_outlets
 
+# Each command's module, which has a function or a Typer of the same name; and whether it takes
+# the option table. Only the module of the command that was asked for is imported.
+_COMMANDS = {
+    "validate": ("validate", True),
+    "plan": ("plan", True),
+    "train": ("train", True),
+    "eval": ("evaluate", True),
+    "config": ("config", False),
+    "doctor": ("doctor", False),
+    "completion": ("completion", False),
+}
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in _COMMANDS:
+            hint = did_you_mean(cmd_name, _COMMANDS) or "`ipucli --help` lists them."
+            ctx.fail(f"there is no command {quote(cmd_name)}; {hint}")
+        name, takes_options = _COMMANDS[cmd_name]
+        entry = getattr(importlib.import_module(f".{name}", __package__), name)
+        if not isinstance(entry, typer.Typer):
+            from .config_command import ConfigCommand
+
+            function, entry = entry, typer.Typer(add_completion=False, rich_markup_mode=None)
+            entry.command(cmd_name, cls=ConfigCommand if takes_options else TyperCommand)(function)
+        return typer.main.get_command(entry)
+
+
 app = typer.Typer(
+    cls=_Commands,
     add_completion=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("validate", cls=ConfigCommand)(validate.validate)
-app.command("plan", cls=ConfigCommand)(plan.plan)
-app.command("train", cls=ConfigCommand)(train.train)
-app.command("eval", cls=ConfigCommand)(evaluate.evaluate)
-app.command("doctor")(doctor.doctor)
 
 
 def _show_version(asked: bool) -> None:
@@ -45,11 +75,13 @@ def root(
     Examples:
       ipucli train --config demo      train a small model on this machine
       ipucli plan --config r50        see what a recipe would run
-      ipucli validate --all           check every entry of configs.yml
+      ipucli validate configs.yml     check every entry of a file
     """
 
 
 def main() -> None:
+    # Imports and a parsed file are many objects that all stay, and not worth scanning so often.
+    gc.set_threshold(100_000)
     outlet = open_outlets()
     try:
         try:
@@ -65,3 +97,5 @@ def main() -> None:
 
         show_error(error)
         sys.exit(error.exit_status)
+    finally:
+        gc.freeze()  # Python would otherwise scan every object three more times as it exits.

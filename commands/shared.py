@@ -1,13 +1,15 @@
-"""The options and the loop that `validate` and `plan` share."""
+"""The options and the loop that `validate`, `plan` and `schedule-plot` share."""
 
 from __future__ import annotations
 
 import json
 from enum import Enum
-from typing import Any, Iterator
+from pathlib import Path
+from typing import Any, Iterator, Sequence
 
 import typer
 
+from ipucli.config.layer import Layer
 from ipucli.config.resolve import Resolver
 from ipucli.config.yaml_tree import Node
 from ipucli.core.findings import COMMAND_LINE
@@ -27,14 +29,40 @@ STRICT = typer.Option(False, "--strict", help="Fail on warnings too.")
 POPRUN = typer.Option(
     None, "--poprun", metavar='"ARGS"', help="Judge the config as if started by `poprun ARGS`."
 )
+IGNORE = typer.Option(
+    None, "--ignore", metavar="RULE", help="Leave out this warning or note. Can be repeated."
+)
+CHECK_DATA = typer.Option(
+    False, "--check-data", help="Also read the data set, and look at the checkpoint folders."
+)
 
 
-def verdicts(ctx: typer.Context, every_entry: bool, poprun: str | None) -> Iterator[Verdict]:
+def verdicts(
+    ctx: typer.Context,
+    every_entry: bool,
+    poprun: str | None,
+    ignore: Sequence[str] | None,
+    check_data: bool,
+    files: Sequence[Path] = (),
+) -> Iterator[Verdict]:
     flags = config_flags(ctx)
     if poprun is not None:
         flags.set("poprun", None, Node(poprun, 1), COMMAND_LINE)
-    resolver = Resolver(flags)
-    return map(preview, resolver.all() if every_entry else [resolver.one()])
+    rules = [rule.strip() for given in ignore or () for rule in given.split(",")]
+    resolver = Resolver(flags, ignore=rules)
+    chosen = resolver.all(files) if every_entry or files else [resolver.one()]
+    if check_data:
+        from ipucli.engine.disk_check import DiskCheck
+
+        return map(DiskCheck().preview, chosen)
+    return map(preview, chosen)
+
+
+def other_config(ctx: typer.Context, name: str) -> Verdict:
+    """A second config to compare with. Of the flags, only the config file applies to it."""
+    flags = Layer()
+    flags.settings = [s for s in config_flags(ctx).settings if s.name == "config-path"]
+    return preview(Resolver(flags).named(name))
 
 
 def print_json(record: dict[str, Any]) -> None:

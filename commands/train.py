@@ -9,14 +9,14 @@ from .shared import FORMAT, Format
 def train(ctx: typer.Context, output_format: Format = FORMAT) -> None:
     """Train a model, then validate it.
 
-    The config, metrics and checkpoints go into a new folder under runs/. Ctrl-C saves and stops.
-
     \b
     Examples:
       ipucli train --config demo
       ipucli train --config lenet --dataset fashion-mnist --num-epochs 3
       ipucli train --config resnet8_test --synthetic-data host --max-steps 100
       poprun --num-replicas 16 --num-instances 8 ipucli train --config my-entry
+
+    The config, metrics and checkpoints go into a new folder under runs/. Ctrl-C saves and stops.
     """
     from ipucli.engine import job, run
 

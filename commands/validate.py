@@ -1,39 +1,64 @@
 """`ipucli validate`"""
 
-from typing import Optional
+from enum import Enum
+from pathlib import Path
+from typing import List, Optional, Union
 
 import typer
 
+from ipucli.config.files import SUFFIXES
+from ipucli.core.errors import UsageError
 from ipucli.core.findings import passes
 from ipucli.planning.records import validate_record
 
-from .shared import ALL, FORMAT, POPRUN, STRICT, Format, print_json, verdicts
+from .render.findings import Report
+from .render.github import Annotations
+from .shared import ALL, CHECK_DATA, IGNORE, POPRUN, STRICT, print_json, verdicts
+
+
+class ReportFormat(str, Enum):
+    TEXT = "text"
+    JSON = "json"
+    GITHUB = "github"
 
 
 def validate(
     ctx: typer.Context,
+    files: Optional[List[Path]] = typer.Argument(
+        None, metavar="[FILE]...", readable=False, help="Check every entry of these files."
+    ),
     every_entry: bool = ALL,
     strict: bool = STRICT,
+    ignore: Optional[List[str]] = IGNORE,
     poprun: Optional[str] = POPRUN,
-    output_format: Format = FORMAT,
+    check_data: bool = CHECK_DATA,
+    output_format: ReportFormat = typer.Option(
+        ReportFormat.TEXT, "--format", help="json prints one object a line; github, annotations."
+    ),
 ) -> None:
     """Find what is wrong with a config, at once.
 
-    Needs no IPU, no TensorFlow and no data. Exits with 1 if there is an error.
-
     \b
     Examples:
+      ipucli validate configs.yml --strict
       ipucli validate --config r50 --micro-batch-size 24
-      ipucli validate --config-path configs.yml --all --strict
-      ipucli validate --config r50 --poprun="--num-replicas 4 --ipus-per-replica 4"
+      ipucli validate --config r50 --poprun="--ipus-per-replica 4"
+
+    Needs no IPU, no TensorFlow and no data. Exits with 1 if there is an error.
     """
+    for file in files or ():
+        if file.suffix.lower() not in SUFFIXES and not file.exists():
+            hint = f"for an entry or a preset, write --config {file}"
+            raise UsageError(f"there is no file {file}, and no flag before it takes it", hint)
+    report: Union[Report, Annotations] = Report(strict=strict)
+    if output_format is ReportFormat.GITHUB:
+        report = Annotations(strict=strict)
     all_pass = True
-    for verdict in verdicts(ctx, every_entry, poprun):
+    for verdict in verdicts(ctx, every_entry, poprun, ignore, check_data, files or ()):
         all_pass &= passes(verdict.findings, strict=strict)
-        if output_format is Format.JSON:
+        if output_format is ReportFormat.JSON:
             print_json(validate_record(verdict, strict=strict))
         else:
-            from .render.findings import show_verdict
-
-            show_verdict(verdict, strict=strict)
+            report.add(verdict)
+    report.close()
     raise typer.Exit(0 if all_pass else 1)

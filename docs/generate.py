@@ -1,4 +1,4 @@
-"""Writes the pages that come from the code. Run `make docs`; a test checks for drift."""
+"""Writes the pages and scripts that come from the code. A test checks them for drift."""
 
 from __future__ import annotations
 
@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import Iterator
 
 from ipucli.commands.render.help import describe
+from ipucli.commands.shells.scripts import FILE_NAMES, script
 
 from ipucli.config.files import preset_paths, preset_purpose
 from ipucli.config.option import Group
 from ipucli.config.options import OPTIONS
+from ipucli.core.findings import Severity
 from ipucli.core.kinds import ListOf, Number
 from ipucli.planning.rules import ALL_RULES
+from ipucli.planning.rules.names import DISK_RULES, READING_RULES
 
 _NOTICE = "<!-- Written by `make docs`. Edit the code, not this page. -->\n"
 
@@ -32,19 +35,33 @@ def options_page() -> Iterator[str]:
 
 def rules_page() -> Iterator[str]:
     yield "# Rules\n"
-    yield "These judge a config once it has been read, in this order. The findings of reading it,"
-    yield "and what the severities mean, are in [configs.md](configs.md#findings).\n"
-    yield "| Rule | Severity | When |\n|---|---|---|"
-    for rule in ALL_RULES:
-        severity = rule.severity.value + (" on an IPU" if rule.ipu_only else "")
-        yield f"| `{rule.name}` | {severity} | {rule.check.__doc__} |"
+    yield "Names are stable. [configs.md](configs.md#findings) says what the severities mean."
+    judging = [
+        (rule.name, rule.severity.value + " on an IPU" * rule.ipu_only, rule.check.__doc__)
+        for rule in ALL_RULES
+    ]
+    for title, rules in {
+        "Reading a config": _rows(READING_RULES),
+        "Judging it, in this order": judging,
+        "On disk: `--check-data`, `train` and `eval`": _rows(DISK_RULES),
+    }.items():
+        yield f"\n## {title}\n\n| Rule | Severity | When |\n|---|---|---|"
+        yield from (f"| `{name}` | {severity} | {when} |" for name, severity, when in rules)
 
 
-def pages() -> dict[str, str]:
-    makers = {"options.md": options_page, "rules.md": rules_page}
-    return {name: "\n".join([_NOTICE, *make()]) + "\n" for name, make in makers.items()}
+def _rows(rules: dict[str, tuple[Severity, str]]) -> list[tuple[str, str, str | None]]:
+    return [(name, severity.value, when) for name, (severity, when) in rules.items()]
+
+
+def generated() -> dict[str, str]:
+    """Each file's text, by its path in the repository."""
+    pages = {"docs/options.md": options_page, "docs/rules.md": rules_page}
+    return {
+        **{path: "\n".join([_NOTICE, *make()]) + "\n" for path, make in pages.items()},
+        **{f"completions/{name}": script(shell) for shell, name in FILE_NAMES.items()},
+    }
 
 
 if __name__ == "__main__":
-    for name, text in pages().items():
-        Path(__file__).with_name(name).write_text(text)
+    for path, text in generated().items():
+        (Path(__file__).parent.parent / path).write_text(text)

@@ -9,8 +9,8 @@ PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
 
 def test_generated_pages_are_current():
-    for name, text in runpy.run_path(str(REPOSITORY / "docs/generate.py"))["pages"]().items():
-        assert (REPOSITORY / "docs" / name).read_text() == text, "run `make docs`"
+    for name, text in runpy.run_path(str(REPOSITORY / "docs/generate.py"))["generated"]().items():
+        assert (REPOSITORY / name).read_text() == text, "run `make docs`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

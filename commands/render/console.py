@@ -1,41 +1,80 @@
-"""The terminal. Users' text is printed as `Text`, so it is never read as markup."""
+"""The terminal. Users' text is never read as markup, and its control characters are shown.
+
+Lines are styled here and not by Rich, whose import would add a quarter to `validate`'s time.
+"""
 
 from __future__ import annotations
 
 import os
 import re
+import sys
 import textwrap
-
-from rich.console import Console
-from rich.text import Text
+from functools import cached_property
+from typing import Callable, TextIO, Tuple, Union
 
 from ipucli.cluster.launch import is_launched
 
-_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
-_NARROWEST = 40
+Part = Union[str, Tuple[str, str]]
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NARROWEST = 30
+_CODES = {
+    "bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36
+}  # fmt: skip
 
 
-class Terminal(Console):
+class Terminal:
+    """While a progress bar is up, it sets `divert`, so that lines go above it."""
+
     def __init__(self, *, stderr: bool = False) -> None:
-        # mpirun gives each process a terminal, even when its own output goes to a log.
-        is_terminal = False if is_launched(os.environ) else None
-        super().__init__(
-            stderr=stderr, force_terminal=is_terminal, markup=False, highlight=False, emoji=False
-        )
+        self._stderr = stderr
+        self.divert: Callable[[str], None] | None = None
 
-    def say(self, *parts: str | tuple[str, str]) -> None:
+    @property
+    def stream(self) -> TextIO:
+        return sys.stderr if self._stderr else sys.stdout
+
+    @cached_property
+    def is_terminal(self) -> bool:
+        # mpirun gives each process a terminal, even when its own output goes to a log.
+        capable = os.environ.get("TERM") != "dumb" and not is_launched(os.environ)
+        return capable and self.stream.isatty()
+
+    @cached_property
+    def has_colour(self) -> bool:
+        wanted = self.is_terminal or bool(os.environ.get("FORCE_COLOR"))
+        return wanted and not os.environ.get("NO_COLOR")
+
+    @cached_property
+    def has_unicode(self) -> bool:
+        return (self.stream.encoding or "").lower().startswith("utf")
+
+    @cached_property
+    def width(self) -> int:
+        columns = os.environ.get("COLUMNS", "")
+        if columns.isdecimal():
+            return max(int(columns), _NARROWEST)
+        size = os.get_terminal_size(self.stream.fileno()).columns if self.stream.isatty() else 0
+        return max(size or 80, _NARROWEST)
+
+    def say(self, *parts: Part) -> None:
         """One line, from parts that are text or (text, style). It is never wrapped."""
-        pairs = ((part, "") if isinstance(part, str) else part for part in parts)
-        self.print(
-            Text.assemble(*((_visible(text), style) for text, style in pairs)), soft_wrap=True
-        )
+        line = "".join(visible(p) if isinstance(p, str) else self._styled(*p) for p in parts)
+        if self.divert:
+            self.divert(line)
+        else:
+            self.stream.write(f"{line}\n")
 
     def hang(self, label: str, style: str, text: str, *, indent: int | None = None) -> None:
         """A label and its text, wrapped under itself. Paths and option names are never cut."""
+        text = visible(text)
+        if len(label) + len(text) <= self.width:
+            self.say((label, style), text)
+            return
         first, *rest = textwrap.wrap(
-            _visible(text),
-            max(self.width, _NARROWEST),
-            initial_indent=" " * len(label),
+            text,
+            self.width,
+            initial_indent="_" * len(label),
             subsequent_indent=" " * (len(label) if indent is None else indent),
             break_long_words=False,
             break_on_hyphens=False,
@@ -44,9 +83,31 @@ class Terminal(Console):
         for line in rest:
             self.say(line)
 
+    def table(self, heading: list[str], rows: list[list[str]], *, right: str = "") -> None:
+        """Columns whose numbers are in `right` are set flush right. The last column wraps."""
+        widths = [max(map(len, column)) for column in zip(heading, *rows)]
+        for row in (heading, *rows):
+            cells = [
+                cell.rjust(width) if str(number) in right else cell.ljust(width)
+                for number, (cell, width) in enumerate(zip(row, widths))
+            ]
+            label = "".join(f"{cell}  " for cell in cells[:-1])
+            if row is heading or len(label) > self.width - 16 or str(len(row) - 1) in right:
+                self.say(((label + cells[-1]).rstrip(), "bold" if row is heading else ""))
+            else:
+                self.hang(label if row[-1] else label.rstrip(), "", row[-1])
 
-def _visible(text: str) -> str:
+    def _styled(self, text: str, style: str) -> str:
+        if not (style and text and self.has_colour):
+            return visible(text)
+        codes = ";".join(str(_CODES[word]) for word in style.split())
+        return f"\x1b[{codes}m{visible(text)}\x1b[0m"
+
+
+def visible(text: str) -> str:
     """An escape sequence in a name must not reach the terminal."""
+    if text.isprintable():
+        return text
     return _CONTROL_CHARACTER.sub(lambda match: repr(match.group())[1:-1], text)
 
 

@@ -5,41 +5,72 @@ from __future__ import annotations
 from collections import Counter
 from functools import lru_cache
 from pathlib import Path
-from typing import Iterable
+from typing import TYPE_CHECKING, Iterable
 
 from ipucli.config.text import decode
 from ipucli.core.errors import ConfigError, IpucliError
-from ipucli.core.findings import Finding, Severity, passes
+from ipucli.core.findings import Finding, Origin, Severity, passes
 from ipucli.core.words import count
-from ipucli.planning.planner import Verdict
 
-from .console import Terminal, err, out
+from .console import Terminal, err, out, visible
+
+if TYPE_CHECKING:
+    from ipucli.planning.planner import Verdict
 
 _STYLES = {Severity.ERROR: "bold red", Severity.WARNING: "bold yellow", Severity.NOTE: "bold blue"}
+_GUTTER = 8
 
 
 def show_findings(terminal: Terminal, findings: Iterable[Finding]) -> None:
     for finding in findings:
+        origin, style = finding.origin, _STYLES[finding.severity]
         label = f"{finding.severity.value}[{finding.rule}]: "
-        terminal.hang(label, _STYLES[finding.severity], finding.message, indent=2)
-        origin = finding.origin
+        terminal.hang(label, style, finding.message, indent=2)
         if origin.file:
-            terminal.say(("  --> ", "dim"), str(origin))
-            if text := _source_line(origin.file, origin.line or 0):
-                room = max(terminal.width - 10, 30)
-                shown = text if len(text) <= room else text[: room - 3] + "..."
-                terminal.say((f"{origin.line:>5} | ", "dim"), shown)
+            entry = "" if origin.in_preset else origin.place.rpartition(f" in {origin.file}")[0]
+            inherited = f", inherited from {entry}" if entry else ", inherited"
+            terminal.say(("  --> ", "dim"), str(origin), inherited if finding.inherited else "")
+            _show_source(terminal, origin, style)
         if finding.hint:
             terminal.hang("  fix: ", "green", finding.hint)
 
 
-def show_verdict(verdict: Verdict, *, strict: bool) -> None:
-    show_findings(out, verdict.findings)
-    tally = Counter(finding.severity for finding in verdict.findings)
-    counts = ", ".join(count(tally[level], level.value) for level in Severity if tally[level])
-    passed = passes(verdict.findings, strict=strict)
-    mark = ("ok", "bold green") if passed else ("failed", "bold red")
-    out.say(mark, f": {verdict.source}", f" ({counts})" if counts else "")
+class Report:
+    """The verdicts of one command. A fault that many entries inherit is shown once."""
+
+    def __init__(self, *, strict: bool) -> None:
+        self._strict = strict
+        self._shown: set[Finding] = set()
+        self._outcomes: Counter[bool] = Counter()
+
+    def add(self, verdict: Verdict) -> None:
+        fresh = [finding for finding in verdict.findings if self._is_new(finding)]
+        show_findings(out, fresh)
+        passed = passes(verdict.findings, strict=self._strict)
+        self._outcomes[passed] += 1
+        counts = tally(verdict.findings)
+        if repeats := len(verdict.findings) - len(fresh):
+            counts += f"; {repeats} as above" if fresh else "; as above"
+        mark = ("ok", "bold green") if passed else ("failed", "bold red")
+        source = verdict.source if verdict.name or verdict.findings else "the defaults and flags"
+        out.say(mark, f": {source}", f" ({counts})" if counts else "")
+
+    def close(self) -> None:
+        passed, failed = self._outcomes[True], self._outcomes[False]
+        if passed + failed > 1:
+            entries = count(passed + failed, "entry", "entries")
+            out.say((f"{failed:,} of {entries} failed" if failed else f"all {entries} ok", "bold"))
+
+    def _is_new(self, finding: Finding) -> bool:
+        key = finding._replace(inherited=False)
+        is_new = key not in self._shown or not finding.origin.file
+        self._shown.add(key)
+        return is_new
+
+
+def tally(findings: Iterable[Finding]) -> str:
+    counts = Counter(finding.severity for finding in findings)
+    return ", ".join(count(counts[level], level.value) for level in Severity if counts[level])
 
 
 def show_error(error: IpucliError) -> None:
@@ -53,15 +84,27 @@ def show_error(error: IpucliError) -> None:
             err.hang("  fix: ", "green", error.hint)
 
 
-def _source_line(file: str, line: int) -> str:
-    lines = _lines(file)
-    return lines[line - 1].rstrip().expandtabs(4) if 0 < line <= len(lines) else ""
+def _show_source(terminal: Terminal, origin: Origin, style: str) -> None:
+    """The line, or the part of a long one that matters, with the setting underlined."""
+    lines, number = _lines(origin.file or ""), origin.line or 0
+    text = lines[number - 1].rstrip().replace("\t", " ") if 0 < number <= len(lines) else ""
+    if not text:
+        return
+    (start, end), room = origin.columns or (0, 0), terminal.width - _GUTTER
+    if end > room - 3 and start > 3 and len(text) > room:
+        text, start, end = f"...{text[start:]}", 3, end - start + 3
+    is_part = 0 < end - start < len(text.strip())
+    text = text if len(text) <= room else f"{text[: room - 3]}..."
+    terminal.say((f"{number:>5} | ", "dim"), text)
+    if is_part:
+        before, marked = (len(visible(piece)) for piece in (text[:start], text[start:end]))
+        terminal.say(("      | ", "dim"), " " * before, ("^" * marked, style))
 
 
 @lru_cache(maxsize=None)
 def _lines(file: str) -> list[str]:
     path = Path(file)
     try:  # A pipe cannot be read a second time.
-        return decode(path.read_bytes()).splitlines() if path.is_file() else []
+        return decode(path.read_bytes()).split("\n") if path.is_file() else []
     except OSError:
         return []

@@ -12,7 +12,7 @@ from ipucli.planning.planner import Verdict
 from ipucli.planning.steps import Steps
 
 from .console import Terminal, out
-from .findings import show_findings, show_verdict
+from .findings import Report, show_findings
 from .sdk import show_sdk_settings
 
 Row = Tuple[str, str]
@@ -33,7 +33,7 @@ def show_plan(verdict: Verdict, *, strict: bool, sdk: bool, after_another: bool)
     if passes(verdict.findings, strict=strict):
         show_findings(out, verdict.findings)
     else:
-        show_verdict(verdict, strict=strict)
+        Report(strict=strict).add(verdict)
 
 
 def show_summary(terminal: Terminal, source: str, plan: Plan, *, with_ipus: bool = True) -> None:

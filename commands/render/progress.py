@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import time
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar as Bar
 from rich.spinner import Spinner
@@ -30,14 +30,21 @@ class ProgressBar:
         self._since = time.monotonic()
         self._speed = 0.0
         self._spinner = Spinner("dots")
-        self._live = Live(console=terminal, transient=True, get_renderable=self._render)
+        self._terminal = terminal
+        console = Console(file=terminal.stream, force_terminal=True)
+        self._live = Live(console=console, transient=True, get_renderable=self._render)
 
     def __enter__(self) -> ProgressBar:
         self._live.start()
+        self._terminal.divert = self._print_above
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._terminal.divert = None
         self._live.stop()
+
+    def _print_above(self, line: str) -> None:
+        self._live.console.print(Text.from_ansi(line), soft_wrap=True)
 
     def show(self, event: events.Event) -> None:
         if isinstance(event, events.Trained):

@@ -25,7 +25,7 @@ def run_view(job: Job, output_format: Format) -> Iterator[events.Emit]:
     as_text = output_format is Format.TEXT
     view = _Lines(job, out if as_text else err, as_text)
     view.open()
-    if not (as_text and out.is_terminal and not out.is_dumb_terminal):
+    if not (as_text and out.is_terminal):
         with Reminder(view.terminal) as reminder:
             yield _both(reminder.show, view.show)
     else:

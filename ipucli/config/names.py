@@ -56,6 +56,8 @@ def option_name(name: str, *, in_file: bool = False) -> str:
 def _guess(name: str, in_file: bool) -> str:
     if name in _OTHER_NAMES:
         return f"write {_OTHER_NAMES[name]}"
+    if name in ("all", "strict", "check-data"):
+        return f"--{name} belongs to validate, plan and schedule-plot"
     key = name.replace("-", "_")
     for mapping, signatures in (
         ("optimizer-params", BUILT_IN.optimizers.values()),

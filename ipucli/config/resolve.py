@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from pathlib import Path
-from typing import Iterator, Mapping, NamedTuple, Sequence
+from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 from ipucli.cluster import launch
 from ipucli.cluster.launch import Launch
@@ -46,6 +47,12 @@ class Resolved(NamedTuple):
     @property
     def source(self) -> str:
         return self.origin.place
+
+    def settled(self, **values: Any) -> Resolved:
+        """With options, by attribute, that a run has filled in."""
+        filled_in = {name.replace("_", "-"): Origin("the run") for name in values}
+        origins = {**filled_in, **self.config.origins}
+        return self._replace(config=dataclasses.replace(self.config, origins=origins, **values))
 
     def ignores(self, finding: Finding) -> bool:
         """`ignore` holds rules, or `rule:option` for one option alone. It never hides an error."""

@@ -13,10 +13,17 @@ from ipucli.config.options import OPTIONS, Config
 _FOUND_IF_UNSET = ("dataset-path", "validation-micro-batch-size", "validation-num-replicas")
 
 
+class _Dumper(yaml.SafeDumper):
+    """Lists go on one line, as people write them."""
+
+    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> Any:
+        return super().represent_sequence(tag, sequence, flow_style=True)
+
+
 def config_record(config: Config, unknown: Collection[str] = ()) -> dict[str, Any]:
     """Every option by its name with underscores. Fractions are numbers."""
     return {
-        option.attribute: None if name in unknown else _plain(config.value(name), float)
+        option.attribute: None if name in unknown else plain(config.value(name), float)
         for name, option in OPTIONS.items()
     }
 
@@ -29,12 +36,16 @@ def config_yaml(config: Config) -> str:
     if config.checkpoint_input_dir == config.checkpoint_output_dir:
         left_out.add("checkpoint-input-dir")  # A repeat has a new folder, and must not read this.
     values = {
-        name: _plain(config.value(name), str)
+        name: plain(config.value(name), str)
         for name, option in OPTIONS.items()
         if option.group is not Group.SOURCE and name not in left_out
     }
     written = {name: value for name, value in values.items() if value is not None}
-    return yaml.safe_dump(written, sort_keys=False, default_flow_style=None)
+    return yaml_text(written)
+
+
+def yaml_text(values: Mapping[str, Any]) -> str:
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, width=100)
 
 
 def value_text(value: Any) -> str:
@@ -50,9 +61,12 @@ def value_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _plain(value: Any, fraction: Callable[[Fraction], Any]) -> Any:
+def plain(value: Any, fraction: Callable[[Fraction], Any]) -> Any:
+    """As JSON and YAML can hold it. `fraction` converts one that is not whole."""
+    if value is None or type(value) in (bool, int, float, str):
+        return value
     if isinstance(value, Fraction):
         return value.numerator if value.denominator == 1 else fraction(value)
     if isinstance(value, Mapping):
-        return {key: _plain(item, fraction) for key, item in value.items()}
+        return {key: plain(item, fraction) for key, item in value.items()}
     return list(value) if isinstance(value, tuple) else value

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
 import secrets
 from pathlib import Path
-from typing import Any, Mapping, NamedTuple
+from typing import Mapping, NamedTuple
 
 from ipucli.checkpoints.lookup import Checkpoint
 from ipucli.cluster import mpi
@@ -13,7 +12,7 @@ from ipucli.cluster.group import Group
 from ipucli.config.layer import Layer
 from ipucli.config.resolve import Resolved, Resolver
 from ipucli.core.errors import CheckError, ConfigError
-from ipucli.core.findings import Finding, Origin
+from ipucli.core.findings import Finding
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.images import Images
@@ -51,7 +50,7 @@ def prepare_evaluation(flags: Layer, checkpoint: Checkpoint) -> Job:
         raise CheckError(f"{checkpoint.path} does not say which model and data it is for", hint)
     scoring = {"training": False, "validation": True, "checkpoint_output_dir": None}
     folder = str(checkpoint.path.parent)
-    job = _prepare(_with(resolved, checkpoint_input_dir=folder, **scoring))
+    job = _prepare(resolved.settled(checkpoint_input_dir=folder, **scoring))
     source = job.source if resolved.name else f"the config in {checkpoint.path}"
     return job._replace(source=source if checkpoint.header else job.source)
 
@@ -68,7 +67,7 @@ def _prepare(resolved: Resolved) -> Job:
 
     seed_was_drawn = plan.config.seed is None
     seed = group.agree(secrets.randbelow(INT32_MAX) if seed_was_drawn else plan.config.seed)
-    settled = _with(resolved, **data.settles, seed=seed)
+    settled = resolved.settled(**data.settles, seed=seed)
     verdict = judge(settled, launch, host_by_default=not backend.on_ipu)
     plan = _plan(verdict)
     _check_same_plan(plan, group)
@@ -82,12 +81,6 @@ def _plan(verdict: Verdict) -> Plan:
     if verdict.plan is None:
         raise ConfigError(verdict.findings)
     return verdict.plan
-
-
-def _with(resolved: Resolved, **values: Any) -> Resolved:
-    filled_in = {name.replace("_", "-"): Origin("the run") for name in values}
-    origins = {**filled_in, **resolved.config.origins}
-    return resolved._replace(config=dataclasses.replace(resolved.config, origins=origins, **values))
 
 
 def _check_same_plan(plan: Plan, group: Group) -> None:

@@ -1,11 +1,12 @@
-"""A job's data, and what it settles in the config."""
+"""What a job reads from disk, and what that settles in the config."""
 
 from __future__ import annotations
 
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ipucli.core.errors import MachineError
+from ipucli.checkpoints.lookup import checkpoints_in
+from ipucli.core.errors import CheckError, MachineError
 from ipucli.core.findings import Finding, Severity
 from ipucli.datasets import loading
 from ipucli.datasets.catalogue import Split
@@ -59,3 +60,20 @@ def _settle_size(plan: Plan, split: Split, images: Images, data: Data) -> None:
     data.settles[option.replace("-", "_")] = images.size
     message = f"{found}, not the published {planned:,}; the plan is for those"
     data.notes.append(Finding("dataset-size", Severity.NOTE, message, option=option))
+
+
+def check_weights_to_validate(plan: Plan) -> None:
+    """Find out now, and not after training, that validation has nothing to read."""
+    config = plan.config
+    if not plan.validation:
+        return
+    if not config.checkpoint_input_dir:
+        if not plan.training and not config.synthetic_data:
+            hint = "set checkpoint-input-dir, or use `ipucli eval`"
+            raise CheckError("training is off, so there are no weights to validate", hint)
+        return
+    folder, output = Path(config.checkpoint_input_dir), config.checkpoint_output_dir
+    will_be_filled = output and plan.training and plan.training.steps.checkpoint_count
+    if not (will_be_filled and folder.resolve() == Path(output or "").resolve()):
+        for checkpoint in checkpoints_in(folder):
+            checkpoint.weights_for(plan.graph, config.model_name)

@@ -13,6 +13,7 @@ from ipucli.engine.backends.choice import open_backend
 from ipucli.engine.backends.interface import Backend
 from ipucli.engine.events import Compiled, DeviceChosen, Emit, Saved, StopFlag, Waiting
 from ipucli.engine.job import Job
+from ipucli.engine.job_data import check_weights_to_validate
 from ipucli.engine.session import Session
 from ipucli.engine.training import Trainer
 from ipucli.engine.validation import Evaluation, Subject, validate
@@ -52,7 +53,7 @@ def evaluate(
 
 def _train_and_validate(session: Session) -> None:
     plan, config = session.job.plan, session.job.plan.config
-    _check_weights_to_validate(plan)
+    check_weights_to_validate(plan)
     if config.checkpoint_output_dir and plan.training:
         session.open_folder()  # A folder that the user named may be refused, so it comes first.
     backend = _open_backend(session)
@@ -101,20 +102,3 @@ def _open_backend(session: Session) -> Backend:
     job.group.started()
     session.emit(DeviceChosen(backend.description))
     return backend
-
-
-def _check_weights_to_validate(plan: Plan) -> None:
-    """Find out now, and not after training, that validation has nothing to read."""
-    config = plan.config
-    if not plan.validation:
-        return
-    if not config.checkpoint_input_dir:
-        if not plan.training and not config.synthetic_data:
-            hint = "set checkpoint-input-dir, or use `ipucli eval`"
-            raise CheckError("training is off, so there are no weights to validate", hint)
-        return
-    folder, output = Path(config.checkpoint_input_dir), config.checkpoint_output_dir
-    will_be_filled = output and plan.training and plan.training.steps.checkpoint_count
-    if not (will_be_filled and folder.resolve() == Path(output or "").resolve()):
-        for checkpoint in checkpoints_in(folder):
-            checkpoint.weights_for(plan.graph, config.model_name)

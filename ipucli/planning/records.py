@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ipucli.config.options import OPTIONS
 from ipucli.config.writer import config_record
-from ipucli.core.findings import passes
+from ipucli.core.findings import DEFAULT, Origin, passes
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict
 from ipucli.planning.sdk import sdk_settings
@@ -20,6 +21,41 @@ def validate_record(verdict: Verdict, *, strict: bool = False) -> dict[str, Any]
         "findings": [finding.record() for finding in verdict.findings],
         "config": config_record(verdict.config, verdict.unknown),
     }
+
+
+def listing_record(verdict: Verdict) -> dict[str, Any]:
+    plan = verdict.plan
+    return {
+        "name": verdict.name,
+        "source": verdict.source,
+        "ok": plan is not None,
+        "model": plan and plan.config.model_name,
+        "dataset": plan and plan.dataset.name,
+        "ipus": plan and plan.ipus,
+        "global_batch_size": plan and plan.batch.size,
+    }
+
+
+def origins_record(verdict: Verdict) -> dict[str, dict[str, Any]]:
+    """Where each value comes from. One that was worked out from others is from "the plan"."""
+    record = {}
+    for name, option in OPTIONS.items():
+        origin = verdict.config.origin(name)
+        if origin is DEFAULT and verdict.config.value(name) != option.default:
+            origin = Origin("the plan")
+        record[option.attribute] = {
+            "source": origin.place,
+            "file": origin.file,
+            "line": origin.line,
+        }
+    return record
+
+
+def differences(verdict: Verdict, other: Verdict) -> dict[str, list[Any]]:
+    """Each option whose effective value differs: this config's, then the other's."""
+    ours, theirs = (config_record(each.config) for each in (verdict, other))
+    skipped = {"config", "config_path", *(name.replace("-", "_") for name in verdict.unknown)}
+    return {n: [ours[n], theirs[n]] for n in ours if ours[n] != theirs[n] and n not in skipped}
 
 
 def plan_record(verdict: Verdict, *, strict: bool = False, sdk: bool = False) -> dict[str, Any]:

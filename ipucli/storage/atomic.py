@@ -30,6 +30,8 @@ def replace_file(path: Path, content: bytes | memoryview) -> None:
     with writing(path):
         try:
             with partial.open("wb") as file:
+                with contextlib.suppress(OSError):  # A file that is replaced keeps its permissions.
+                    partial.chmod(path.stat().st_mode)
                 file.write(content)
                 file.flush()
                 os.fsync(file.fileno())

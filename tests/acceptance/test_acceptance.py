@@ -51,7 +51,8 @@ def test_installed_outside_the_checkout(source):
 
     run(*pip, "install", f"ipucli @ {url}")
     assert "8,192 = micro batch 16" in run(ipucli, "plan", "--config", "r50").stdout
-    assert run(ipucli, "validate", "--config", "r50").stdout == "ok: preset r50\n"
+    assert run(ipucli, "validate", "--config", "r50").stdout.endswith("ok: preset r50 (1 note)\n")
+    assert "complete -o" in run(ipucli, "completion", "bash").stdout
     assert "[host]" in run(ipucli, "train", "--config", "demo", status=3).stderr
 
     run(*pip, "install", f"ipucli[host] @ {url}")

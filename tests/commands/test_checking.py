@@ -40,7 +40,7 @@ def test_all_prints_a_record_for_each_entry(cli, write):
     records = cli("validate", "--all", "--format", "json", status=1).records
     assert {r["name"]: r["ok"] for r in records} == {"good": True, "bad": False, "warned": True}
     assert list(records[1]["findings"][0]) == [
-        "rule", "severity", "message", "hint", "option", "file", "line",
+        "rule", "severity", "message", "hint", "option", "file", "line", "inherited_from",
     ]  # fmt: skip
     cli("plan", "--config", "warned", "--strict", status=1)
 

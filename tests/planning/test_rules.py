@@ -1,10 +1,14 @@
+import re
+
 import pytest
 
+from ipucli.config.flags import parse_flags
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.resolve import Resolver
-from ipucli.planning.planner import judge
+from ipucli.planning.planner import judge, preview
 from ipucli.planning.rules import ALL_RULES
-from tests.helpers import only_error, rules, verdict_of
+from ipucli.planning.rules.names import RULE_NAMES
+from tests.helpers import REPOSITORY, only_error, rules, verdict_of
 
 TWO = {"pipeline_splits": ["conv2d_1"], "gradient_accumulation_count": 4}
 THREE = {"pipeline_splits": ["conv2d_1", "flatten"], "gradient_accumulation_count": 6}
@@ -15,6 +19,21 @@ RMSPROP = {"momentum": 0, "base_decay_exponent": -2, "epsilon": 1}
 LARS = {"momentum": 0, "weight_decay": 0, "eeta": 0, "epsilon": 0}
 STEPS = {"lr_schedule": "stepped", "lr_schedule_params": {"boundaries": [1], "values": [1, 2]}}
 WARMUP = {"warmup_mode": "shift", "warmup_epochs": 0.5}
+BRIEF = {**WARMUP, "warmup_epochs": 0.001}
+DECAY = {"initial_learning_rate": 1, "epochs_to_total_decay": 1}
+NORMED = {"model_name": "toy_model_bn"}
+IO_TILES = {"ipu_options": {"io_tiles.num_io_tiles": 32}}
+DBN = {**NORMED, "num_replicas": 2, "dbn_replica_group_size": 2}
+ACCUMULATING = {"gradient_accumulation_count": 2}
+
+
+def nemo(name, **parameters):
+    return {"lr_schedule": name, "lr_schedule_params": {"lr": 1, **parameters}, "max_steps": 100}
+
+
+def sdk(**attributes):
+    return {"ipu_options": {name.replace("__", "."): value for name, value in attributes.items()}}
+
 
 # Each config has one mistake, and must get one finding.
 CASES = [
@@ -45,7 +64,11 @@ CASES = [
     ("image-too-small", {"model_name": "resnet18", "dataset": "mnist"}),
     ("unusual-image-size", {"model_name": "resnet18"}),
     ("unknown-layer", {"pipeline_splits": ["conv2d_1 flatten"]}),
-    ("splits-out-of-order", {**THREE, "pipeline_splits": ["dense"] * 2, "device_mapping": [0] * 3}),
+    ("splits-out-of-order", {**TWO, "pipeline_splits": ["dense"] * 2}),
+    (
+        "splits-out-of-order",
+        {**THREE, "pipeline_splits": ["dense", "flatten"], "device_mapping": [0] * 3},
+    ),
     (
         "group-norm-channels",
         {"model_name": "toy_model_bn", "norm_layer": {"name": "group_norm", "num_groups": 8}},
@@ -58,8 +81,8 @@ CASES = [
         "batch-norm-in-pipeline",
         {**TWO, "model": "toy_model_bn", "norm_layer": {"name": "batch_norm"}},
     ),
-    ("dbn-needs-single-ipu", {**TWO, "num_replicas": 2, "dbn_replica_group_size": 2}),
-    ("dbn-group-not-dividing-replicas", {"dbn_replica_group_size": 2}),
+    ("dbn-needs-single-ipu", {**TWO, **DBN}),
+    ("dbn-group-not-dividing-replicas", {**NORMED, "dbn_replica_group_size": 2}),
     ("global-batch-too-small", {"micro_batch_size": 8, "global_batch_size": 4}),
     ("global-batch-rounded", {"micro_batch_size": 8, "global_batch_size": 20}),
     ("batch-exceeds-dataset", {"global_batch_size": 60_000}),
@@ -94,17 +117,84 @@ CASES = [
     ("no-effect", {"checkpoint_input_dir": "old", "validation": False}),
     ("no-effect", {"clean_dir": True, "validation": False}),
     ("no-effect", {"training": False, "checkpoint_input_dir": "a", "checkpoint_output_dir": "b"}),
-    ("no-effect", {"norm_layer": {"name": "batch_norm", "momentum": 0.9}}),
+    ("no-effect", {**NORMED, "norm_layer": {"name": "batch_norm", "momentum": 0.9}}),
     ("no-effect", {"optimizer_params": {"momentum": 0, "weight_decay": 0.1}}),
     ("no-effect", {**ALS, "loss_scaling": 128}),
     ("no-effect", {**ALS, "precision": "32.32"}),
     ("no-effect", {"wandb": True}),
+    ("no-effect", {"precision": "32.32", "half_partials": True}),
+    ("no-effect", {"pipeline_schedule": "Sequential"}),
+    ("no-effect", {"stable_norm": True}),
+    ("no-effect", {"validation": False, "validation_micro_batch_size": 2}),
+    ("no-effect", {"training": False, "synthetic_data": "host", "num_epochs": 2}),
+    ("no-effect", {"synthetic_data": "host", "dataset_path": "data"}),
+    ("no-effect", {"ckpts_per_epoch": 0, "keep_checkpoint_max": 2}),
+    ("no-effect", {"lr_staircase": True}),
+    ("no-effect", nemo("PolynomialDecayAnnealing", cycle=True)),
+    ("no-effect", nemo("CyclicLR")),
+    ("fails-under-poprun", {**TWO, "ignore": None}),
+    ("instance-spans-domains", {"num_replicas": 128}),
+    ("instance-spans-domains", {"poprun": "--num-replicas 4 --num-ilds 2", "num_replicas": 4}),
+    ("pipeline-accumulation", {**TWO, **IO_TILES}),
+    ("pipeline-accumulation", {"config": "r50", "global_batch_size": 768}),
+    ("dbn-with-io-tiles", {**DBN, **IO_TILES}),
+    ("offload-needs-remote-buffers", {**ACCUMULATING, **sdk(device_connection__version="ipu21")}),
+    (
+        "offload-needs-remote-buffers",
+        {**ACCUMULATING, **sdk(device_connection__enable_remote_buffers=False)},
+    ),
+    (
+        "rounding-needs-prng-stability",
+        {
+            "stochastic_rounding": "REPLICA_IDENTICAL_ONLY",
+            **sdk(experimental__enable_prng_stability=False),
+        },
+    ),
+    ("conflicting-parameters", {**nemo("WarmupPolicy", warmup_steps=5), "lr_warmup_params": BRIEF}),
+    ("phases-exceed-run", nemo("PolynomialHoldDecayAnnealing", hold_steps=100)),
+    ("phases-exceed-run", nemo("CosineAnnealing", warmup_ratio=0.5, constant_ratio=0.5)),
+    ("missing-parameter", nemo("NoamAnnealing", d_model=16, warmup_ratio=0.001)),
+    ("warmup-exceeds-run", nemo("CosineAnnealing", warmup_steps=200)),
+    ("schedule-disagrees-with-run", nemo("CosineAnnealing", max_steps=200)),
+    ("schedule-disagrees-with-run", nemo("StepLR", step_size=50, last_epoch=9)),
+    ("rate-is-zero", {"lr_schedule": "cosine", "lr_schedule_params": DECAY, "num_epochs": 2}),
+    ("schedule-ends-early", {"config": "resnet50_mlperf_pod16_bs20", "num_epochs": 80}),
+    ("plateau-mode", nemo("ReduceLROnPlateau", monitor="accuracy")),
 ]
+# These give advice in words, or need a change outside the config.
+WITHOUT_A_SETTING = {
+    "nothing-to-validate", "unusual-image-size", "unknown-layer", "instance-spans-domains",
+    "poprun-validation-ipus-mismatch", "poprun-ipus-mismatch", "rate-is-zero",
+    "schedule-ends-early", "no-effect",
+}  # fmt: skip
+SETTING = re.compile(r"([\w.-]+): (\[.*?\]|\{.*?\}|[^\s,]+)(?: or ([^\s,]+))?")
+
+
+def judged(options):
+    return verdict_of(**{"ignore": "fails-under-poprun", **options})
+
+
+def fixes(hint):
+    """Each way out that a hint spells as settings: "set a: 1 or 2, or b: 3 and c: 4"."""
+    for way in (hint or "").partition("set ")[2].split(", or "):
+        settings = SETTING.findall(way)
+        for choice in (1, 2):
+            if settings and settings[0][choice]:
+                yield [word for each in settings for word in (f"--{each[0]}", each[choice])]
 
 
 @pytest.mark.parametrize(("rule", "options"), CASES, ids=[rule for rule, _ in CASES])
-def test_one_mistake_gives_one_finding(rule, options):
-    assert rules(verdict_of(**options)) == [rule]
+def test_one_mistake_gives_one_finding_and_each_fix_removes_it(rule, options):
+    verdict = judged(options)
+    assert rules(verdict) == [rule]
+    ways = list(fixes(verdict.findings[0].hint))
+    assert ways or rule in WITHOUT_A_SETTING
+    for words in ways:
+        below = keyword_layer({**options, "config": None})
+        flags = parse_flags([*words, "--config", options.get("config", "null")])[0]
+        mended = preview(Resolver(flags, base=[below]).one())
+        assert mended.plan, (words, mended.findings)
+        assert (rule, verdict.findings[0].option) not in [(f[0], f.option) for f in mended.findings]
 
 
 UNDER_MPI = [
@@ -158,3 +248,17 @@ def test_the_fix_is_in_the_terms_that_the_user_chose():
     assert only_error(verdict_of("r50", gradient_accumulation_count=12)).hint == (
         "set gradient-accumulation-count: 8 or 16"
     )
+
+
+def test_what_a_stronger_layer_leaves_idle_is_one_note():
+    verdict = judged({"config": "r50", "precision": "32.32"})
+    (note,) = (finding for finding in verdict.findings if finding.rule == "no-effect")
+    assert note.severity == "note"
+    assert note.message.endswith("half-partials and loss-scaling")
+
+
+def test_every_finding_in_the_source_has_a_documented_name():
+    source = "".join(path.read_text() for path in REPOSITORY.glob("ipucli/**/*.py"))
+    named = re.findall(r'(?:InputError|[Ff]inding)\(\s*"([a-z-]+)"', source)
+    assert len(named) > 20
+    assert set(named) <= set(RULE_NAMES)

@@ -50,7 +50,7 @@ def unknown_layer(draft: Draft) -> Problems:
             yield Problem("pipeline-splits", message, hint)
 
 
-@RULES.error("splits-out-of-order")
+@RULES.error("splits-out-of-order", spoils=("pipeline-splits",))
 def splits_out_of_order(draft: Draft) -> Problems:
     """The splits are not in the order in which the layers run, or one is repeated."""
     if len(splits := draft.config.pipeline_splits) > 1:

@@ -1,0 +1,96 @@
+"""`ipucli completion`"""
+
+import contextlib
+import os
+import shlex
+from enum import Enum
+from pathlib import Path
+from typing import List, Optional
+
+import typer
+
+from ipucli.config.files import UnusableError, preset_paths
+from ipucli.config.flags import parse_flags
+from ipucli.config.resolve import Resolver
+from ipucli.core.errors import UsageError
+from ipucli.planning.draft import Draft, UndecidableError
+from ipucli.storage.atomic import write_output, writing
+
+from .render.console import out
+
+
+class Shell(str, Enum):
+    BASH = "bash"
+    ZSH = "zsh"
+    FISH = "fish"
+
+
+def completion(
+    shell: Optional[Shell] = typer.Argument(None, help="If not given, the one that SHELL names."),
+    install: bool = typer.Option(False, "--install", help="Write it where the shell looks."),
+    wanted: Optional[str] = typer.Option(None, "--list", hidden=True),
+    line: str = typer.Option("", hidden=True),
+) -> None:
+    """Print or install a shell's completion script.
+
+    \b
+    Examples:
+      ipucli completion --install
+      eval "$(ipucli completion bash)"
+    """
+    if wanted:  # The scripts ask for what only a config can say.
+        print("\n".join(name for name in _names(wanted, line) if name.isprintable()))
+        return
+    from .shells.scripts import script
+
+    name = shell.value if shell else Path(os.environ.get("SHELL", "")).name
+    if name not in (each.value for each in Shell):
+        raise UsageError("SHELL names none of bash, zsh and fish", "write ipucli completion bash")
+    if install:
+        _install(name, script(name))
+    else:
+        print(script(name), end="")
+
+
+def _install(shell: str, text: str) -> None:
+    def folder(variable: str, default: str) -> Path:
+        return Path(os.environ.get(variable) or Path.home() / default)
+
+    path = {
+        "bash": folder("XDG_DATA_HOME", ".local/share") / "bash-completion/completions/ipucli",
+        "zsh": folder("ZDOTDIR", "") / ".zfunc/_ipucli",
+        "fish": folder("XDG_CONFIG_HOME", ".config") / "fish/completions/ipucli.fish",
+    }[shell]
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_output(path, text.encode())
+    out.say(f"Wrote {path}, which a new shell will use.")
+    if shell == "bash":
+        out.say("Without the bash-completion package, add this line to ~/.bashrc:")
+        out.say((f"  source {shlex.quote(str(path))}", "bold"))
+    elif shell == "zsh":
+        out.say("If that folder is not in fpath, add this line to .zshrc:")
+        line = f"  fpath+={shlex.quote(str(path.parent))}; autoload -Uz compinit; compinit"
+        out.say((line, "bold"))
+
+
+def _names(wanted: str, line: str) -> List[str]:
+    try:
+        words = shlex.split(line)
+    except ValueError:  # A quote is still open.
+        words = line.split()
+    flags = parse_flags(words)[0]
+    flags.unreadable -= {"config", "pipeline-splits"}  # It is the one being typed.
+    resolver = Resolver(flags)
+    if wanted == "layers":
+        resolved = resolver.one()
+        with contextlib.suppress(UndecidableError):
+            graph = Draft(resolved, resolved.launch, is_preview=True).graph
+            return [layer.name for layer in graph.layers]
+        return []
+    entries: List[str] = []
+    with contextlib.suppress(UnusableError):
+        file = resolver.file(required=False)
+        entries = [*file.entries] if file and not file.is_one_config else []
+    names_a_file = any(setting.name == "config-path" for setting in flags.settings)
+    return [*dict.fromkeys([*entries, *(() if names_a_file else preset_paths())])]

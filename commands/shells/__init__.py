@@ -1,0 +1,1 @@
+"""Writes the completion scripts of bash, zsh and fish from the commands and the option table."""

@@ -1,0 +1,92 @@
+"""What can follow what on the command line, in terms that every shell's script can use."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, NamedTuple
+
+import typer
+
+from ipucli.config.catalogue import BUILT_IN
+from ipucli.config.files import preset_paths
+from ipucli.config.options import OPTIONS
+from ipucli.core.kinds import Boolean, Choice, Kind, ListOf, PathText
+from ipucli.planning.rules.names import RULE_NAMES
+
+from ..config_command import ConfigCommand
+from ..main import app
+
+# What a value can be, beside words to choose from. ipucli itself is asked for the last two.
+ANYTHING, FILES, CONFIGS, LAYERS = "@anything", "@files", "@configs", "@layers"
+_BY_METAVAR = {"CONFIG": CONFIGS, "FILE": FILES, "RUN": FILES, "RULE": " ".join(RULE_NAMES)}
+
+
+class Flag(NamedTuple):
+    """`values` is empty for a flag that takes none. After one that `repeats`, more may follow."""
+
+    name: str
+    help: str
+    values: str
+    repeats: bool = False
+
+
+class Command(NamedTuple):
+    """`path` is "config show", or empty for ipucli itself. A group has `children`, with help."""
+
+    path: str
+    flags: list[Flag]
+    takes_options: bool
+    arguments: str
+    children: dict[str, str]
+
+
+def commands() -> list[Command]:
+    root = typer.main.get_command(app)
+    return list(_walk(root, typer.Context(root), ""))
+
+
+def option_flags() -> Iterator[Flag]:
+    for name, option in OPTIONS.items():
+        kind, summary = BUILT_IN.complete(option.kind), _summary(option.help)
+        values = {"config": CONFIGS, "pipeline-splits": LAYERS}.get(name) or _values(kind)
+        yield Flag(f"--{name}", summary, values, isinstance(kind, ListOf))
+        if option.default is True:
+            yield Flag(f"--no-{name}", f"Turn {name} off", "")
+
+
+def _values(kind: Kind) -> str:
+    if isinstance(kind, Choice):
+        return " ".join(kind.names)
+    if isinstance(kind, Boolean):
+        return "true false"
+    return FILES if isinstance(kind, PathText) else ANYTHING
+
+
+def _walk(command: Any, context: Any, path: str) -> Iterator[Command]:
+    names = command.list_commands(context) if hasattr(command, "list_commands") else []
+    children = {name: command.get_command(context, name) for name in names}
+    flags, arguments = [Flag("--help", "Show the help", "")], []
+    for parameter in command.params:
+        if parameter.param_type_name == "argument":
+            arguments.append(_parameter_values(parameter))
+        elif not parameter.hidden:
+            values = "" if parameter.is_flag else _parameter_values(parameter)
+            flags.append(Flag(parameter.opts[0], _summary(parameter.help or ""), values))
+    summaries = {name: _summary(child.help) for name, child in children.items()}
+    first = arguments[0] if arguments else ""
+    yield Command(path, flags, isinstance(command, ConfigCommand), first, summaries)
+    for name, child in children.items():
+        yield from _walk(child, context, f"{path} {name}".strip())
+
+
+def _parameter_values(parameter: Any) -> str:
+    metavar = (parameter.metavar or "").strip("[].")
+    if metavar == "PRESET":
+        return " ".join(preset_paths())
+    if choices := getattr(parameter.type, "choices", None):
+        return " ".join(choices)
+    return _BY_METAVAR.get(metavar, FILES if hasattr(parameter.type, "dir_okay") else ANYTHING)
+
+
+def _summary(help_text: str) -> str:
+    sentence = " ".join(help_text.partition("\n\n")[0].split()).partition(". ")[0].rstrip(".")
+    return sentence if len(sentence) <= 60 else f"{sentence[:58].rpartition(' ')[0]}..."

@@ -1,0 +1,86 @@
+"""The three scripts: tables from the grammar, and a fixed part that reads them.
+
+Names from a user's file are only ever compared and inserted. No script evaluates one.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from shlex import quote
+from typing import Iterable, Iterator
+
+from .grammar import ANYTHING, CONFIGS, FILES, LAYERS, Command, Flag, commands, option_flags
+
+_NOTICE = "# Written by `ipucli completion`. Edit the code, not this file.\n"
+FILE_NAMES = {"bash": "ipucli.bash", "zsh": "_ipucli", "fish": "ipucli.fish"}
+
+
+def script(shell: str) -> str:
+    fixed = Path(__file__).with_name(f"driver.{shell}").read_text("utf-8")
+    if shell == "fish":
+        return "\n".join([_NOTICE, fixed, *_fish_lines(commands())]) + "\n"
+    tables = "\n".join(_tables(commands(), described=shell == "zsh"))
+    return ("#compdef ipucli\n" if shell == "zsh" else "") + f"{_NOTICE}\n{tables}\n{fixed}"
+
+
+def _tables(every: list[Command], *, described: bool) -> Iterator[str]:
+    """Shell functions that bash 3.2 and zsh both take."""
+
+    def words(items: Iterable[tuple[str, str]]) -> str:
+        if described:
+            return "".join(f"\n      {quote(f'{name}:{text}')}" for name, text in items)
+        return " ".join(name for name, _ in items)
+
+    options = list(option_flags())
+    yield '_ipucli_command() {\n  case "$1" in'
+    for path, flags, takes_options, arguments, children in every:
+        yield f"    {quote(path)}) takes_options={'yes' * takes_options} values={quote(arguments)}"
+        yield f"      children=({words(children.items())})"
+        yield f"      flags=({words(flag[:2] for flag in flags)}) ;;"
+    yield "    *) return 1 ;;\n  esac\n}\n"
+    yield f"_ipucli_options() {{\n  flags+=({words(flag[:2] for flag in options)})\n}}\n"
+
+    yield '_ipucli_flag() {\n  case "$1:$2" in'
+    patterns: dict[tuple[str, bool], list[str]] = {}
+    for command in every:
+        for flag in (flag for flag in command.flags if flag.values):
+            patterns.setdefault(flag[2:], []).append(quote(f"{command.path}:{flag.name}"))
+    for flag in (flag for flag in options if flag.values):
+        patterns.setdefault(flag[2:], []).append(f"*:{flag.name}")
+    for (values, repeats), names in patterns.items():
+        yield "    " + " | \\\n    ".join(names) + ")"
+        yield f"      {'' if repeats else '[ $3 = 1 ] && '}values={quote(values)} ;;"
+    yield "    *) return 1 ;;\n  esac\n}\n"
+
+
+def _fish_lines(every: list[Command]) -> Iterator[str]:
+    for path, flags, _, arguments, children in every:
+        here = f"complete -c ipucli -n {_fish(f'__ipucli_in {quote(path)}')}"
+        yield from (f"{here} -a {name} -d {_fish(text)}" for name, text in children.items())
+        yield from (f"{here} {_fish_flag(flag)}" for flag in flags)
+        if arguments not in ("", ANYTHING):
+            yield f"{here} {_fish_values(arguments)}"
+    paths = " ".join(quote(command.path) for command in every if command.takes_options)
+    groups = " ".join(command.path for command in every if command.path and command.children)
+    yield f"set -g __ipucli_groups {groups}"
+    yield f"function __ipucli_takes_options\n    __ipucli_in {paths}\nend"
+    for flag in option_flags():
+        yield f"complete -c ipucli -n __ipucli_takes_options {_fish_flag(flag)}"
+    yield f"complete -c ipucli -n '__ipucli_after --pipeline-splits' {_fish_values(LAYERS)}"
+
+
+def _fish_flag(flag: Flag) -> str:
+    # A boolean's value is optional, and fish has no such flags: it would insist on one.
+    takes_value = flag.values not in ("", "true false")
+    value = f" -r {_fish_values(flag.values)}" if takes_value else ""
+    return f"-l {flag.name[2:]}{value} -d {_fish(flag.help)}"
+
+
+def _fish_values(values: str) -> str:
+    if values in (CONFIGS, LAYERS):
+        return f"{'-F' if values == CONFIGS else '-f'} -k -a '(__ipucli_ask {values[1:]})'"
+    return {FILES: "-F", ANYTHING: "-f"}.get(values) or f"-f -a {_fish(values)}"
+
+
+def _fish(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"

@@ -1,0 +1,226 @@
+# Written by `ipucli completion`. Edit the code, not this file.
+
+_ipucli_command() {
+  case "$1" in
+    '') takes_options= values=''
+      children=(validate plan train eval config doctor completion)
+      flags=(--help --version) ;;
+    validate) takes_options=yes values=@files
+      children=()
+      flags=(--help --all --strict --ignore --poprun --check-data --format) ;;
+    plan) takes_options=yes values=''
+      children=()
+      flags=(--help --all --strict --ignore --poprun --check-data --sdk --format) ;;
+    train) takes_options=yes values=''
+      children=()
+      flags=(--help --format) ;;
+    eval) takes_options=yes values=@files
+      children=()
+      flags=(--help --predictions --format) ;;
+    config) takes_options= values=''
+      children=(list show copy schema)
+      flags=(--help) ;;
+    'config list') takes_options= values=''
+      children=()
+      flags=(--help --config-path --format) ;;
+    'config show') takes_options=yes values=@configs
+      children=()
+      flags=(--help --diff --changed --format) ;;
+    'config copy') takes_options= values='demo lenet r50 resnet50_16ipus_16k_bn_pipeline resnet50_16ipus_8k_bn_pipeline resnet50_16ipus_8k_gn_pipeline resnet50_infer_bs1 resnet50_infer_bs16 resnet50_infer_bs32 resnet50_infer_test resnet50_mlperf_bs16 resnet50_mlperf_pod16_bs20 resnet50_mlperf_pod16_lars resnet50_mlperf_pod4_bs20 resnet56_16ipus_8k_bn_pipeline resnet8_16ipus_bn resnet8_test resnet8_test_lars'
+      children=()
+      flags=(--help --name) ;;
+    'config schema') takes_options= values=''
+      children=()
+      flags=(--help) ;;
+    doctor) takes_options= values=''
+      children=()
+      flags=(--help --format) ;;
+    completion) takes_options= values='bash zsh fish'
+      children=()
+      flags=(--help --install) ;;
+    *) return 1 ;;
+  esac
+}
+
+_ipucli_options() {
+  flags+=(--config --config-path --model-name --norm-layer --dbn-replica-group-size --stable-norm --dataset --dataset-path --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --accelerator-side-preprocess --eight-bit-transfer --fused-preprocessing --pipeline-num-parallel --prefetch-depth --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --weight-decay --l2-regularization --label-smoothing --precision --loss-scaling --auto-loss-scaling --stochastic-rounding --half-partials --fp-exceptions --nanoo --pipeline-splits --device-mapping --pipeline-schedule --recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --ckpt-all-instances --clean-dir --logs-per-epoch --accelerator-side-reduction --wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --mlperf-logging --sweep --target-accuracy --backend --max-updates-per-execution --on-demand --no-on-demand --compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --gather-conv-output --ipu-options --validation-ipu-options)
+}
+
+_ipucli_flag() {
+  case "$1:$2" in
+    validate:--ignore | \
+    plan:--ignore)
+      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch als-mixed-precision als-momentum als-needs-const-schedule als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option batch-exceeds-dataset batch-norm-in-pipeline ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts compile-only-disables-on-demand compile-only-on-host conflicting-parameters dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed duplicate-key eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels idle-ipus image-too-small input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value no-effect not-under-poprun nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range phases-exceed-run pipeline-accumulation pipeline-validation-without-splits plateau-mode poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined processes-not-dividing-replicas processes-set-replicas rate-is-zero recomputation-needs-pipeline rounding-needs-prng-stability schedule-disagrees-with-run schedule-ends-early scored-on-noise single-device-call splits-out-of-order stepped-staircase-late too-many-checkpoints unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unset-variable unusable-checkpoints unusable-data unusual-image-size warmup-exceeds-run' ;;
+    validate:--poprun | \
+    plan:--poprun | \
+    'config copy:--name' | \
+    *:--norm-layer | \
+    *:--dbn-replica-group-size | \
+    *:--num-classes | \
+    *:--train-size | \
+    *:--validation-size | \
+    *:--seed | \
+    *:--pipeline-num-parallel | \
+    *:--prefetch-depth | \
+    *:--micro-batch-size | \
+    *:--num-replicas | \
+    *:--gradient-accumulation-count | \
+    *:--global-batch-size | \
+    *:--num-epochs | \
+    *:--max-steps | \
+    *:--weight-updates-per-epoch | \
+    *:--optimizer-params | \
+    *:--lr-schedule-params | \
+    *:--lr-warmup-params | \
+    *:--weight-decay | \
+    *:--l2-regularization | \
+    *:--label-smoothing | \
+    *:--loss-scaling | \
+    *:--validation-micro-batch-size | \
+    *:--validation-num-replicas | \
+    *:--ckpts-per-epoch | \
+    *:--first-ckpt-epoch | \
+    *:--save-checkpoint-steps | \
+    *:--keep-checkpoint-max | \
+    *:--logs-per-epoch | \
+    *:--wandb-run-name | \
+    *:--wandb-project | \
+    *:--wandb-entity | \
+    *:--target-accuracy | \
+    *:--max-updates-per-execution | \
+    *:--max-cross-replica-buffer-size | \
+    *:--max-reduce-many-buffer-size | \
+    *:--min-remote-tensor-size | \
+    *:--ipu-options | \
+    *:--validation-ipu-options)
+      [ $3 = 1 ] && values=@anything ;;
+    validate:--format)
+      [ $3 = 1 ] && values='text json github' ;;
+    plan:--format | \
+    train:--format | \
+    eval:--format | \
+    'config list:--format' | \
+    'config show:--format' | \
+    doctor:--format)
+      [ $3 = 1 ] && values='text json' ;;
+    eval:--predictions | \
+    'config list:--config-path' | \
+    *:--config-path | \
+    *:--dataset-path | \
+    *:--checkpoint-output-dir | \
+    *:--checkpoint-input-dir)
+      [ $3 = 1 ] && values=@files ;;
+    'config show:--diff' | \
+    *:--config)
+      [ $3 = 1 ] && values=@configs ;;
+    *:--model-name)
+      [ $3 = 1 ] && values='resnet50 resnet34 resnet18 cifar_resnet8 cifar_resnet20 cifar_resnet32 cifar_resnet44 cifar_resnet56 toy_model toy_model_bn lenet5' ;;
+    *:--stable-norm | \
+    *:--shuffle | \
+    *:--deterministic | \
+    *:--accelerator-side-preprocess | \
+    *:--eight-bit-transfer | \
+    *:--fused-preprocessing | \
+    *:--training | \
+    *:--lr-staircase | \
+    *:--auto-loss-scaling | \
+    *:--half-partials | \
+    *:--fp-exceptions | \
+    *:--nanoo | \
+    *:--recomputation | \
+    *:--optimizer-state-offloading | \
+    *:--validation | \
+    *:--pipeline-validation-model | \
+    *:--ckpt-all-instances | \
+    *:--clean-dir | \
+    *:--accelerator-side-reduction | \
+    *:--wandb | \
+    *:--mlperf-logging | \
+    *:--sweep | \
+    *:--on-demand | \
+    *:--compile-only | \
+    *:--conv-dithering | \
+    *:--gather-conv-output)
+      [ $3 = 1 ] && values='true false' ;;
+    *:--dataset)
+      [ $3 = 1 ] && values='imagenet cifar10 mnist fashion-mnist digits' ;;
+    *:--synthetic-data)
+      [ $3 = 1 ] && values='host ipu' ;;
+    *:--optimizer)
+      [ $3 = 1 ] && values='sgd lars rmsprop' ;;
+    *:--lr-schedule)
+      [ $3 = 1 ] && values='const cosine stepped polynomial WarmupPolicy WarmupHoldPolicy WarmupAnnealing SquareAnnealing SquareRootAnnealing InverseSquareRootAnnealing CosineAnnealing NoamAnnealing PolynomialDecayAnnealing PolynomialHoldDecayAnnealing StepLR ExponentialLR CyclicLR ReduceLROnPlateau' ;;
+    *:--precision)
+      [ $3 = 1 ] && values='16.16 16.32 32.32' ;;
+    *:--stochastic-rounding)
+      [ $3 = 1 ] && values='OFF ON REPLICA_IDENTICAL_ONLY' ;;
+    *:--pipeline-splits)
+      values=@layers ;;
+    *:--device-mapping | \
+    *:--available-memory-proportion | \
+    *:--wandb-tags)
+      values=@anything ;;
+    *:--pipeline-schedule)
+      [ $3 = 1 ] && values='Grouped Interleaved Sequential' ;;
+    *:--backend)
+      [ $3 = 1 ] && values='auto ipu cpu gpu' ;;
+    *:--scheduling-algorithm)
+      [ $3 = 1 ] && values='CHOOSE_BEST CLUSTERING POST_ORDER LOOK_AHEAD SHORTEST_PATH' ;;
+    *:--internal-exchange-optimization-target)
+      [ $3 = 1 ] && values='cycles memory balanced' ;;
+    *) return 1 ;;
+  esac
+}
+
+_ipucli() {
+  local cur=${COMP_WORDS[COMP_CWORD]} command='' flag='' distance=0 first=1 i word
+  local takes_options values children flags
+  COMPREPLY=()
+  _ipucli_command ''
+  while [ ${#children[@]} -gt 0 ] && [ $first -lt "$COMP_CWORD" ]; do
+    command=${command:+$command }${COMP_WORDS[first]}
+    _ipucli_command "$command" || return 0
+    first=$((first + 1))
+  done
+  for ((i = first; i < COMP_CWORD; i++)); do
+    case ${COMP_WORDS[i]} in
+      --*) flag=${COMP_WORDS[i]//_/-} distance=1 ;;
+      =) ;; # Since version 4, bash makes three words of --flag=value.
+      *) distance=$((distance + 1)) ;;
+    esac
+  done
+  case $cur in
+    =) cur='' ;;
+    --*=*) flag=${cur%%=*} cur=${cur#*=} distance=1 ;;
+  esac
+
+  local offered=() typed=${cur//[\\\'\"]/}
+  if [[ $cur == -* ]]; then
+    [ -n "$takes_options" ] && _ipucli_options
+    offered=("${flags[@]}") typed=${typed//_/-}
+  elif [ ${#children[@]} -gt 0 ]; then
+    offered=("${children[@]}")
+  else
+    # A second argument is always a file.
+    _ipucli_flag "$command" "$flag" $distance || [ -n "$flag" ] || [ $distance = 0 ] || values=@files
+    case $values in
+      @files) return 0 ;; # With no replies, bash completes paths itself.
+      @configs | @layers)
+        while IFS= read -r word; do
+          offered+=("$word")
+        done < <("${1/#\~/$HOME}" completion --list "${values#@}" --line "$COMP_LINE" 2>/dev/null) ;;
+      @*) ;;
+      *) read -ra offered <<<"$values" ;;
+    esac
+  fi
+  for word in ${offered[@]+"${offered[@]}"}; do
+    if [[ $word == "$typed"* ]]; then
+      [[ $cur == [\'\"]* && $word != *[\'\"\$\`\\!]* ]] || printf -v word %q "$word"
+      COMPREPLY+=("$word")
+    fi
+  done
+  [ "$values" = @configs ] || compopt +o default 2>/dev/null
+  return 0
+}
+
+complete -o default -F _ipucli ipucli

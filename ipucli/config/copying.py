@@ -1,0 +1,47 @@
+"""Copies a preset into a user's file, as an entry that inherits nothing."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ipucli.config.files import ConfigFile, UnusableError, preset_purpose
+from ipucli.config.options import OPTIONS, Config
+from ipucli.config.writer import plain, yaml_text
+from ipucli.core.errors import CheckError
+from ipucli.core.findings import COMMAND_LINE
+from ipucli.core.words import quote
+from ipucli.storage.atomic import write_output
+
+
+def copy_preset(preset: str, config: Config, path: Path, name: str) -> None:
+    chosen = (option for option in OPTIONS if config.is_set(option) and option != "config")
+    values = {option: plain(config.value(option), str) for option in chosen}
+    add_entry(path, name, values, f"From the preset {preset}. {preset_purpose(preset)}")
+
+
+def add_entry(path: Path, name: str, values: dict[str, object], comment: str) -> None:
+    """What the file already holds stays, byte for byte."""
+    before, elsewhere = b"", "choose another file"
+    try:
+        if path.is_file():
+            file, before = ConfigFile.read(path, COMMAND_LINE), path.read_bytes()
+            if file.is_one_config:
+                raise CheckError(f"{path} holds one config, so it takes no entries", elsewhere)
+            if name in file.entries:
+                hint = "choose another with --name"
+                raise CheckError(f"{path} already has an entry named {quote(name)}", hint)
+    except UnusableError as error:
+        raise CheckError(f"{error.finding.origin}: {error}", error.finding.hint) from None
+    newline = b"\r\n" if b"\r\n" in before else b"\n"
+    gap = newline * (2 - before.endswith(b"\n")) if before else b""
+    entry = f"# {comment}\n{yaml_text({name: values})}".encode().replace(b"\n", newline)
+    if not _has_entry(path, before + gap + entry, name):  # JSON, UTF-16, or an indented file.
+        raise CheckError(f"{path} is in a form that an entry cannot be appended to", elsewhere)
+    write_output(path, before + gap + entry)
+
+
+def _has_entry(path: Path, content: bytes, name: str) -> bool:
+    try:
+        return name in ConfigFile(path, content.decode(errors="replace")).entries
+    except UnusableError:
+        return False
