@@ -43,6 +43,7 @@ def main() -> None:
             "typer": (ROUNDS, [sys.executable, "-c", ONE_OPTION]),
             "validate": (ROUNDS, [IPUCLI, "validate", *r50]),
             "plan": (ROUNDS, [IPUCLI, "plan", *r50]),
+            "search": (7, [IPUCLI, "plan", *r50, "--ipus", "64"]),
             "one": (ROUNDS, entries(folder, 1)),
             "thousand": (7, entries(folder, 1000)),
             "ten thousand": (3, entries(folder, 10_000)),
@@ -59,6 +60,7 @@ def main() -> None:
     report("A one-option Typer program", 1000 * time["typer"], "ms")
     report("validate --config r50, over that", time["validate"] / time["typer"], "x", 2)
     report("plan --config r50, over that", time["plan"] / time["typer"], "x", 2.5)
+    report("plan --config r50 --ipus 64, over that", time["search"] / time["typer"], "x", 10)
     if "tensorflow" in time:
         report("import tensorflow, over validate", time["tensorflow"] / time["validate"], "x")
     report("1,000 entries, over one", time["thousand"] / time["one"], "x", 10)

@@ -85,7 +85,7 @@ def _names(wanted: str, line: str) -> List[str]:
     if wanted == "layers":
         resolved = resolver.one()
         with contextlib.suppress(UndecidableError):
-            graph = Draft(resolved, resolved.launch, is_preview=True).graph
+            graph = Draft.previewing(resolved).graph
             return [layer.name for layer in graph.layers]
         return []
     entries: List[str] = []

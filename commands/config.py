@@ -7,8 +7,8 @@ from typing import Optional
 import typer
 
 from ipucli.config.catalogue import BUILT_IN
-from ipucli.config.copying import copy_preset
-from ipucli.config.files import UnusableError, preset_paths
+from ipucli.config.copying import copy_resolved
+from ipucli.config.files import UnusableError, preset_paths, preset_purpose
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.resolve import Resolver
 from ipucli.config.schema import json_schema
@@ -108,7 +108,7 @@ def copy(
         hint = did_you_mean(preset, preset_paths()) or "`ipucli config list` shows them"
         raise UsageError(f"there is no preset {quote(preset)}", hint)
     resolved = Resolver(keyword_layer({})).named(str(preset_paths()[preset]))
-    copy_preset(preset, resolved.config, file, name or preset)
+    copy_resolved(resolved, file, name or preset, f"From {preset}: {preset_purpose(preset)}")
     view.show_written(out, file, name or preset)
 
 

@@ -12,7 +12,7 @@ def doctor(output_format: Format = FORMAT) -> None:
     from ipucli.engine.doctor import examine
 
     from .render.console import out
-    from .render.plan import show_row
+    from .render.summary import show_row
 
     parts, backend, fault = examine()
     if output_format is Format.JSON:

@@ -1,44 +1,129 @@
 """`ipucli plan`"""
 
+from pathlib import Path
 from typing import List, Optional
 
 import typer
 
+from ipucli.core.errors import ConfigError, UsageError
 from ipucli.core.findings import passes
-from ipucli.planning.records import plan_record
+from ipucli.planning.exploring import Answer, Question, explore
+from ipucli.planning.planner import Verdict
+from ipucli.planning.records import comparison, plan_record
 
-from .shared import ALL, CHECK_DATA, FORMAT, IGNORE, POPRUN, STRICT, Format, print_json, verdicts
+from .render.console import err, out
+from .render.findings import show_findings
+from .render.plan import View, show_plan
+from .shared import (
+    ALL,
+    CHECK_DATA,
+    FORMAT,
+    IGNORE,
+    POPRUN,
+    STRICT,
+    Format,
+    other_config,
+    print_json,
+    verdicts,
+)
 
 
 def plan(
     ctx: typer.Context,
+    split: Optional[int] = typer.Option(
+        None, metavar="N", min=1, help="Find the best split into N stages, and plan with it."
+    ),
+    ipus: Optional[int] = typer.Option(
+        None, metavar="N", min=1, max=2**16, help="Rank layouts for N IPUs that keep the batch."
+    ),
+    write: Optional[Path] = typer.Option(
+        None, metavar="FILE", dir_okay=False, help="Add the planned config to this file."
+    ),
+    layers: bool = typer.Option(False, "--layers", help="List the layers, and the cheap cuts."),
+    sdk: bool = typer.Option(False, "--sdk", help="Show all that the Poplar SDK will be told."),
+    diff: Optional[str] = typer.Option(None, metavar="CONFIG", help="Set it beside this config."),
+    output: Optional[Path] = typer.Option(
+        None, metavar="FILE", dir_okay=False, help="Draw timeline and memory, as .svg or .png."
+    ),
+    instances: Optional[int] = typer.Option(
+        None, metavar="N", min=1, help="Plan for this many processes."
+    ),
+    hosts: Optional[str] = typer.Option(
+        None, metavar="A,B", help="Plan for these hosts, or for this many."
+    ),
+    slurm: bool = typer.Option(False, "--slurm", help="Print a Slurm batch script."),
     every_entry: bool = ALL,
     strict: bool = STRICT,
     ignore: Optional[List[str]] = IGNORE,
     poprun: Optional[str] = POPRUN,
     check_data: bool = CHECK_DATA,
-    sdk: bool = typer.Option(
-        False, "--sdk", help="Also show all that the Poplar SDK will be told."
-    ),
     output_format: Format = FORMAT,
 ) -> None:
-    """Show what `train` would run.
-
-    The batch, the IPUs, the length, when it logs and saves, the learning rate, and every value
-    that will not run as it was asked for. Needs no IPU, no TensorFlow and no data.
+    """Show what `train` would run, and find a layout.
 
     \b
     Examples:
       ipucli plan --config r50
-      ipucli plan --config resnet50_mlperf_pod16_bs20 --poprun="--num-replicas 64"
+      ipucli plan --config r50 --split 8 --output pipeline.svg
+      ipucli plan --config resnet50_mlperf_pod16_bs20 --ipus 64 --write pod64.yml
+      ipucli plan --config r50 --instances 4 --hosts 2 --slurm > job.sh
+
+    The batch, the length, the rate, the pipeline, the memory and the launch line. Needs no IPU,
+    no TensorFlow and no data.
     """
+    if every_entry and (write or output or slurm):
+        raise UsageError("--write, --output and --slurm are for one config", "leave out --all")
+    question, other = Question(split, ipus, instances, hosts), _other(ctx, diff)
     all_pass = True
     for number, verdict in enumerate(verdicts(ctx, every_entry, poprun, ignore, check_data)):
-        all_pass &= passes(verdict.findings, strict=strict)
+        answer = explore(verdict, question)
+        passed = passes(answer.verdict.findings, strict=strict)
+        all_pass &= passed
+        script = _batch_script(answer) if slurm and passed else None
         if output_format is Format.JSON:
-            print_json(plan_record(verdict, strict=strict, sdk=sdk))
+            record = plan_record(answer, strict=strict, sdk=sdk)
+            if other and answer.verdict.plan:
+                record["diff"] = comparison(answer.verdict, other)
+            print_json({**record, "slurm": script} if slurm else record)
+        elif slurm:
+            show_findings(err, answer.verdict.findings)
+            print(script or "", end="")
         else:
-            from .render.plan import show_plan
-
-            show_plan(verdict, strict=strict, sdk=sdk, after_another=number > 0)
+            if number:
+                out.say()
+            show_plan(answer, View(strict, sdk, layers, other))
+        if passed:
+            _write_files(answer, write, output)
     raise typer.Exit(0 if all_pass else 1)
+
+
+def _other(ctx: typer.Context, name: Optional[str]) -> Optional[Verdict]:
+    other = None if name is None else other_config(ctx, name)
+    if other and not other.plan:
+        raise ConfigError(other.findings)
+    return other
+
+
+def _batch_script(answer: Answer) -> Optional[str]:
+    from ipucli.planning.slurm import batch_script
+
+    plan, name = answer.verdict.plan, Path(answer.verdict.name or "").stem
+    return batch_script(name, plan, answer.launch) if plan and answer.launch else None
+
+
+def _write_files(answer: Answer, config_file: Optional[Path], picture: Optional[Path]) -> None:
+    verdict = answer.verdict
+    assert verdict.plan is not None
+    if config_file:
+        from ipucli.config.copying import copy_resolved
+
+        from .render.config import show_written
+
+        name = f"{Path(verdict.name or verdict.config.model_name).stem}_{verdict.plan.ipus}ipus"
+        copy_resolved(verdict.resolved, config_file, name, f"Planned from {verdict.source}.")
+        show_written(err, config_file, name)
+    if picture:
+        from .render.pictures import draw_plan
+
+        draw_plan(verdict.source, verdict.plan, picture)
+        err.say(f"Wrote {picture}")

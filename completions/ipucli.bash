@@ -10,7 +10,7 @@ _ipucli_command() {
       flags=(--help --all --strict --ignore --poprun --check-data --format) ;;
     plan) takes_options=yes values=''
       children=()
-      flags=(--help --all --strict --ignore --poprun --check-data --sdk --format) ;;
+      flags=(--help --split --ipus --write --layers --sdk --diff --output --instances --hosts --slurm --all --strict --ignore --poprun --check-data --format) ;;
     train) takes_options=yes values=''
       children=()
       flags=(--help --format) ;;
@@ -43,15 +43,19 @@ _ipucli_command() {
 }
 
 _ipucli_options() {
-  flags+=(--config --config-path --model-name --norm-layer --dbn-replica-group-size --stable-norm --dataset --dataset-path --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --accelerator-side-preprocess --eight-bit-transfer --fused-preprocessing --pipeline-num-parallel --prefetch-depth --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --weight-decay --l2-regularization --label-smoothing --precision --loss-scaling --auto-loss-scaling --stochastic-rounding --half-partials --fp-exceptions --nanoo --pipeline-splits --device-mapping --pipeline-schedule --recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --ckpt-all-instances --clean-dir --logs-per-epoch --accelerator-side-reduction --wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --mlperf-logging --sweep --target-accuracy --backend --max-updates-per-execution --on-demand --no-on-demand --compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --gather-conv-output --ipu-options --validation-ipu-options)
+  flags+=(--config --config-path --model-name --norm-layer --dbn-replica-group-size --stable-norm --dataset --dataset-path --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --accelerator-side-preprocess --eight-bit-transfer --fused-preprocessing --pipeline-num-parallel --prefetch-depth --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --weight-decay --l2-regularization --label-smoothing --precision --loss-scaling --auto-loss-scaling --stochastic-rounding --half-partials --fp-exceptions --nanoo --pipeline-splits --device-mapping --pipeline-schedule --recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --ckpt-all-instances --clean-dir --logs-per-epoch --accelerator-side-reduction --wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --mlperf-logging --sweep --target-accuracy --backend --chip --max-updates-per-execution --on-demand --no-on-demand --compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --gather-conv-output --ipu-options --validation-ipu-options)
 }
 
 _ipucli_flag() {
   case "$1:$2" in
     validate:--ignore | \
     plan:--ignore)
-      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch als-mixed-precision als-momentum als-needs-const-schedule als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option batch-exceeds-dataset batch-norm-in-pipeline ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts compile-only-disables-on-demand compile-only-on-host conflicting-parameters dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed duplicate-key eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels idle-ipus image-too-small input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value no-effect not-under-poprun nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range phases-exceed-run pipeline-accumulation pipeline-validation-without-splits plateau-mode poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined processes-not-dividing-replicas processes-set-replicas rate-is-zero recomputation-needs-pipeline rounding-needs-prng-stability schedule-disagrees-with-run schedule-ends-early scored-on-noise single-device-call splits-out-of-order stepped-staircase-late too-many-checkpoints unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unset-variable unusable-checkpoints unusable-data unusual-image-size warmup-exceeds-run' ;;
+      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch als-mixed-precision als-momentum als-needs-const-schedule als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option batch-exceeds-dataset batch-norm-in-pipeline ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts compile-only-disables-on-demand compile-only-on-host conflicting-parameters dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed duplicate-key eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels idle-ipus image-too-small input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-exceeds-ipu memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value no-effect no-layout not-under-poprun nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range phases-exceed-run pipeline-accumulation pipeline-validation-without-splits plateau-mode poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined processes-not-dividing-replicas processes-set-replicas rate-is-zero recomputation-needs-pipeline rounding-needs-prng-stability schedule-disagrees-with-run schedule-ends-early scored-on-noise single-device-call splits-out-of-order stepped-staircase-late too-many-checkpoints unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unset-variable unusable-checkpoints unusable-data unusual-image-size warmup-exceeds-run' ;;
     validate:--poprun | \
+    plan:--split | \
+    plan:--ipus | \
+    plan:--instances | \
+    plan:--hosts | \
     plan:--poprun | \
     'config copy:--name' | \
     *:--norm-layer | \
@@ -96,13 +100,8 @@ _ipucli_flag() {
       [ $3 = 1 ] && values=@anything ;;
     validate:--format)
       [ $3 = 1 ] && values='text json github' ;;
-    plan:--format | \
-    train:--format | \
-    eval:--format | \
-    'config list:--format' | \
-    'config show:--format' | \
-    doctor:--format)
-      [ $3 = 1 ] && values='text json' ;;
+    plan:--write | \
+    plan:--output | \
     eval:--predictions | \
     'config list:--config-path' | \
     *:--config-path | \
@@ -110,9 +109,17 @@ _ipucli_flag() {
     *:--checkpoint-output-dir | \
     *:--checkpoint-input-dir)
       [ $3 = 1 ] && values=@files ;;
+    plan:--diff | \
     'config show:--diff' | \
     *:--config)
       [ $3 = 1 ] && values=@configs ;;
+    plan:--format | \
+    train:--format | \
+    eval:--format | \
+    'config list:--format' | \
+    'config show:--format' | \
+    doctor:--format)
+      [ $3 = 1 ] && values='text json' ;;
     *:--model-name)
       [ $3 = 1 ] && values='resnet50 resnet34 resnet18 cifar_resnet8 cifar_resnet20 cifar_resnet32 cifar_resnet44 cifar_resnet56 toy_model toy_model_bn lenet5' ;;
     *:--stable-norm | \
@@ -164,6 +171,8 @@ _ipucli_flag() {
       [ $3 = 1 ] && values='Grouped Interleaved Sequential' ;;
     *:--backend)
       [ $3 = 1 ] && values='auto ipu cpu gpu' ;;
+    *:--chip)
+      [ $3 = 1 ] && values='mk1 mk2 bow c600' ;;
     *:--scheduling-algorithm)
       [ $3 = 1 ] && values='CHOOSE_BEST CLUSTERING POST_ORDER LOOK_AHEAD SHORTEST_PATH' ;;
     *:--internal-exchange-optimization-target)

@@ -16,6 +16,7 @@ from typing import Any, Mapping
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.resolve import Resolver
 from ipucli.core.errors import ConfigError, IpucliError
+from ipucli.planning.exploring import Question, explore
 from ipucli.planning.planner import Verdict, preview
 from ipucli.planning.records import plan_record, validate_record
 
@@ -28,10 +29,19 @@ def validate(config: str | None = None, *, strict: bool = False, **options: Any)
 
 
 def plan(
-    config: str | None = None, *, strict: bool = False, sdk: bool = False, **options: Any
+    config: str | None = None,
+    *,
+    strict: bool = False,
+    sdk: bool = False,
+    split: int | None = None,
+    ipus: int | None = None,
+    instances: int | None = None,
+    hosts: str | None = None,
+    **options: Any,
 ) -> dict[str, Any]:
     """The record of `ipucli plan`. A bad config is no exception: its `ok` is False."""
-    return plan_record(_preview(config, options), strict=strict, sdk=sdk)
+    answer = explore(_preview(config, options), Question(split, ipus, instances, hosts))
+    return plan_record(answer, strict=strict, sdk=sdk)
 
 
 def train(config: str | None = None, **options: Any) -> dict[str, Any]:

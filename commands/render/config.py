@@ -84,5 +84,6 @@ def _show_errors(verdict: Verdict) -> None:
 
 
 def show_written(terminal: Terminal, file: Path, name: str) -> None:
-    command = shlex.join(["ipucli", "plan", "--config-path", str(file), "--config", name])
-    terminal.say(f"Wrote {name} to {file}. To see it: ", (command, "bold"))
+    command = shlex.join(["ipucli", "plan", "--config", f"{file}:{name}"])
+    terminal.say(f"Wrote {name} to {file}. To see it:")
+    terminal.say((f"  {command}", "bold"))

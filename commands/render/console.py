@@ -46,10 +46,6 @@ class Terminal:
         return wanted and not os.environ.get("NO_COLOR")
 
     @cached_property
-    def has_unicode(self) -> bool:
-        return (self.stream.encoding or "").lower().startswith("utf")
-
-    @cached_property
     def width(self) -> int:
         columns = os.environ.get("COLUMNS", "")
         if columns.isdecimal():
@@ -84,18 +80,15 @@ class Terminal:
             self.say(line)
 
     def table(self, heading: list[str], rows: list[list[str]], *, right: str = "") -> None:
-        """Columns whose numbers are in `right` are set flush right. The last column wraps."""
+        """Columns whose numbers are in `right` are set flush right. No cell is ever cut."""
         widths = [max(map(len, column)) for column in zip(heading, *rows)]
+        gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= self.width else 1
         for row in (heading, *rows):
             cells = [
                 cell.rjust(width) if str(number) in right else cell.ljust(width)
                 for number, (cell, width) in enumerate(zip(row, widths))
             ]
-            label = "".join(f"{cell}  " for cell in cells[:-1])
-            if row is heading or len(label) > self.width - 16 or str(len(row) - 1) in right:
-                self.say(((label + cells[-1]).rstrip(), "bold" if row is heading else ""))
-            else:
-                self.hang(label if row[-1] else label.rstrip(), "", row[-1])
+            self.say(((" " * gap).join(cells).rstrip(), "bold" if row is heading else ""))
 
     def _styled(self, text: str, style: str) -> str:
         if not (style and text and self.has_colour):

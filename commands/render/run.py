@@ -15,8 +15,8 @@ from ipucli.reporting.metrics import EvalRecord, TrainRecord, as_json
 from ..shared import Format, print_json
 from .console import Terminal, err, out
 from .findings import show_findings
-from .plan import show_row, show_summary
 from .progress import ProgressBar, Reminder, duration
+from .summary import show_row, show_summary
 
 
 @contextlib.contextmanager

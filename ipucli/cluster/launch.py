@@ -29,6 +29,7 @@ class Poprun(NamedTuple):
     replicas: int
     ipus_per_replica: int
     domains: int = 1
+    hosts: int = 1
 
 
 class Launch(NamedTuple):
@@ -74,9 +75,9 @@ def from_environment(environment: Mapping[str, str]) -> Launch:
 
 def from_poprun_arguments(arguments: str) -> Launch:
     """The launch that `poprun ARGUMENTS` would make. Flags that do not shape the job pass."""
-    flags = _flags(arguments)
+    flags = poprun_flags(arguments)
     replicas, ipus, instances, domains = (_number(f, flags.get(f, "1")) for f in _FLAGS[:4])
-    hosts = _count_hosts(flags["--host"]) if "--host" in flags else 1
+    hosts = count_hosts(flags["--host"]) if "--host" in flags else 1
     if replicas % instances:
         message = f"{count(replicas, 'replica')} cannot be shared by {instances} instances"
         raise InputError("poprun-instances", message, "make --num-instances divide --num-replicas")
@@ -84,10 +85,24 @@ def from_poprun_arguments(arguments: str) -> Launch:
         message = f"{count(instances, 'instance')} cannot be shared by {hosts} hosts"
         hint = f"make --num-instances a multiple of {hosts}"
         raise InputError("poprun-instances", message, hint)
-    return Launch(instances, 0, Poprun(replicas, ipus, domains))
+    return Launch(instances, 0, Poprun(replicas, ipus, domains, hosts))
 
 
-def _flags(arguments: str) -> dict[str, str]:
+def with_poprun_flags(arguments: str, flags: Mapping[str, object]) -> str:
+    """`arguments` with these flags in place of its own. One whose value is None is removed."""
+    kept, words = [], iter(shlex.split(arguments))
+    for word in words:
+        flag, equals, _ = word.partition("=")
+        if ("--host" if flag == "-H" else flag) not in flags:
+            kept.append(word)
+        elif not equals:
+            next(words, None)
+    ours = (str(word) for pair in flags.items() if pair[1] is not None for word in pair)
+    return shlex.join([*ours, *kept])
+
+
+def poprun_flags(arguments: str) -> dict[str, str]:
+    """The values of those flags that shape the job."""
     try:
         words = shlex.split(arguments)
     except ValueError as error:
@@ -111,7 +126,7 @@ def _number(name: str, text: str, kind: Integer = _COUNT) -> int:
         raise InputError(error.rule, f"{name}: {error.message}", error.hint) from None
 
 
-def _count_hosts(hosts: str) -> int:
+def count_hosts(hosts: str) -> int:
     """How many hosts `a,b` or `node[0-2,4]` names."""
     total = 0
     for host in _HOST.finditer(hosts):

@@ -1,11 +1,13 @@
-"""Copies a preset into a user's file, as an entry that inherits nothing."""
+"""Writes a config into a user's file, as an entry that inherits nothing."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
-from ipucli.config.files import ConfigFile, UnusableError, preset_purpose
-from ipucli.config.options import OPTIONS, Config
+from ipucli.config.files import ConfigFile, UnusableError
+from ipucli.config.option import Group
+from ipucli.config.options import OPTIONS
+from ipucli.config.resolve import Resolved
 from ipucli.config.writer import plain, yaml_text
 from ipucli.core.errors import CheckError
 from ipucli.core.findings import COMMAND_LINE
@@ -13,13 +15,16 @@ from ipucli.core.words import quote
 from ipucli.storage.atomic import write_output
 
 
-def copy_preset(preset: str, config: Config, path: Path, name: str) -> None:
-    chosen = (option for option in OPTIONS if config.is_set(option) and option != "config")
+def copy_resolved(resolved: Resolved, path: Path, name: str, comment: str) -> None:
+    config = resolved.config
+    chosen = (n for n, o in OPTIONS.items() if config.is_set(n) and o.group is not Group.SOURCE)
     values = {option: plain(config.value(option), str) for option in chosen}
-    add_entry(path, name, values, f"From the preset {preset}. {preset_purpose(preset)}")
+    values.update({"poprun": resolved.poprun_arguments, "ignore": list(resolved.ignore) or None})
+    kept = {option: value for option, value in values.items() if value is not None}
+    _add_entry(path, name, kept, " ".join(comment.split()))
 
 
-def add_entry(path: Path, name: str, values: dict[str, object], comment: str) -> None:
+def _add_entry(path: Path, name: str, values: dict[str, object], comment: str) -> None:
     """What the file already holds stays, byte for byte."""
     before, elsewhere = b"", "choose another file"
     try:
@@ -28,7 +33,7 @@ def add_entry(path: Path, name: str, values: dict[str, object], comment: str) ->
             if file.is_one_config:
                 raise CheckError(f"{path} holds one config, so it takes no entries", elsewhere)
             if name in file.entries:
-                hint = "choose another with --name"
+                hint = "rename or remove it, or choose another file"
                 raise CheckError(f"{path} already has an entry named {quote(name)}", hint)
     except UnusableError as error:
         raise CheckError(f"{error.finding.origin}: {error}", error.finding.hint) from None

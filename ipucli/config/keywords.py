@@ -10,20 +10,20 @@ from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Origin
 
-_ORIGIN = Origin("the call")
+_CALL = Origin("the call")
 
 
-def keyword_layer(options: Mapping[str, Any]) -> Layer:
+def keyword_layer(options: Mapping[str, Any], origin: Origin = _CALL) -> Layer:
     """Values go through their text, so they are checked exactly as a file's are."""
     layer = Layer()
     for written, value in options.items():
         name, key = split_key(written)
         try:
             layer.set(
-                name if name in INHERITED_KEYS else option_name(name), key, _node(value), _ORIGIN
+                name if name in INHERITED_KEYS else option_name(name), key, _node(value), origin
             )
         except InputError as error:
-            layer.findings.append(error.finding(_ORIGIN, name))
+            layer.findings.append(error.finding(origin, name))
     return layer
 
 

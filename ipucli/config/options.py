@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from fractions import Fraction
 from typing import Any, Mapping
 
+from ipucli.cluster.chips import CHIPS
 from ipucli.config.catalogue import Named
 from ipucli.config.ipu_options import ROUNDING, SCHEDULING, SIZE
 from ipucli.config.option import Effect, Group, Option, option
@@ -272,6 +273,9 @@ class Config:
         Group.DEVICE, Choice(["auto", "ipu", "cpu", "gpu"]), "auto", own=True,
         help="What to compute on. auto is the IPU where the SDK is installed or poprun started "
         "the job, and otherwise the host.")
+    chip: str = option(
+        Group.DEVICE, Choice(CHIPS), "mk2", effect=Effect.ON_IPU, own=True,
+        help="The kind of IPU that memory is estimated for, and that compile-only compiles for.")
     max_updates_per_execution: int | None = option(
         Group.DEVICE, Integer(1), None, own=True,
         help="Return from the device at least this often.")

@@ -11,6 +11,7 @@ from ipucli.cluster import launch
 from ipucli.cluster.launch import Launch
 from ipucli.config.catalogue import BUILT_IN, Catalogue
 from ipucli.config.files import ConfigFile, Entry, UnusableError, preset_paths
+from ipucli.config.keywords import keyword_layer
 from ipucli.config.layer import Layer
 from ipucli.config.library import Library, is_abstract, renaming_note
 from ipucli.config.merge import Merged
@@ -30,7 +31,8 @@ class Resolved(NamedTuple):
     `origin` is the entry's own place. `broken` names the options whose value is unknown because
     of an error in `findings`. Of two options, the one with the higher of `ranks` was set by a
     stronger layer. `launch` is how this process was started; `intended_launch` is what a
-    `poprun` key or flag describes.
+    `poprun` key or flag describes. `layers` are all that it was made of, and those from
+    `first_flags` on are in no file.
     """
 
     name: str | None
@@ -43,10 +45,19 @@ class Resolved(NamedTuple):
     intended_launch: Launch | None
     ignore: tuple[str, ...]
     catalogue: Catalogue
+    poprun_arguments: str | None
+    layers: list[Layer]
+    first_flags: int
 
     @property
     def source(self) -> str:
         return self.origin.place
+
+    def amended(self, overrides: Mapping[str, Any]) -> Resolved:
+        """Resolved again, with these options over all the rest."""
+        layers = [*self.layers, keyword_layer(overrides, Origin("the search"))]
+        again = _resolve(self.name, self.origin, layers, self.catalogue, self.ignore)
+        return again._replace(first_flags=self.first_flags)
 
     def settled(self, **values: Any) -> Resolved:
         """With options, by attribute, that a run has filled in."""
@@ -182,25 +193,48 @@ class Resolver:
     def _resolve(
         self, name: str | None, origin: Origin, layers: list[Layer], *, usable: bool = True
     ) -> Resolved:
-        merged = Merged([*self._base, *layers, self._flags])
         if not usable:
-            merged.broken.update(OPTIONS)
-        config = read_config(merged, self._catalogue)
-        actual, intended = _launches(merged)
-        ignore = (*(read_value(merged, "ignore", ListOf(Text())) or ()), *self._ignore)
+            layers = [*layers, Layer()]
+            layers[-1].unreadable.update(OPTIONS)
+        every = [*self._base, *layers, self._flags]
+        return _resolve(name, origin, every, self._catalogue, self._ignore)
+
+
+def _resolve(
+    name: str | None,
+    origin: Origin,
+    layers: list[Layer],
+    catalogue: Catalogue,
+    ignore: Sequence[str],
+) -> Resolved:
+    merged = Merged(layers)
+    config = read_config(merged, catalogue)
+    poprun = read_value(merged, "poprun", Text())
+    actual, intended = _launches(merged, poprun)
+    ignored = (*(read_value(merged, "ignore", ListOf(Text())) or ()), *ignore)
+    return Resolved(
+        name=name,
+        origin=origin,
+        config=config,
         # An entry that is inherited along two paths reports its faults along both.
-        findings = tuple(dict.fromkeys(merged.findings))
-        return Resolved(
-            name, origin, config, findings, frozenset(merged.broken), merged.ranks,
-            actual, intended, ignore, self._catalogue,
-        )  # fmt: skip
+        findings=tuple(dict.fromkeys(merged.findings)),
+        broken=frozenset(merged.broken),
+        ranks=merged.ranks,
+        launch=actual,
+        intended_launch=intended,
+        ignore=tuple(dict.fromkeys(ignored)),
+        catalogue=catalogue,
+        poprun_arguments=poprun,
+        layers=layers,
+        first_flags=len(layers) - 1,
+    )
 
 
-def _launches(merged: Merged) -> tuple[Launch, Launch | None]:
+def _launches(merged: Merged, arguments: str | None) -> tuple[Launch, Launch | None]:
     actual, intended, origin = Launch(), None, _ENVIRONMENT
     try:
         actual = launch.from_environment(os.environ)
-        if (arguments := read_value(merged, "poprun", Text())) is not None:
+        if arguments is not None:
             origin = merged.origins["poprun"]
             intended = launch.from_poprun_arguments(arguments)
     except InputError as error:

@@ -34,3 +34,11 @@ def did_you_mean(word: str, known: Iterable[str], *, least: float = 0.6) -> str 
     by_lower_case = {name.lower(): name for name in known}
     close = difflib.get_close_matches(word[:_LONGEST_QUOTE].lower(), by_lower_case, 1, least)
     return f"did you mean {by_lower_case[close[0]]}?" if close else None
+
+
+def abbreviated(number: int) -> str:
+    """Three figures: 512, 23.5 k, 8.21 G."""
+    for unit, size in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if number >= 0.9995 * size:
+            return f"{number / size:.3g} {unit}"
+    return str(number)

@@ -27,7 +27,7 @@ class DiskCheck:
         if isinstance(data := self._data(plan), Data):
             found = data.notes
             sizes = {name: size for name, size in data.settles.items() if name != "dataset_path"}
-            verdict = preview(resolved.settled(**sizes)) if sizes else verdict
+            verdict = preview(resolved.amended(sizes)) if sizes else verdict
         else:
             found = [_finding("unusable-data", "dataset-path", data, plan)]
         found = [each for each in (*found, *_folders(plan)) if not resolved.ignores(each)]

@@ -18,7 +18,7 @@ _KEPT = {
     "model-name", "norm-layer", "stable-norm", "dataset", "dataset-path", "synthetic-data",
     "num-classes", "seed", "accelerator-side-preprocess", "eight-bit-transfer",
     "fused-preprocessing", "prefetch-depth", "micro-batch-size", "num-replicas", "precision",
-    "half-partials", "fp-exceptions", "nanoo",
+    "half-partials", "fp-exceptions", "nanoo", "chip",
 } - {"ipu-options"}  # fmt: skip
 
 

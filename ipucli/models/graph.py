@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from ipucli.models.operations import Operation, Shape, Weight
@@ -22,7 +23,8 @@ class Layer(NamedTuple):
         return sum(weight.size for weight in self.weights)
 
 
-class Graph(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Graph:
     """`layers` are in execution order, without the input. The last one gives probabilities."""
 
     input_shape: Shape

@@ -29,7 +29,17 @@ class Weight(NamedTuple):
 
 
 class Operation:
-    """By default: element by element, and with no weights."""
+    """By default: element by element, in place, and with no weights.
+
+    `needs_input` and `needs_output` say what its backward pass reads.
+    """
+
+    in_place = True
+    needs_input = False
+
+    @property
+    def needs_output(self) -> bool:
+        return bool(getattr(self, "activation", None))
 
     def output_shape(self, shape: Shape) -> Shape:
         return shape
@@ -44,12 +54,14 @@ class Operation:
 class Rearrangement(Operation):
     """Moves values without computing on them."""
 
+    in_place = False
+
     def flops(self, shape: Shape) -> int:
         return 0
 
 
 class Relu(Operation):
-    pass
+    activation = "relu"
 
 
 class Add(Operation):
@@ -75,6 +87,8 @@ class Preprocess(Operation):
 
 @dataclass(frozen=True)
 class Conv(Operation):
+    in_place, needs_input = False, True
+
     filters: int
     kernel: int
     stride: int = 1
@@ -98,6 +112,8 @@ class Conv(Operation):
 
 @dataclass(frozen=True)
 class Dense(Operation):
+    in_place, needs_input = False, True
+
     units: int
     activation: str
 
@@ -115,6 +131,8 @@ class Dense(Operation):
 @dataclass(frozen=True)
 class Norm(Operation):
     """What the three norm layers share: a learned scale and offset for each channel."""
+
+    needs_input = True
 
     gamma_initializer: str
 
@@ -150,6 +168,8 @@ class GroupNorm(Norm):
 
 @dataclass(frozen=True)
 class MaxPool(Operation):
+    in_place, needs_input, needs_output = False, True, True
+
     window: int
     stride: int
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, Mapping
+
 from ipucli.core.kinds import Boolean, Number
 from ipucli.core.parameters import Parameter, Signature
 
@@ -32,6 +34,12 @@ OPTIMIZERS = {
         }
     ),
 }
+
+
+def slot_names(name: str, parameters: Mapping[str, Any], *, cycles: bool) -> tuple[str, ...]:
+    """The state that it keeps for each weight. A schedule that `cycles` supplies a momentum."""
+    has_velocity = cycles or name in ("lars", "adamw") or parameters["momentum"]
+    return ("square",) * (name in ("rmsprop", "adamw")) + ("velocity",) * bool(has_velocity)
 
 
 def rmsprop_decay(base_decay_exponent: float, global_batch: int) -> float:

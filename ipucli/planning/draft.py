@@ -6,6 +6,7 @@ import dataclasses
 from functools import cached_property
 from typing import Any, cast
 
+from ipucli.cluster.chips import CHIPS, Chip
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
@@ -14,8 +15,11 @@ from ipucli.models.catalogue import build_graph
 from ipucli.models.graph import Graph
 from ipucli.models.norms import NormChoice
 from ipucli.models.operations import Preprocess
+from ipucli.optimizers.catalogue import slot_names
 from ipucli.planning.batch import Batch, Validation, accumulation_for
-from ipucli.planning.pipeline import depth_multiple, power_of_two_from
+from ipucli.planning.costs import Costs, costs_of
+from ipucli.planning.memory import Sizing
+from ipucli.planning.pipeline import Placement, depth_multiple, power_of_two_from
 from ipucli.planning.steps import Steps, plan_steps
 from ipucli.schedules import shaping
 from ipucli.schedules.catalogue import Schedule
@@ -51,6 +55,13 @@ class Draft:
         self.resolved, self.launch, self.is_preview = resolved, launch, is_preview
         self.settled = resolved.config
         self.broken = set(resolved.broken)
+
+    @classmethod
+    def previewing(cls, resolved: Resolved) -> Draft:
+        """For where it is meant to run, which a `poprun` key or flag may say."""
+        launch = resolved.launch
+        launch = launch if launch.poprun else resolved.intended_launch or launch
+        return cls(resolved, launch, is_preview=True)
 
     @property
     def config(self) -> Config:
@@ -102,10 +113,15 @@ class Draft:
             config.eight_bit_transfer,
         )
 
+    @property
+    def replicas(self) -> int:
+        asked = self.config.num_replicas
+        return self.launch.poprun.replicas if self.launch.poprun else asked
+
     @cached_property
     def batch(self) -> Batch:
         config = self.config
-        micro, replicas = config.micro_batch_size, config.num_replicas
+        micro, replicas = config.micro_batch_size, self.replicas
         accumulation = config.gradient_accumulation_count or 1
         if config.global_batch_size:
             accumulation = accumulation_for(config.global_batch_size, micro, replicas)
@@ -155,6 +171,43 @@ class Draft:
             self.launch.instances,
         )
         return Validation(self.dataset.validation_size, batch, ipus, pipelined)
+
+    @property
+    def chip(self) -> Chip:
+        return CHIPS[self.config.chip]
+
+    @property
+    def costs(self) -> Costs:
+        return costs_of(self.graph, self.config.precision, self.config.eight_bit_transfer)
+
+    @property
+    def training_sizing(self) -> Sizing:
+        config, batch = self.config, self.batch
+        cycles = bool(config.lr_schedule_params.get("cycle_momentum"))
+        slots = slot_names(config.optimizer, config.optimizer_params, cycles=cycles)
+        sizing = Sizing.of(config, batch.micro, training=True)
+        return sizing._replace(accumulates=batch.accumulation > 1, slots=len(slots))
+
+    @property
+    def validation_sizing(self) -> Sizing:
+        config = self.config
+        micro = config.validation_micro_batch_size or config.micro_batch_size
+        return Sizing.of(config, micro, training=False)
+
+    @cached_property
+    def training_placement(self) -> Placement:
+        splits, sizing = self.config.pipeline_splits, self.training_sizing
+        return Placement(self.costs, splits, self.device_mapping, sizing, self.batch.accumulation)
+
+    @cached_property
+    def validation_placement(self) -> Placement:
+        validation, sizing = self.validation, self.validation_sizing
+        depth = validation.batches * validation.batch.accumulation
+        if not validation.pipelined:
+            return Placement(self.costs, (), (0,), sizing, depth)
+        return Placement(
+            self.costs, self.config.pipeline_splits, self.device_mapping, sizing, depth
+        )
 
     @cached_property
     def steps(self) -> Steps:

@@ -4,33 +4,69 @@ from __future__ import annotations
 
 from typing import NamedTuple, Sequence
 
-from ipucli.models.graph import INPUT, Graph, Layer
+from ipucli.models.graph import INPUT
+from ipucli.planning.costs import Costs, Span
+from ipucli.planning.memory import Memory, Sizing
+from ipucli.planning.timeline import Timeline, Work
 
 
 class Stage(NamedTuple):
+    """`stashes` and `sends` are in bytes, for whole micro batches."""
+
     ipu: int
-    layers: tuple[Layer, ...]
+    layers: tuple[str, ...]
+    parameters: int
+    flops: int
+    stashes: int
+    sends: int
 
     @property
     def first_layer(self) -> str:
-        return self.layers[0].name if self.layers else INPUT
+        return self.layers[0] if self.layers else INPUT
+
+
+class Placement(NamedTuple):
+    """One replica of training or of validation. Each split names the first layer of a stage.
+
+    `depth` is the number of micro batches after which the pipeline drains.
+    """
+
+    costs: Costs
+    splits: tuple[str, ...]
+    mapping: tuple[int, ...]
+    sizing: Sizing
+    depth: int
 
     @property
-    def parameters(self) -> int:
-        return sum(layer.parameters for layer in self.layers)
+    def spans(self) -> list[Span]:
+        return self.costs.spans(self.splits)
 
     @property
-    def flops(self) -> int:
-        return sum(layer.flops for layer in self.layers)
+    def stages(self) -> list[Stage]:
+        stages, first = [], 0
+        for number, (ipu, span) in enumerate(zip(self.mapping, self.spans)):
+            names = tuple(layer.name for layer in self.costs.layers[first : first + span.layers])
+            stashes = sum(self.sizing.stash(span, number, len(self.mapping)))
+            parameters, sends = span.learned + span.statistics, span.sends * self.sizing.micro
+            stages.append(Stage(ipu, names, parameters, span.flops, stashes, sends))
+            first += span.layers
+        return stages
 
+    @property
+    def memory(self) -> list[Memory]:
+        return self.sizing.by_ipu(self.spans, self.mapping)
 
-def cut(graph: Graph, splits: Sequence[str], mapping: Sequence[int]) -> tuple[Stage, ...]:
-    """Each split names the first layer of the next stage."""
-    names = [layer.name for layer in graph.layers]
-    edges = [0, *(names.index(split) for split in splits), len(names)]
-    return tuple(
-        Stage(ipu, graph.layers[first:end]) for ipu, first, end in zip(mapping, edges, edges[1:])
-    )
+    @property
+    def timeline(self) -> Timeline:
+        sizing, stages = self.sizing, len(self.mapping)
+        work = [
+            Work.of(span.flops, training=sizing.training, recomputes=sizing.recomputes(n, stages))
+            for n, span in enumerate(self.spans)
+        ]
+        return Timeline(sizing.schedule, work, self.mapping)
+
+    def resized(self, **sizing: object) -> Placement:
+        return self._replace(sizing=self.sizing._replace(**sizing))  # type: ignore[arg-type]
 
 
 def power_of_two_from(number: int) -> int:

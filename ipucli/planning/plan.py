@@ -10,7 +10,7 @@ from ipucli.config.options import OPTIONS, Config
 from ipucli.datasets.catalogue import Dataset
 from ipucli.models.graph import Graph
 from ipucli.planning.batch import Batch, Validation
-from ipucli.planning.pipeline import Stage
+from ipucli.planning.pipeline import Placement, Stage
 from ipucli.planning.steps import Steps, event_rates
 from ipucli.schedules.curve import Curve
 
@@ -43,7 +43,8 @@ class Plan:
     launch: Launch
     dataset: Dataset
     graph: Graph
-    stages: tuple[Stage, ...]
+    placement: Placement
+    validation_placement: Placement
     ipus_per_replica: int
     batch: Batch
     training: Training | None
@@ -52,6 +53,15 @@ class Plan:
     @property
     def ipus(self) -> int:
         return self.batch.replicas * self.ipus_per_replica
+
+    @property
+    def stages(self) -> list[Stage]:
+        return self.placement.stages
+
+    @property
+    def main_placement(self) -> Placement:
+        """Training's, or without training, validation's."""
+        return self.placement if self.training else self.validation_placement
 
     def adjustments(self) -> Iterator[Adjustment]:
         """Every value that will not run as it was asked for."""

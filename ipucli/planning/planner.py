@@ -10,7 +10,6 @@ from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
 from ipucli.core.findings import Finding, Origin, Severity, passes
 from ipucli.planning.draft import Draft, UndecidableError
-from ipucli.planning.pipeline import cut
 from ipucli.planning.plan import Plan, Training
 from ipucli.planning.rule import UNCHANGED, Problem, Rule
 from ipucli.planning.rules import ALL_RULES
@@ -18,25 +17,33 @@ from ipucli.planning.rules.names import unknown_rules
 
 
 class Verdict(NamedTuple):
-    """`config` holds the effective values; those in `unknown` were lost to an error."""
+    """`config` holds the effective values."""
 
-    name: str | None
-    origin: Origin
+    resolved: Resolved
     config: Config
-    unknown: frozenset[str]
     findings: tuple[Finding, ...]
     plan: Plan | None
+
+    @property
+    def name(self) -> str | None:
+        return self.resolved.name
+
+    @property
+    def origin(self) -> Origin:
+        return self.resolved.origin
 
     @property
     def source(self) -> str:
         return self.origin.place
 
+    @property
+    def unknown(self) -> frozenset[str]:
+        """The options whose values were lost to an error."""
+        return self.resolved.broken
+
 
 def preview(resolved: Resolved) -> Verdict:
-    """Judge a config for where it is meant to run, which a `poprun` key or flag may say."""
-    launch = resolved.launch
-    launch = launch if launch.poprun else resolved.intended_launch or launch
-    return _judge(Draft(resolved, launch, is_preview=True), host_by_default=False)
+    return _judge(Draft.previewing(resolved), host_by_default=False)
 
 
 def judge(resolved: Resolved, launch: Launch, *, host_by_default: bool = False) -> Verdict:
@@ -61,7 +68,7 @@ def _judge(draft: Draft, host_by_default: bool) -> Verdict:
     findings = tuple(_placed(each, resolved) for each in found if not resolved.ignores(each))
     _fill_in(draft)
     plan = _plan(draft) if passes(findings) else None
-    return Verdict(resolved.name, resolved.origin, draft.settled, resolved.broken, findings, plan)
+    return Verdict(resolved, draft.settled, findings, plan)
 
 
 def _placed(finding: Finding, resolved: Resolved) -> Finding:
@@ -111,7 +118,8 @@ def _plan(draft: Draft) -> Plan:
         launch=draft.launch,
         dataset=draft.dataset,
         graph=draft.graph,
-        stages=cut(draft.graph, config.pipeline_splits, draft.device_mapping),
+        placement=draft.training_placement,
+        validation_placement=draft.validation_placement,
         ipus_per_replica=draft.ipus_per_replica,
         batch=draft.batch,
         training=_training(draft) if config.training else None,

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ipucli.config.options import OPTIONS
 from ipucli.config.writer import config_record
 from ipucli.core.findings import DEFAULT, Origin, passes
+from ipucli.planning.pipeline import Placement
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict
 from ipucli.planning.sdk import sdk_settings
 from ipucli.planning.steps import Steps
+
+if TYPE_CHECKING:
+    from ipucli.planning.exploring import Answer
 
 
 def validate_record(verdict: Verdict, *, strict: bool = False) -> dict[str, Any]:
@@ -58,8 +62,39 @@ def differences(verdict: Verdict, other: Verdict) -> dict[str, list[Any]]:
     return {n: [ours[n], theirs[n]] for n in ours if ours[n] != theirs[n] and n not in skipped}
 
 
-def plan_record(verdict: Verdict, *, strict: bool = False, sdk: bool = False) -> dict[str, Any]:
+def comparison(verdict: Verdict, other: Verdict) -> dict[str, list[Any]]:
+    """The figures that decide a result and its cost: this config's, then the other's."""
+    assert verdict.plan is not None
+    assert other.plan is not None
+    ours, theirs = _figures(verdict.plan), _figures(other.plan)
+    return {name: [ours[name], theirs[name]] for name in ours}
+
+
+def _figures(plan: Plan) -> dict[str, Any]:
+    training, batch = plan.training, plan.batch
+    return {
+        "model": plan.config.model_name,
+        "global_batch_size": batch.size,
+        "micro_batch_size": batch.micro,
+        "accumulation": batch.accumulation,
+        "replicas": batch.replicas,
+        "stages": len(plan.placement.mapping),
+        "ipus": plan.ipus,
+        "peak_learning_rate": training and training.peak_rate,
+        "loss_scale": training and training.loss_scale,
+        "updates_per_epoch": training and training.steps.updates_per_epoch,
+        "total_updates": training and training.steps.total_updates,
+    }
+
+
+def plan_record(answer: Answer, *, strict: bool = False, sdk: bool = False) -> dict[str, Any]:
+    verdict = answer.verdict
     record = validate_record(verdict, strict=strict)
+    if answer.layouts is not None:
+        record["layouts"] = [layout.overrides for layout in answer.layouts]
+        record["layout_figures"] = [_figures(layout.plan) for layout in answer.layouts]
+    if answer.overrides:
+        record["overrides"] = answer.overrides
     if plan := verdict.plan:
         training, validation = plan.training, plan.validation
         record["devices"] = {
@@ -73,21 +108,55 @@ def plan_record(verdict: Verdict, *, strict: bool = False, sdk: bool = False) ->
             "size": validation.size,
             "ipus_per_replica": validation.ipus_per_replica,
             "padding_per_instance": validation.padding_per_instance,
+            "memory": _memory(plan.validation_placement),
         }
         record["optimizer"] = {
             "peak_learning_rate": training and training.peak_rate,
             "loss_scale": training and training.loss_scale,
         }
         record["model"] = _model(plan)
-        record["pipeline"] = {
-            "stages": [
-                {key: getattr(stage, key) for key in ("first_layer", "ipu", "parameters", "flops")}
-                for stage in plan.stages
-            ]
-        }
+        record["pipeline"] = _pipeline(
+            plan.main_placement if plan.main_placement.splits else plan.placement
+        )
+        record["memory"] = _memory(plan.main_placement)
+        record["launch"] = answer.launch and answer.launch.words
         if sdk:
             record["sdk"] = sdk_settings(plan).record()
     return record
+
+
+def _pipeline(placement: Placement) -> dict[str, Any]:
+    timeline = placement.timeline
+    return {
+        "stages": [
+            {
+                "first_layer": stage.first_layer,
+                "ipu": stage.ipu,
+                "parameters": stage.parameters,
+                "flops": stage.flops,
+                "layers": len(stage.layers),
+                "time": work.time,
+                "stash_bytes": stage.stashes,
+                "sent_bytes": stage.sends,
+            }
+            for stage, work in zip(placement.stages, timeline.work)
+        ],
+        "slowest_stage": timeline.slowest_stage,
+        "utilisation": timeline.utilisation(placement.depth),
+        "utilisation_equal_stages": timeline.with_equal_stages().utilisation(placement.depth),
+    }
+
+
+def _memory(placement: Placement) -> list[dict[str, int]]:
+    return [
+        {
+            "lower_bound_bytes": memory.lower_bound,
+            "estimate_bytes": memory.estimate,
+            "capacity_bytes": placement.sizing.capacity,
+            **{f"{part}_bytes": size for part, size in memory._asdict().items()},
+        }
+        for memory in placement.memory
+    ]
 
 
 def _steps(steps: Steps, unused_images: int) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import json
 from typing import Any, Mapping, NamedTuple
 
+from ipucli.cluster.chips import CHIPS
 from ipucli.config.ipu_options import poplar_option
 from ipucli.config.options import Config
 from ipucli.planning.batch import Batch, Validation
@@ -188,9 +189,9 @@ def _ipu_config(plan: Plan, batch: Batch, ipus_per_replica: int) -> dict[str, An
 
 def _connection(config: Config) -> dict[str, Any]:
     """With no device attached, the compiler must be told that there is memory to offload to."""
-    detached = {"device_connection.enable_remote_buffers": True}
+    detached = {"device_connection.enable_remote_buffers": CHIPS[config.chip].can_offload}
     if config.compile_only:
-        chip = {"device_connection.version": "ipu2"}
+        chip = {"device_connection.version": CHIPS[config.chip].version}
         return {"device_connection.type": "PRE_COMPILE", **chip, **detached}
     if config.on_demand:
         return {"device_connection.type": "ON_DEMAND", **detached}

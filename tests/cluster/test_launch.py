@@ -20,7 +20,7 @@ def test_other_poprun_flags_pass():
     launch = from_poprun_arguments(
         "-vv --host node[0-2,4] --mpi-global-args '--mca a b' --num-instances=8 --num-replicas 16"
     )
-    assert (launch.instances, launch.poprun) == (8, Poprun(16, 1))
+    assert (launch.instances, launch.poprun) == (8, Poprun(16, 1, hosts=4))
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ import pytest
 import yaml
 
 from ipucli.config.catalogue import BUILT_IN
-from ipucli.config.copying import copy_preset
+from ipucli.config.copying import copy_resolved
 from ipucli.config.files import preset_paths
 from ipucli.config.schema import json_schema
 from ipucli.config.writer import config_record
-from tests.helpers import plan_of
+from tests.helpers import plan_of, verdict_of
 
 
 @pytest.mark.smoke
@@ -41,7 +41,7 @@ def test_diff_applies_flags_to_the_first_alone(cli):
 @pytest.mark.parametrize("name", preset_paths())
 def test_a_copy_resolves_as_its_preset_does(name):
     plan = plan_of(name)
-    copy_preset(name, plan.asked, Path("my.yml"), "mine")
+    copy_resolved(verdict_of(name).resolved, Path("my.yml"), "mine", "A\ncopy")
     assert config_record(plan_of("my.yml").config) == {
         **config_record(plan.config),
         "config": "my.yml",
@@ -56,7 +56,7 @@ def test_copy_adds_to_a_file_and_overwrites_nothing(cli):
     assert after.startswith(before)
     assert after.count(b"\n") == after.count(b"\r\n")
     assert plan_of("demo").config.origin("dataset").file == "configs.yml"
-    assert "--name" in cli("config", "copy", "demo", "configs.yml", status=1).stderr
+    assert "already has" in cli("config", "copy", "demo", "configs.yml", status=1).stderr
     assert Path("configs.yml").read_bytes() == after
 
 

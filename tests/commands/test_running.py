@@ -22,7 +22,7 @@ def start(*arguments, **keywords):
 
 @pytest.mark.smoke
 def test_train_then_eval(cli):
-    plan = cli("plan", *SHORT[1:], "--backend", "cpu").stdout.splitlines()
+    plan = cli("plan", *SHORT[1:], "--backend", "cpu").stdout.split("\n\n")[0].splitlines()
     done = cli(*SHORT)
     assert done.stderr == ""
     lines = done.stdout.splitlines()

@@ -159,6 +159,9 @@ CASES = [
     ("schedule-disagrees-with-run", nemo("StepLR", step_size=50, last_epoch=9)),
     ("rate-is-zero", {"lr_schedule": "cosine", "lr_schedule_params": DECAY, "num_epochs": 2}),
     ("schedule-ends-early", {"config": "resnet50_mlperf_pod16_bs20", "num_epochs": 80}),
+    ("memory-exceeds-ipu", {"model": "resnet50", "dataset": "imagenet", "micro_batch_size": 64}),
+    ("memory-exceeds-ipu", {"config": "r50", "recomputation": False}),
+    ("memory-exceeds-ipu", {"config": "r50", "validation_micro_batch_size": 500}),
     ("plateau-mode", nemo("ReduceLROnPlateau", monitor="accuracy")),
 ]
 # These give advice in words, or need a change outside the config.

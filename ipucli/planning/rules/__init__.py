@@ -6,6 +6,7 @@ from ipucli.planning.rules import (
     hardware,
     idle,
     launch,
+    memory,
     model,
     optimizer,
     pipeline,
@@ -23,5 +24,6 @@ ALL_RULES = [
     *optimizer.RULES,
     *schedule.RULES,
     *hardware.RULES,
+    *memory.RULES,
     *idle.RULES,
 ]

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from ipucli.cluster.chips import MOST_IPUS_IN_DOMAIN
 from ipucli.core.words import count, listing
 from ipucli.planning.draft import Draft
 from ipucli.planning.pipeline import power_of_two_from
 from ipucli.planning.rule import Problem, Problems, Rules
 
 RULES = Rules()
-MOST_IPUS_OF_INSTANCE = 64
 
 
 @RULES.error("interleaved-shares-ipu", ipu_only=True)
@@ -78,7 +78,7 @@ def instance_spans_domains(draft: Draft) -> Problems:
         ipus = draft.validation_replicas * draft.validation_ipus_per_replica
         phases[option] = max(ipus, phases.get(option, 0))
     option, ipus = max(phases.items(), key=lambda phase: phase[1])
-    domains = max(ipus // MOST_IPUS_OF_INSTANCE, launch.poprun.domains if launch.poprun else 1)
+    domains = max(ipus // MOST_IPUS_IN_DOMAIN, launch.poprun.domains if launch.poprun else 1)
     if ipus == power_of_two_from(ipus) and launch.instances % domains and not launch.is_mpi:
         yield Problem(
             draft.blame("poprun", option) if launch.poprun else option,
@@ -135,15 +135,15 @@ def dbn_with_io_tiles(draft: Draft) -> Problems:
 
 @RULES.error("offload-needs-remote-buffers", ipu_only=True)
 def offload_needs_remote_buffers(draft: Draft) -> Problems:
-    """The optimizer's state is offloaded, and `ipu-options` leaves it nowhere to go."""
+    """Offloading is on, and the chip or `ipu-options` leaves the state nowhere to go."""
     config, key = draft.config, "device_connection.enable_remote_buffers"
     accumulates = draft.stages > 1 or draft.batch.accumulation > 1
     if not (config.training and config.optimizer_state_offloading and accumulates):
         return
-    if _attribute(draft, "device_connection.version") == "ipu21":
+    if not draft.chip.can_offload or _attribute(draft, "device_connection.version") == "ipu21":
         message = "a C600 (ipu21) has no memory to offload the optimizer's state to"
         hint = "set optimizer-state-offloading: false"
-        yield Problem("ipu-options.device_connection.version", message, hint)
+        yield Problem(draft.blame("chip", "ipu-options"), message, hint)
     elif _attribute(draft, key) is False and (config.on_demand or config.compile_only):
         message = "with no device attached, the compiler can offload only to remote buffers"
         hint = f"set ipu-options.{key}: true, or optimizer-state-offloading: false"

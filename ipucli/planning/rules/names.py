@@ -31,6 +31,7 @@ READING_RULES = {
     "accumulation-and-global-batch": (_ERROR, "One layer sets both ways to give the batch."),
     "epochs-and-max-steps": (_ERROR, "One layer sets both ways to give the length."),
     "poprun-instances": (_ERROR, "Replicas do not divide among instances, or those among hosts."),
+    "no-layout": (_ERROR, "`plan --split` or `plan --ipus` has no answer."),
     "unknown-rule": (_WARNING, "`ignore` names no rule."),
     "abbreviated-option": (_NOTE, "A key in a file is a prefix."),
     "old-spelling": (_NOTE, "An option, value or recipe is from an older release."),

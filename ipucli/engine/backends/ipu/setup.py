@@ -57,7 +57,7 @@ def build_ipu_model(plan: Plan, phase: Phase, dtype: str) -> Any:
     model = build_model(plan, phase.micro_batch, dtype, DeviceParts(_group_norm, _normalise))
     # Only one of the two option calls: each undoes what the other set.
     if phase.pipelining_options:
-        stage_of = {layer.name: n for n, stage in enumerate(plan.stages) for layer in stage.layers}
+        stage_of = {name: n for n, stage in enumerate(plan.stages) for name in stage.layers}
         assignments = model.get_pipeline_stage_assignment()
         for assignment in assignments:
             assignment.pipeline_stage = stage_of[assignment.layer.name]

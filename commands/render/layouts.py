@@ -1,0 +1,80 @@
+"""The results of a search, and two configs side by side."""
+
+from __future__ import annotations
+
+from ipucli.core.words import count, figure
+from ipucli.planning.exploring import Answer
+from ipucli.planning.layouts import Layout
+from ipucli.planning.memory import fullest
+from ipucli.planning.plan import Plan
+from ipucli.planning.planner import Verdict
+from ipucli.planning.records import comparison
+
+from .console import Terminal
+
+_HEADING = [
+    "#",
+    "Stages",
+    "Replicas",
+    "Micro",
+    "Accum",
+    "Recomp",
+    "Batch",
+    "Peak rate",
+    "Busy",
+    "Memory",
+]
+
+
+def show_layouts(terminal: Terminal, answer: Answer) -> None:
+    assert answer.layouts
+    before, ipus = answer.before.plan, count(answer.layouts[0].plan.ipus, "IPU")
+    text = f"{answer.before.source} on {ipus}"
+    if before and before.training:
+        text += f". Now: batch {before.batch.size:,}, peak rate {before.training.peak_rate:.4g}"
+    terminal.hang("Layouts     ", "bold", text)
+    terminal.say()
+    rows = [[str(n), *_row(layout, before)] for n, layout in enumerate(answer.layouts, 1)]
+    terminal.table(_HEADING, rows, right="02346789")
+    terminal.say()
+    for number, layout in enumerate(answer.layouts, 1):
+        if splits := layout.plan.config.pipeline_splits:
+            own = before and splits == before.config.pipeline_splits
+            text = "splits as in the config" if own else " ".join(splits)
+            terminal.hang(f"{number}  ", "bold", text)
+    terminal.say()
+    terminal.hang("", "", "Busy leaves out recomputation. Memory is the fullest IPU's estimate.")
+
+
+def _row(layout: Layout, before: Plan | None) -> list[str]:
+    plan, batch = layout.plan, layout.plan.batch
+    assert plan.training is not None
+    rate = f"{plan.training.peak_rate:.4g}"
+    if before and before.training and before.training.peak_rate:
+        ratio = plan.training.peak_rate / before.training.peak_rate
+        rate = "same" if abs(ratio - 1) < 5e-4 else f"x {ratio:.3g}"
+    return [
+        f"{len(plan.placement.mapping)} on {plan.ipus_per_replica}",
+        *(f"{number:,}" for number in (batch.replicas, batch.micro, batch.accumulation)),
+        "yes" if plan.config.recomputation else "no",
+        f"{batch.size:,}",
+        rate,
+        f"{layout.useful:.0%}",
+        f"{fullest(plan.placement.memory) / plan.placement.sizing.capacity:.0%}",
+    ]
+
+
+def show_comparison(terminal: Terminal, verdict: Verdict, other: Verdict) -> None:
+    terminal.hang("A  ", "bold", verdict.source)
+    terminal.hang("B  ", "bold", other.source)
+    terminal.say()
+    rows = []
+    for name, (ours, theirs) in comparison(verdict, other).items():
+        texts = [
+            "-" if v is None else v if isinstance(v, str) else figure(v) for v in (ours, theirs)
+        ]
+        change = "" if ours == theirs else "differs"
+        if change and ours and theirs and not isinstance(ours, str):
+            change = f"x {ours / theirs:.3g}"
+        rows.append([name.replace("_", " ").replace("ipus", "IPUs"), *texts, change])
+    terminal.table(["", "A", "B", "A / B"], rows, right="12")

@@ -1,0 +1,135 @@
+"""A Plan in words. `train` opens with the same rows that `plan` prints."""
+
+from __future__ import annotations
+
+from typing import Iterator, Tuple
+
+from ipucli.config.writer import value_text
+from ipucli.core.words import count, figure
+from ipucli.planning.memory import fullest, size_text
+from ipucli.planning.plan import Plan, Training
+from ipucli.planning.steps import Steps
+
+from .console import Terminal
+
+Row = Tuple[str, str]
+
+LABEL_WIDTH = 12
+
+
+def show_summary(terminal: Terminal, source: str, plan: Plan, *, with_ipus: bool = True) -> None:
+    for label, text in [("Config", source), *_rows(plan, with_ipus)]:
+        show_row(terminal, label, text)
+
+
+def show_row(terminal: Terminal, label: str, text: str) -> None:
+    terminal.hang(label.ljust(LABEL_WIDTH), "bold", text)
+
+
+def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
+    config, graph, training = plan.config, plan.graph, plan.training
+    model = f"{config.model_name}, {count(graph.trainable_parameters, 'parameter')}"
+    if statistics := graph.parameters - graph.trainable_parameters:
+        model += f" and {statistics:,} moving statistics"
+    yield "Model", model
+    name = f"synthetic {plan.dataset.name}" if config.synthetic_data else plan.dataset.name
+    if training:
+        whole_passes = training.steps.updates_per_epoch == training.steps.updates_per_pass
+        unused = f"{training.unused_images:,} unused in each {'epoch' if whole_passes else 'pass'}"
+        yield "Data", f"{name}, {count(plan.dataset.train_size, 'image')}, {unused}"
+        yield "Batch", str(plan.batch)
+        if with_ipus:
+            yield from _devices(plan)
+        elif plan.launch.is_mpi:
+            share = count(plan.batch.local_replicas, "replica")
+            yield "Processes", f"{plan.launch.instances} with {share} each"
+        yield from _training(plan, training)
+        if with_ipus:
+            each = training.steps.updates_per_execution
+            executions = training.steps.total_updates // each
+            text = f"{executions:,} of {count(each, 'update')}"
+            yield "Executions", f"{text}; a run can stop and save only between two"
+    else:
+        yield "Data", f"{name}; no training"
+    yield from _validation(plan, with_ipus)
+    for number, (option, asked, runs) in enumerate(plan.adjustments()):
+        label = "" if number else "Adjusted"
+        yield label, f"{option}: asked {value_text(asked)}, runs as {value_text(runs)}"
+
+
+def _devices(plan: Plan) -> Iterator[Row]:
+    text = f"{plan.ipus:,} = replicas {plan.batch.replicas:,} x {plan.ipus_per_replica} each"
+    yield "IPUs", f"{text}; precision {plan.config.precision}"
+    if poprun := plan.launch.poprun:
+        instances, share = plan.launch.instances, count(plan.batch.local_replicas, "replica")
+        hosts = f", {instances // poprun.hosts} on each of {poprun.hosts} hosts"
+        yield "Instances", f"{instances} with {share} each{hosts if poprun.hosts > 1 else ''}"
+    if len(plan.stages) > 1:
+        stages = f"{len(plan.stages)} {plan.config.pipeline_schedule} stages"
+        ipus = [stage.ipu for stage in plan.stages]
+        where = f"IPUs {', '.join(map(str, ipus))}" if any(ipus) else "one IPU"
+        recomputed = ", with recomputation" if plan.config.recomputation else ""
+        yield "Pipeline", f"{stages} on {where}{recomputed}"
+
+
+def _training(plan: Plan, training: Training) -> Iterator[Row]:
+    config, steps = plan.config, training.steps
+    epochs = _epochs(steps.epoch(steps.total_updates))
+    yield (
+        "Length",
+        f"{count(steps.total_updates, 'update')} = {epochs} x {steps.updates_per_epoch:,}",
+    )
+    rate = f"peak {training.peak_rate:.4g}, {config.lr_schedule}"
+    if config.lr_staircase:
+        rate += " as a staircase"
+    if training.curve.warmup:
+        rate += f", warm-up of {count(training.curve.warmup, 'update')}"
+    yield "Rate", rate
+    optimizer = f"{config.optimizer}, momentum {figure(config.optimizer_params['momentum'])}"
+    for label, value in (("L2", config.l2_regularization), ("decay", config.weight_decay)):
+        optimizer += f", {label} {figure(value)}" if value else ""
+    if config.auto_loss_scaling:
+        optimizer += ", automatic loss scale"
+    elif config.loss_scaling:
+        optimizer += f", loss scale {figure(training.loss_scale)}"
+        optimizer += f" = {figure(config.loss_scaling)} x replicas {plan.batch.replicas}"
+    yield "Optimizer", optimizer
+    yield "Logs", _every(steps.updates_per_log, steps)
+    yield "Saves", _saves(steps, config.keep_checkpoint_max)
+
+
+def _saves(steps: Steps, keep: int | None) -> str:
+    text = _every(steps.updates_per_checkpoint, steps)
+    if not steps.checkpoint_count:
+        return text
+    if steps.checkpoint_count == 1:
+        return "once, at the end"
+    if steps.first_checkpoint != steps.updates_per_checkpoint:
+        text += f" from update {steps.first_checkpoint:,}"
+    if (steps.total_updates - steps.first_checkpoint) % steps.updates_per_checkpoint:
+        text += " and at the end"
+    text += f": {steps.checkpoint_count:,} times"
+    return f"{text}, keeping {keep}" if keep and keep < steps.checkpoint_count else text
+
+
+def _every(period: int, steps: Steps) -> str:
+    if not period:
+        return "never"
+    return f"every {count(period, 'update')} ({_epochs(steps.epoch(period))})"
+
+
+def _epochs(number: float) -> str:
+    return count(int(number), "epoch") if number.is_integer() else f"{number:.4g} epochs"
+
+
+def _validation(plan: Plan, with_ipus: bool) -> Iterator[Row]:
+    if not (validation := plan.validation):
+        yield "Validation", "off"
+        return
+    parts = [f"{count(validation.size, 'image')} + {validation.padding:,} of padding"]
+    if with_ipus:
+        ipus = count(validation.batch.replicas * validation.ipus_per_replica, "IPU")
+        parts.append(f"{'pipelined ' if validation.pipelined else ''}on {ipus}")
+        parts.append(f"about {size_text(fullest(plan.validation_placement.memory))} each")
+    yield "Validation", ", ".join(parts)
+    yield "", f"batch {validation.batch}"

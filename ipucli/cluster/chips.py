@@ -1,0 +1,28 @@
+"""The kinds of IPU, from Graphcore's datasheets."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+MOST_IPUS_IN_DOMAIN = 64
+
+
+class Chip(NamedTuple):
+    """`version` is the SDK's name for it."""
+
+    version: str
+    tiles: int
+    bytes_per_tile: int
+    can_offload: bool
+
+    @property
+    def capacity(self) -> int:
+        return self.tiles * self.bytes_per_tile
+
+
+CHIPS = {
+    "mk1": Chip("ipu1", 1216, 262_144, can_offload=True),
+    "mk2": Chip("ipu2", 1472, 638_976, can_offload=True),
+    "bow": Chip("ipu2", 1472, 638_976, can_offload=True),
+    "c600": Chip("ipu21", 1472, 638_976, can_offload=False),
+}

@@ -1,0 +1,121 @@
+"""The command that starts a run."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from typing import Any, Iterator, Mapping, NamedTuple
+
+from ipucli.cluster.chips import MOST_IPUS_IN_DOMAIN
+from ipucli.cluster.launch import poprun_flags, with_poprun_flags
+from ipucli.config.layer import Layer
+from ipucli.config.options import EITHER_OR, OPTIONS
+from ipucli.config.resolve import Resolved
+from ipucli.core.kinds import Boolean, Raw
+from ipucli.planning.plan import Plan
+
+# Graphcore's own launch lines feed this many IPUs from each process.
+_IPUS_PER_INSTANCE = 2
+
+
+class LaunchLine(NamedTuple):
+    """`launcher` is empty for one process."""
+
+    launcher: list[str]
+    train: list[str]
+
+    @property
+    def words(self) -> list[str]:
+        return [*self.launcher, *self.train]
+
+
+def launch_line(
+    resolved: Resolved, plan: Plan, instances: int | None = None, hosts: str | None = None
+) -> LaunchLine:
+    """`instances` and `hosts` are for a host back end; on IPUs they are among poprun's flags."""
+    if plan.config.backend in ("cpu", "gpu"):
+        launcher = ["mpirun", "-np", str(instances)] if instances else []
+        launcher += ["--host", hosts, "--oversubscribe"] if launcher and hosts else []
+        return LaunchLine(launcher, _train(resolved))
+    replicas, ipus_per_replica = job_shape(plan)
+    if replicas == 1 and not plan.launch.poprun:
+        return LaunchLine([], _train(resolved))
+    if not resolved.poprun_arguments:
+        resolved = resolved.amended(poprun_overrides(resolved, replicas, ipus_per_replica))
+    return LaunchLine(["poprun", *shlex.split(resolved.poprun_arguments or "")], _train(resolved))
+
+
+def job_shape(plan: Plan) -> tuple[int, int]:
+    """The replicas, and the IPUs of each, that poprun must fix."""
+    if plan.training or not plan.validation:
+        return plan.batch.replicas, plan.ipus_per_replica
+    return plan.validation.batch.replicas, plan.validation.ipus_per_replica
+
+
+def poprun_overrides(
+    resolved: Resolved,
+    replicas: int,
+    ipus_per_replica: int,
+    instances: int | None = None,
+    hosts: str | None = None,
+) -> dict[str, Any]:
+    """What makes a config one for poprun. Flags of the config's own poprun line are kept."""
+    config, ipus, given = resolved.config, replicas * ipus_per_replica, resolved.poprun_arguments
+    before = poprun_flags(given or "")
+    if instances is None and before.get("--num-replicas") == str(replicas):
+        instances = int(before.get("--num-instances", 1))
+    flags: dict[str, object] = {
+        "--num-replicas": replicas,
+        "--ipus-per-replica": ipus_per_replica,
+        "--num-instances": instances or min(replicas, max(1, ipus // _IPUS_PER_INSTANCE)),
+    }
+    if ipus > MOST_IPUS_IN_DOMAIN or "--num-ilds" in before:
+        flags["--num-ilds"] = max(1, ipus // MOST_IPUS_IN_DOMAIN)
+    if hosts:
+        flags["--host"] = hosts
+    overrides: dict[str, Any] = {"poprun": with_poprun_flags(given or "", flags)}
+    if config.validation and ipus_per_replica > 1 and not config.pipeline_validation_model:
+        overrides["pipeline-validation-model"] = True
+    if config.validation_num_replicas not in (None, replicas):
+        overrides["validation-num-replicas"] = None
+    return overrides
+
+
+def flag_words(layers: list[Layer]) -> list[str]:
+    """Flags that set what these layers do."""
+    values: dict[tuple[str, str | None], Raw] = {}
+    for name, value, _, key, _ in (setting for layer in layers for setting in layer.settings):
+        whole = values.get((name, None))
+        if key is not None and isinstance(whole, dict):
+            values[name, None] = {**whole, key: value}
+        elif name in OPTIONS and name not in ("config", "config-path"):
+            values.pop((name, key), None)  # The order of flags decides between a pair.
+            values[name, key] = value
+    return [word for name, value in _one_of_each_pair(values) for word in _flag(name, value)]
+
+
+def _one_of_each_pair(values: Mapping[tuple[str, str | None], Raw]) -> Iterator[tuple[str, Raw]]:
+    names = [name for name, _ in values]
+    for number, ((name, key), value) in enumerate(values.items()):
+        rivals = (pair[pair[0] == name] for pair in EITHER_OR if name in pair)
+        if not any(rival in names[number:] and values[rival, None] for rival in rivals):
+            yield name if key is None else f"{name}.{key}", value
+
+
+def _flag(name: str, value: Raw) -> list[str]:
+    is_switch = name in OPTIONS and isinstance(OPTIONS[name].kind, Boolean)
+    if is_switch and isinstance(value, str) and value.lower() in Boolean.WORDS:
+        return [f"--{name}" if Boolean.WORDS[value.lower()] else f"--no-{name}"]
+    if isinstance(value, list) and value and all(str(item)[:1].isalnum() for item in value):
+        return [f"--{name}", *map(str, value)]
+    text = value if isinstance(value, str) else json.dumps(value)
+    return [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
+
+
+def _train(resolved: Resolved) -> list[str]:
+    origin, words = resolved.origin, ["ipucli", "train"]
+    if origin.line and origin.file != OPTIONS["config-path"].default:
+        words += _flag("config-path", origin.file)
+    if resolved.name is not None:
+        words += _flag("config", resolved.name)
+    return [*words, *flag_words(resolved.layers[resolved.first_flags :])]

@@ -1,0 +1,210 @@
+"""Searches for a split, or for a whole layout. An answer is a set of options to override."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Dict, Iterator, NamedTuple
+
+from ipucli.cluster.chips import MOST_IPUS_IN_DOMAIN
+from ipucli.config.resolve import Resolved
+from ipucli.core.errors import InputError
+from ipucli.core.findings import Severity
+from ipucli.core.words import count
+from ipucli.planning import splitting
+from ipucli.planning.draft import Draft
+from ipucli.planning.launch_line import poprun_overrides
+from ipucli.planning.memory import fullest, size_text
+from ipucli.planning.pipeline import Placement, depth_multiple, power_of_two_from
+from ipucli.planning.plan import Plan
+from ipucli.planning.planner import preview
+from ipucli.planning.steps import divisors
+
+Overrides = Dict[str, Any]
+
+_MOST_STAGES = 8
+_MOST_MICRO = 512
+_MOST_LAYOUTS = 10
+
+
+class Layout(NamedTuple):
+    """`useful` is the share of the IPUs' time that is neither idle nor recomputation."""
+
+    overrides: Overrides
+    plan: Plan
+    useful: float
+
+
+def best_split(resolved: Resolved, stages: int) -> Overrides:
+    """Raises InputError, or UndecidableError if the config has errors that hide the answer."""
+    draft = Draft.previewing(resolved)
+    config, now = draft.config, _uncut(draft)
+    costs, cuts = now.costs, range(1, len(now.costs.layers))
+    if stages > min(len(costs.layers), MOST_IPUS_IN_DOMAIN):
+        most = min(len(costs.layers), MOST_IPUS_IN_DOMAIN)
+        message = f"{config.model_name} cannot be cut into {stages:,} stages"
+        raise InputError("no-layout", message, f"ask for at most {most}")
+    mapping = config.device_mapping or ()
+    if mapping and not any(mapping):
+        now = now.resized(schedule="Sequential", recomputation=True)
+        found, mapping = splitting.leanest_split(costs, stages, cuts), (0,) * stages
+    else:
+        found = splitting.fastest_split(costs, now.sizing, stages, cuts)
+        found = found or splitting.evenest_split(costs, now.sizing, stages, cuts)
+        mapping = mapping if len(mapping) == stages else tuple(range(stages))
+    placement = _cut(now, found or (), mapping)
+    overrides, asked = _overrides(draft, placement, draft.replicas), draft.batch.accumulation
+    if (workable := _nearest_accumulation(placement, asked)) != asked:
+        overrides["gradient-accumulation-count"] = workable
+    return overrides
+
+
+def best_layouts(resolved: Resolved, ipus: int) -> list[Layout]:
+    """Best first. Raises as `best_split` does."""
+    draft = Draft.previewing(resolved)
+    if ipus != (more := power_of_two_from(ipus)):
+        message = f"there is no device of {ipus:,} IPUs: they come in powers of two"
+        raise InputError("no-layout", message, f"ask for {more // 2} or {more}")
+    if not draft.config.training:
+        raise InputError("no-layout", "layouts are for training, which is off", "turn it on")
+    target, layouts, faults = draft.batch.size, [], []
+    for shape in _shapes(draft, ipus):
+        replicas = ipus // power_of_two_from(max(shape.mapping) + 1)
+        for placement in _batches(draft, shape, replicas):
+            overrides = _overrides(draft, placement, replicas)
+            overrides["num-replicas"] = replicas
+            overrides["micro-batch-size"] = placement.sizing.micro
+            overrides["gradient-accumulation-count"] = placement.depth
+            verdict = preview(resolved.amended(overrides))
+            if verdict.plan:
+                layouts.append(Layout(overrides, verdict.plan, _useful(placement)))
+            faults += [each for each in verdict.findings if each.severity is Severity.ERROR]
+    if faults and not layouts:
+        message = f"every layout on {count(ipus, 'IPU')} has an error: {faults[0].message}"
+        raise InputError("no-layout", message, faults[0].hint)
+    if not layouts:
+        raise _too_large(draft, ipus)
+
+    def merit(layout: Layout) -> tuple[float, ...]:
+        batch, same_splits = layout.plan.batch, layout.plan.config.pipeline_splits == own
+        micro = _apart(batch.micro, draft.batch.micro) * draft.settled.is_set("micro-batch-size")
+        return _apart(batch.size, target), micro, not (own and same_splits), -layout.useful
+
+    own = draft.config.pipeline_splits
+    distinct: dict[object, Layout] = {}
+    for layout in sorted(layouts, key=merit):  # Of those with one batch, only the busiest matters.
+        distinct.setdefault(
+            (layout.plan.batch, own and layout.plan.placement.splits == own), layout
+        )
+    return list(distinct.values())[:_MOST_LAYOUTS]
+
+
+def _shapes(draft: Draft, ipus: int) -> Iterator[Placement]:
+    """Ways to use a replica's IPUs. One with no splits yet gets them for each micro batch."""
+    uncut = _uncut(draft).resized(recomputation=False, schedule="Grouped")
+    own = preview(draft.resolved).plan
+    if own and own.config.pipeline_splits and own.ipus_per_replica <= ipus:
+        yield own.placement
+    yield uncut
+    recomputed = uncut.resized(recomputation=True, schedule="Sequential")
+    cheap = uncut.costs.cheap_cuts()
+    lean = [
+        _cut(recomputed, cuts, (0,) * stages)
+        for stages in range(2, _MOST_STAGES + 1)
+        if (cuts := splitting.leanest_split(uncut.costs, stages, cheap))
+    ]
+    if lean:
+        yield min(lean, key=lambda placement: fullest(placement.memory))
+    for stages in divisors(min(ipus, _MOST_STAGES))[1:]:
+        if draft.config.dbn_replica_group_size == 1:
+            for recomputation in (False, True):
+                shape = uncut.resized(recomputation=recomputation)
+                yield shape._replace(mapping=tuple(range(stages)))
+
+
+def _batches(draft: Draft, shape: Placement, replicas: int) -> Iterator[Placement]:
+    """The batch nearest to the config's that is within memory, if there is one."""
+    target, own = draft.batch.size, draft.batch.micro
+    within, above = 0, min(_MOST_MICRO, max(1, target // replicas)) + 1
+    while above - within > 1:
+        middle = (within + above) // 2
+        within, above = (middle, above) if _fitted(shape, middle) else (within, middle)
+    depths = {
+        micro: _nearest_accumulation(shape, target / (micro * replicas))
+        for micro in range(within, 0, -1)
+    }
+    preferred = own if draft.settled.is_set("micro-batch-size") else within
+
+    def distance(micro: int) -> tuple[float, float]:
+        return _apart(micro * depths[micro] * replicas, target), _apart(micro, preferred)
+
+    if depths and (placement := _fitted(shape, micro := min(depths, key=distance))):
+        yield placement._replace(depth=depths[micro])
+
+
+def _fitted(shape: Placement, micro: int) -> Placement | None:
+    placement, stages = shape.resized(micro=micro), len(shape.mapping)
+    if stages > 1 and not shape.splits:
+        cheap = shape.costs.cheap_cuts()
+        cuts = splitting.fastest_split(shape.costs, placement.sizing, stages, cheap)
+        return _cut(placement, cuts, shape.mapping) if cuts else None
+    return placement if fullest(placement.memory) <= shape.sizing.capacity else None
+
+
+def _overrides(draft: Draft, placement: Placement, replicas: int) -> Overrides:
+    config, stages = draft.config, len(placement.mapping)
+    is_plain = placement.mapping == tuple(range(stages))
+    overrides: Overrides = {
+        "pipeline-splits": list(placement.splits),
+        "device-mapping": None if is_plain else list(placement.mapping),
+        "pipeline-schedule": placement.sizing.schedule if stages > 1 else None,
+        "recomputation": placement.sizing.recomputation and stages > 1,
+    }
+    if len(percents := config.available_memory_proportion) not in (0, 1, 2 * stages):
+        overrides["available-memory-proportion"] = [min(percents)]
+    if config.pipeline_validation_model and stages == 1:
+        overrides["pipeline-validation-model"] = False
+    if config.validation_num_replicas:
+        overrides["validation-num-replicas"] = None
+    ipus_per_replica = power_of_two_from(max(placement.mapping) + 1)
+    if draft.launch.poprun or replicas * ipus_per_replica > MOST_IPUS_IN_DOMAIN:
+        overrides.update(poprun_overrides(draft.resolved, replicas, ipus_per_replica))
+    return overrides
+
+
+def _uncut(draft: Draft) -> Placement:
+    sizing = draft.training_sizing if draft.config.training else draft.validation_sizing
+    least = tuple(sorted(sizing.percents)[:1])
+    return Placement(draft.costs, (), (0,), sizing._replace(accumulates=True, percents=least), 1)
+
+
+def _cut(placement: Placement, cuts: tuple[int, ...], mapping: tuple[int, ...]) -> Placement:
+    names = tuple(placement.costs.layers[cut].name for cut in cuts)
+    return placement._replace(splits=names, mapping=mapping)
+
+
+def _nearest_accumulation(placement: Placement, wanted: float) -> int:
+    step = 1
+    if len(placement.mapping) > 1 and placement.sizing.training:
+        step = depth_multiple(placement.sizing.schedule, placement.mapping, training=True)
+    return step * max(1, round(wanted / step))
+
+
+def _useful(placement: Placement) -> float:
+    needed = placement.resized(recomputation=False).timeline
+    busy = placement.depth * sum(work.time for work in needed.work)
+    ipus = power_of_two_from(max(placement.mapping) + 1)
+    return busy / (placement.timeline.duration(placement.depth) * ipus)
+
+
+def _apart(one: int, other: int) -> float:
+    return round(abs(math.log(one / other)), 9)
+
+
+def _too_large(draft: Draft, ipus: int) -> InputError:
+    alone = _uncut(draft).resized(micro=1, recomputation=False)
+    message = (
+        f"even with a micro batch of 1, no layout on {count(ipus, 'IPU')} is within memory; "
+        f"uncut, the model needs about {size_text(fullest(alone.memory))} of "
+        f"{size_text(alone.sizing.capacity)}"
+    )
+    return InputError("no-layout", message, "ask for more IPUs, or set precision: 16.16")
