@@ -81,6 +81,8 @@ def _names(wanted: str, line: str) -> List[str]:
         words = line.split()
     flags = parse_flags(words)[0]
     flags.unreadable -= {"config", "pipeline-splits"}  # It is the one being typed.
+    # Pressing Tab must not run anybody's code.
+    flags.settings = [setting for setting in flags.settings if setting.name != "plugin"]
     resolver = Resolver(flags)
     if wanted == "layers":
         resolved = resolver.one()

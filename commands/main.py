@@ -21,8 +21,10 @@ from .output import open_outlets
 _COMMANDS = {
     "validate": ("validate", True),
     "plan": ("plan", True),
+    "schedule-plot": ("schedule_plot", True),
     "train": ("train", True),
     "eval": ("evaluate", True),
+    "ckpt": ("ckpt", False),
     "config": ("config", False),
     "doctor": ("doctor", False),
     "completion": ("completion", False),

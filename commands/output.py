@@ -6,7 +6,7 @@ import errno
 import io
 import os
 import sys
-from typing import Any
+from typing import Any, Iterable
 
 
 class Outlet(io.RawIOBase):
@@ -18,6 +18,7 @@ class Outlet(io.RawIOBase):
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
         self.fault: OSError | None = None
+        self.is_lost = False
 
     def write(self, data: Any) -> int:
         try:
@@ -30,6 +31,7 @@ class Outlet(io.RawIOBase):
         except OSError as error:
             reader_has_gone = error.errno in (errno.EPIPE, errno.EIO, errno.EBADF)
             self.fault = self.fault if reader_has_gone else error
+            self.is_lost = True
             return len(data)
 
     def writable(self) -> bool:
@@ -51,3 +53,12 @@ def open_outlets() -> Outlet:
         for outlet in outlets
     )
     return outlets[0]
+
+
+def stream_out(pieces: Iterable[str]) -> None:
+    """Print them, but make no more once nobody reads."""
+    outlet = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
+    for piece in pieces:
+        sys.stdout.write(piece)
+        if isinstance(outlet, Outlet) and outlet.is_lost:
+            return

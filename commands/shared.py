@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from enum import Enum
 from pathlib import Path
-from typing import Any, Iterator, Sequence
+from typing import Any, Iterable, Iterator, Sequence
 
 import typer
 
 from ipucli.config.layer import Layer
-from ipucli.config.resolve import Resolver
+from ipucli.config.resolve import Resolved, Resolver
 from ipucli.config.yaml_tree import Node
 from ipucli.core.findings import COMMAND_LINE
 from ipucli.planning.planner import Verdict, preview
@@ -44,13 +45,17 @@ def verdicts(
     ignore: Sequence[str] | None,
     check_data: bool,
     files: Sequence[Path] = (),
+    names: Sequence[str] = (),
 ) -> Iterator[Verdict]:
     flags = config_flags(ctx)
     if poprun is not None:
         flags.set("poprun", None, Node(poprun, 1), COMMAND_LINE)
     rules = [rule.strip() for given in ignore or () for rule in given.split(",")]
     resolver = Resolver(flags, ignore=rules)
-    chosen = resolver.all(files) if every_entry or files else [resolver.one()]
+    chosen: Iterable[Resolved] = resolver.all(files)
+    if not (every_entry or files):
+        chosen = [resolver.one()] if resolver.name or not names else []
+    chosen = itertools.chain(chosen, map(resolver.named, names))
     if check_data:
         from ipucli.engine.disk_check import DiskCheck
 

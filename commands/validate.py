@@ -11,6 +11,7 @@ from ipucli.core.errors import UsageError
 from ipucli.core.findings import passes
 from ipucli.planning.records import validate_record
 
+from .render.console import out
 from .render.findings import Report
 from .render.github import Annotations
 from .shared import ALL, CHECK_DATA, IGNORE, POPRUN, STRICT, print_json, verdicts
@@ -50,7 +51,7 @@ def validate(
         if file.suffix.lower() not in SUFFIXES and not file.exists():
             hint = f"for an entry or a preset, write --config {file}"
             raise UsageError(f"there is no file {file}, and no flag before it takes it", hint)
-    report: Union[Report, Annotations] = Report(strict=strict)
+    report: Union[Report, Annotations] = Report(out, strict=strict)
     if output_format is ReportFormat.GITHUB:
         report = Annotations(strict=strict)
     all_pass = True

@@ -11,16 +11,23 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any, Mapping
+from typing import Any, Callable, Mapping
 
+from ipucli.config import plugins
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.resolve import Resolver
-from ipucli.core.errors import ConfigError, IpucliError
+from ipucli.core.errors import ConfigError, InputError, IpucliError, UsageError
+from ipucli.core.kinds import Choice
 from ipucli.planning.exploring import Question, explore
 from ipucli.planning.planner import Verdict, preview
 from ipucli.planning.records import plan_record, validate_record
+from ipucli.schedules import custom
+from ipucli.schedules.curve import Horizon
 
-__all__ = ["ConfigError", "IpucliError", "evaluate", "plan", "train", "validate"]
+__all__ = [
+    "ConfigError", "Horizon", "IpucliError", "evaluate", "get_scheduler", "plan",
+    "register_scheduler", "train", "validate",
+]  # fmt: skip
 
 
 def validate(config: str | None = None, *, strict: bool = False, **options: Any) -> dict[str, Any]:
@@ -83,6 +90,28 @@ def evaluate(
     return as_json(
         run.evaluate(prepared, checkpoint, lambda _: None, events.StopFlag(), csv).record
     )
+
+
+def register_scheduler(
+    name: str, function: Callable[..., float], parameters: Mapping[str, Any] | None = None
+) -> None:
+    """Make `function(update, run, **parameters)` a choice of `lr-schedule`. `run` is a Horizon.
+
+    Each parameter's type is its annotation, or its value in `parameters`. Raises IpucliError if
+    the name is taken.
+    """
+    plugins.add_schedule(name, custom.from_function(name, function, parameters))
+
+
+def get_scheduler(name: str) -> Callable[..., float]:
+    """A built-in or registered schedule, as `function(update, run, **parameters)`."""
+    if name not in (schedules := plugins.CATALOGUE.schedules):
+        plugins.load_entry_points()
+    try:
+        name = Choice(schedules).read_text(name)
+    except InputError as error:
+        raise UsageError(f"there is no schedule {name!r}", error.hint) from None
+    return custom.as_function(name, schedules[name])
 
 
 def _preview(config: str | None, options: Mapping[str, Any]) -> Verdict:

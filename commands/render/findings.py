@@ -12,7 +12,7 @@ from ipucli.core.errors import ConfigError, IpucliError
 from ipucli.core.findings import Finding, Origin, Severity, passes
 from ipucli.core.words import count
 
-from .console import Terminal, err, out, visible
+from .console import Terminal, err, visible
 
 if TYPE_CHECKING:
     from ipucli.planning.planner import Verdict
@@ -38,14 +38,14 @@ def show_findings(terminal: Terminal, findings: Iterable[Finding]) -> None:
 class Report:
     """The verdicts of one command. A fault that many entries inherit is shown once."""
 
-    def __init__(self, *, strict: bool) -> None:
-        self._strict = strict
+    def __init__(self, terminal: Terminal, *, strict: bool) -> None:
+        self._terminal, self._strict = terminal, strict
         self._shown: set[Finding] = set()
         self._outcomes: Counter[bool] = Counter()
 
     def add(self, verdict: Verdict) -> None:
         fresh = [finding for finding in verdict.findings if self._is_new(finding)]
-        show_findings(out, fresh)
+        show_findings(self._terminal, fresh)
         passed = passes(verdict.findings, strict=self._strict)
         self._outcomes[passed] += 1
         counts = tally(verdict.findings)
@@ -53,13 +53,14 @@ class Report:
             counts += f"; {repeats} as above" if fresh else "; as above"
         mark = ("ok", "bold green") if passed else ("failed", "bold red")
         source = verdict.source if verdict.name or verdict.findings else "the defaults and flags"
-        out.say(mark, f": {source}", f" ({counts})" if counts else "")
+        self._terminal.say(mark, f": {source}", f" ({counts})" if counts else "")
 
     def close(self) -> None:
         passed, failed = self._outcomes[True], self._outcomes[False]
         if passed + failed > 1:
             entries = count(passed + failed, "entry", "entries")
-            out.say((f"{failed:,} of {entries} failed" if failed else f"all {entries} ok", "bold"))
+            summary = f"{failed:,} of {entries} failed" if failed else f"all {entries} ok"
+            self._terminal.say((summary, "bold"))
 
     def _is_new(self, finding: Finding) -> bool:
         key = finding._replace(inherited=False)

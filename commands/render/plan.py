@@ -46,7 +46,7 @@ def show_plan(answer: Answer, view: View) -> None:
     if passes(findings, strict=view.strict):
         show_findings(out, findings)
     else:
-        Report(strict=view.strict).add(verdict)
+        Report(out, strict=view.strict).add(verdict)
 
 
 def _show_whole(answer: Answer, plan: Plan) -> None:

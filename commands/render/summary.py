@@ -85,7 +85,11 @@ def _training(plan: Plan, training: Training) -> Iterator[Row]:
     if training.curve.warmup:
         rate += f", warm-up of {count(training.curve.warmup, 'update')}"
     yield "Rate", rate
-    optimizer = f"{config.optimizer}, momentum {figure(config.optimizer_params['momentum'])}"
+    optimizer = config.optimizer
+    if training.curve.momentum:
+        optimizer += ", momentum from the schedule"
+    elif "momentum" in config.optimizer_params:
+        optimizer += f", momentum {figure(config.optimizer_params['momentum'])}"
     for label, value in (("L2", config.l2_regularization), ("decay", config.weight_decay)):
         optimizer += f", {label} {figure(value)}" if value else ""
     if config.auto_loss_scaling:
@@ -133,3 +137,5 @@ def _validation(plan: Plan, with_ipus: bool) -> Iterator[Row]:
         parts.append(f"about {size_text(fullest(plan.validation_placement.memory))} each")
     yield "Validation", ", ".join(parts)
     yield "", f"batch {validation.batch}"
+    if plan.training and (period := plan.training.steps.updates_per_validation):
+        yield "", f"{_every(period, plan.training.steps)}, and at the end"

@@ -57,7 +57,7 @@ def write_checkpoint(path: Path, header: Header, state: State) -> None:
             checksums.update(_write_array(file, f"{_GROUP}/{name}", _bytes(text)))
         _write_array(file, f"{_GROUP}/checksums", _bytes(json.dumps(checksums)))
         file[_GROUP].attrs["format_version"] = FORMAT_VERSION
-    replace_file(path, image.getbuffer())
+    replace_file(path, [image.getbuffer()])
 
 
 def read_header(path: Path) -> Header | None:

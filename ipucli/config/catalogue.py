@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Mapping, NamedTuple
+from typing import Callable, Mapping, NamedTuple
 
 from ipucli.core.kinds import Choice, Kind
 from ipucli.core.parameters import Signature
@@ -22,10 +22,13 @@ class Named(Kind):
 
 
 class Catalogue(NamedTuple):
+    """`discover` adds to it what installed packages offer."""
+
     models: Mapping[str, Model]
     datasets: Mapping[str, Dataset]
     schedules: Mapping[str, Schedule]
     optimizers: Mapping[str, Signature]
+    discover: Callable[[], None] = lambda: None
 
     def complete(self, kind: Kind) -> Kind:
         return Choice(getattr(self, kind.section)) if isinstance(kind, Named) else kind

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ipucli.config import yaml_tree
-from ipucli.config.names import INHERITED_KEYS, OWN_KEYS, split_key
+from ipucli.config.names import INHERITED_KEYS, NEMO_BLOCK, OWN_KEYS, split_key
 from ipucli.config.options import OPTIONS
 from ipucli.config.renames import OLD_OPTIONS
 from ipucli.config.text import decode
@@ -139,7 +139,13 @@ def _looks_like_option(pair: Pair) -> bool:
     name = split_key(pair.key)[0]
     if name in OPTIONS and isinstance(pair.node.value, tuple):
         return isinstance(OPTIONS[name].kind, Parameters)
-    is_known = name in OPTIONS or name in (*OLD_OPTIONS, *INHERITED_KEYS, *OWN_KEYS, "<<")
+    is_known = name in OPTIONS or name in (
+        *OLD_OPTIONS,
+        *INHERITED_KEYS,
+        *OWN_KEYS,
+        NEMO_BLOCK,
+        "<<",
+    )
     return is_known or not isinstance(pair.node.value, (tuple, type(None)))
 
 

@@ -77,10 +77,17 @@ def _parse_flag(
         taken = 1
     try:
         values = [attached] if equals else following[:taken]
+        if name == "plugin":  # Alone among the options, it adds up when it is repeated.
+            values = [*_so_far(layer, name), *values]
         layer.set(name, key, _value(name, key, values), COMMAND_LINE)
     except InputError as error:
         layer.refuse(name, error, COMMAND_LINE)
     return following[taken:]
+
+
+def _so_far(layer: Layer, name: str) -> list[str]:
+    last = next((s.value for s in reversed(layer.settings) if s.name == name), None) or []
+    return [str(word) for word in (last if isinstance(last, list) else [last])]
 
 
 def _negated(name: str) -> str | None:

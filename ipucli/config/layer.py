@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ipucli.config import yaml_tree
+from ipucli.config import nemo_block, yaml_tree
+from ipucli.config.names import NEMO_BLOCK
 from ipucli.config.options import OPTIONS
 from ipucli.config.renames import OLD_OPTIONS, OLD_VALUES, old_spelling
 from ipucli.config.yaml_tree import Node
@@ -36,12 +37,16 @@ class Layer:
         self.unreadable: set[str] = set()
 
     def set(self, name: str, key: str | None, node: Node, origin: Origin) -> None:
-        is_mapping = name in OPTIONS and isinstance(OPTIONS[name].kind, Parameters)
         try:
+            if name == NEMO_BLOCK and key is not None:
+                name, key = nemo_block.one_key(key)
+            is_mapping = name in OPTIONS and isinstance(OPTIONS[name].kind, Parameters)
             if key is not None and not is_mapping and name != "wandb-params":
                 hint = f"write {name} without .{key}"
                 raise InputError("unknown-option", "it is no mapping, so it has no keys", hint)
-            if name in OLD_OPTIONS:
+            if name == NEMO_BLOCK:
+                self._set_nemo_block(node, origin)
+            elif name in OLD_OPTIONS:
                 self._set_old_option(name, key, node, origin)
             elif is_mapping and key is None and node.value is not None:
                 self._set_mapping(name, node, origin)
@@ -69,6 +74,13 @@ class Layer:
         for pair in yaml_tree.flattened(pairs).values():
             where = origin.at(pair.line, pair.columns) if text is None else origin
             self.settings.append(Setting(name, yaml_tree.plain(pair.node), where, pair.key))
+
+    def _set_nemo_block(self, node: Node, origin: Origin) -> None:
+        is_text = isinstance(node.value, str)
+        block = parse_inline(str(node.value)) if is_text else node
+        for name, value, key, pair in list(nemo_block.translate(block)):
+            where = origin.at(pair.line, pair.columns) if pair and not is_text else origin
+            self.settings.append(Setting(name, value, where, key))
 
     def _set_old_option(self, old: str, key: str | None, node: Node, origin: Origin) -> None:
         if old == "wandb-params" and key is None and isinstance(node.value, str):

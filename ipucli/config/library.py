@@ -12,7 +12,7 @@ from ipucli.config.layer import Layer
 from ipucli.config.names import INHERITED_KEYS, OWN_KEYS, option_name, split_key
 from ipucli.config.option import Group
 from ipucli.config.options import OPTIONS
-from ipucli.config.renames import OLD_OPTIONS, REMOVED_RECIPES, RENAMED_RECIPES, old_spelling
+from ipucli.config.renames import REMOVED_RECIPES, RENAMED_RECIPES, old_spelling
 from ipucli.config.yaml_errors import as_pair
 from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
@@ -170,8 +170,9 @@ def read_layer(entry: Origin, pairs: tuple[Pair, ...]) -> Layer:
 
 def _option_in_entry(written: str, layer: Layer, origin: Origin) -> str:
     name = option_name(written, in_file=True)
-    if name not in OLD_OPTIONS and OPTIONS[name].group is Group.SOURCE:
+    if name in OPTIONS and OPTIONS[name].group is Group.SOURCE:
         hint = "to build on another config, write extends: NAME"
+        hint = "a config file never runs code, so write --plugin" if name == "plugin" else hint
         raise InputError("unknown-option", f"{name} can be given only as a flag", hint)
     if name != written:
         message, hint = f"{written} is read as {name}", f"write {name} in full"

@@ -14,6 +14,7 @@ from ipucli.schedules.shaping import WARMUP
 
 # What an entry may hold beside options. The first two are inherited like options.
 INHERITED_KEYS = ("poprun", "ignore")
+NEMO_BLOCK = "optim"
 OWN_KEYS = ("extends", "abstract")
 
 # Options of our own are left out, so that adding one never changes what a prefix means.
@@ -41,7 +42,7 @@ def split_key(written: str) -> tuple[str, str | None]:
 
 
 def option_name(name: str, *, in_file: bool = False) -> str:
-    if name in OPTIONS or name in OLD_OPTIONS:
+    if name in OPTIONS or name in OLD_OPTIONS or name == NEMO_BLOCK:
         return name
     matches = [known for known in _ABBREVIABLE if name and known.startswith(name)]
     if len(matches) == 1:

@@ -15,6 +15,8 @@ from ipucli.core.kinds import (
     INT32_MAX,
     Boolean,
     Choice,
+    CountOrShare,
+    Duration,
     Integer,
     ListOf,
     Number,
@@ -42,6 +44,9 @@ class Config:
     config_path: str = option(
         Group.SOURCE, PathText(), "configs.yml",
         help="The file of named entries. IPUCLI_CONFIG_PATH sets the default.")
+    plugin: tuple[str, ...] = option(
+        Group.SOURCE, ListOf(PathText()), (), own=True,
+        help="Python files to run first, which register schedules.")
 
     model_name: str = option(
         Group.MODEL, Named("models"), "toy_model",
@@ -125,6 +130,9 @@ class Config:
     weight_updates_per_epoch: int = option(
         Group.BATCH, Integer(1, special=-1), -1,
         help="Call this many updates an epoch; -1 means one pass over the data.")
+    limit_train_batches: int | float | None = option(
+        Group.BATCH, CountOrShare(), None, own=True,
+        help="Cap an epoch at this many micro batches of each replica, or at this share of them.")
 
     optimizer: str = option(
         Group.OPTIMIZER, Named("optimizers"), "sgd",
@@ -132,7 +140,7 @@ class Config:
     optimizer_params: Mapping[str, Any] = option(
         Group.OPTIMIZER, Parameters(), {"momentum": 0},
         help="sgd: momentum, nesterov. lars: momentum, weight_decay, eeta, epsilon. rmsprop: "
-        "momentum, base_decay_exponent, epsilon.")
+        "momentum, base_decay_exponent or rho, epsilon. adamw: beta_1, beta_2, epsilon.")
     lr_schedule: str = option(
         Group.OPTIMIZER, Named("schedules"), "const",
         help="How the learning rate changes.")
@@ -140,7 +148,8 @@ class Config:
         Group.OPTIMIZER, Parameters(), {"initial_learning_rate": 0.0001},
         help="const: initial_learning_rate, which is per image and is multiplied by the global "
         "batch. cosine adds epochs_to_total_decay; polynomial also end_learning_rate_ratio "
-        "and power. stepped: boundaries in epochs, and absolute values.")
+        "and power. stepped: boundaries in epochs, and absolute values. NeMo's take NeMo's "
+        "parameters, and the absolute rate as lr.")
     lr_warmup_params: Mapping[str, Any] | None = option(
         Group.OPTIMIZER, Parameters(), None,
         help="warmup_epochs, and warmup_mode: shift delays the schedule, mask scales its start.")
@@ -203,6 +212,9 @@ class Config:
     validation: bool = option(
         Group.VALIDATION, Boolean(), True,
         help="Score the validation images after training.")
+    validations_per_epoch: Fraction = option(
+        Group.VALIDATION, Ratio(0), Fraction(0), own=True,
+        help="Also validate during training: 1/2 is every second epoch.")
     validation_micro_batch_size: int | None = option(
         Group.VALIDATION, Integer(1), None,
         help="If unset, the training one.")
@@ -230,7 +242,13 @@ class Config:
         help="Save every N updates, in place of ckpts-per-epoch.")
     keep_checkpoint_max: int | None = option(
         Group.CHECKPOINTS, Integer(1), None, own=True,
-        help="Keep only the newest N of this run's checkpoints.")
+        help="Keep only the newest N of this run's checkpoints, and always the best.")
+    resume: bool = option(
+        Group.CHECKPOINTS, Boolean(), False, own=True,
+        help="Go on from the newest whole checkpoint in checkpoint-output-dir, if it has one.")
+    init_from: str | None = option(
+        Group.CHECKPOINTS, PathText(), None, own=True,
+        help="Start with the weights of this checkpoint, for the layers that it has.")
     ckpt_all_instances: bool = option(
         Group.CHECKPOINTS, Boolean(), False,
         help="Have every instance write its own copy, under rank<n>/.")
@@ -263,10 +281,10 @@ class Config:
         Group.REPORTING, Boolean(), False, effect=Effect.NOWHERE,
         help="Time the run as MLPerf does, without compilation.")
     sweep: bool = option(
-        Group.REPORTING, Boolean(), False, effect=Effect.NOWHERE,
+        Group.REPORTING, Boolean(), False,
         help="Report how soon the run reached target-accuracy.")
     target_accuracy: float = option(
-        Group.REPORTING, Number(0, 1), 0.759, effect=Effect.NOWHERE,
+        Group.REPORTING, Number(0, 1), 0.759,
         help="The accuracy that a sweep aims for, as a fraction.")
 
     backend: str = option(
@@ -279,6 +297,9 @@ class Config:
     max_updates_per_execution: int | None = option(
         Group.DEVICE, Integer(1), None, own=True,
         help="Return from the device at least this often.")
+    time_limit: float | None = option(
+        Group.DEVICE, Duration(), None, own=True,
+        help="Save and stop before this much time has passed: 45m, 1h30m, 2:00:00.")
     on_demand: bool = option(
         Group.DEVICE, Boolean(), True, effect=Effect.ON_IPU,
         help="Attach to the IPUs only once the program is compiled.")

@@ -9,7 +9,8 @@ from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 from ipucli.cluster import launch
 from ipucli.cluster.launch import Launch
-from ipucli.config.catalogue import BUILT_IN, Catalogue
+from ipucli.config import plugins
+from ipucli.config.catalogue import Catalogue
 from ipucli.config.files import ConfigFile, Entry, UnusableError, preset_paths
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.layer import Layer
@@ -80,7 +81,7 @@ class Resolver:
     def __init__(
         self,
         flags: Layer,
-        catalogue: Catalogue = BUILT_IN,
+        catalogue: Catalogue = plugins.CATALOGUE,
         base: Sequence[Layer] = (),
         ignore: Sequence[str] = (),
     ) -> None:
@@ -91,6 +92,8 @@ class Resolver:
         self.name: str | None = read_value(alone, "config", Text())
         self._path: str | None = read_value(alone, "config-path", PathText())
         self._unusable = bool(alone.broken & {"config", "config-path"})
+        for path in read_value(alone, "plugin", OPTIONS["plugin"].kind) or ():
+            plugins.load_file(Path(path))
 
     def one(self) -> Resolved:
         """The config that `--config` names, or that the flags make alone."""

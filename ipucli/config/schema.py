@@ -24,6 +24,7 @@ _KEYS: Mapping[str, Schema] = {
     "poprun": {"type": "string", "description": "The arguments of the poprun that starts it."},
     "ignore": {"type": ["array", "string"], "description": "Warnings and notes to leave out."},
     "model": {"$ref": "#/definitions/config/properties/model-name"},
+    "optim": {"type": "object", "description": "NeMo's optimizer and schedule."},
     "<<": {},
     **{name: {"description": "An old spelling."} for name in OLD_OPTIONS},
 }

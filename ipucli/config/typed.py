@@ -22,6 +22,9 @@ _NORM_NAME = Signature({"name": Parameter(Choice(NORMS))})
 def read_config(merged: Merged, catalogue: Catalogue) -> Config:
     """A value that is refused leaves a finding in `merged`, and its default in the Config."""
     values = dict(_DEFAULTS)
+    schedule = str(merged.texts.get("lr-schedule", "const")).lower()
+    if schedule not in map(str.lower, catalogue.schedules):
+        catalogue.discover()
     for name in merged.texts:
         option = OPTIONS.get(name)
         if option and not isinstance(option.kind, Parameters):

@@ -31,7 +31,7 @@ def config_record(config: Config, unknown: Collection[str] = ()) -> dict[str, An
 def config_yaml(config: Config) -> str:
     """Defaults are written out too, so the file means the same if a default ever changes."""
     # The global batch, unlike the accumulation count, means the same on other replicas.
-    left_out = {"gradient-accumulation-count", "checkpoint-output-dir"}
+    left_out = {"gradient-accumulation-count", "checkpoint-output-dir", "resume"}
     left_out.update(name for name in _FOUND_IF_UNSET if not config.is_set(name))
     if config.checkpoint_input_dir == config.checkpoint_output_dir:
         left_out.add("checkpoint-input-dir")  # A repeat has a new folder, and must not read this.

@@ -205,6 +205,43 @@ class Ratio(Number):
         return simplest(value)
 
 
+class CountOrShare(Kind):
+    """A whole number, or with a decimal point a share: 1 is one, and 1.0 is all."""
+
+    metavar = "N|0.X"
+
+    def read_text(self, text: str) -> int | float:
+        is_count = text.strip().replace("_", "").isdecimal()
+        try:
+            value: float = (Integer(1) if is_count else Number(above=0, most=1)).read_text(text)
+        except InputError as error:
+            raise InputError(error.rule, error.message, self.expected()) from None
+        return value
+
+    def expected(self) -> str:
+        return "give a count such as 100, or a share up to 1.0"
+
+
+class Duration(Kind):
+    """In seconds, from `90`, `45m`, `1h30m`, or Slurm's `2:00:00` and `1-12:00:00`."""
+
+    metavar = "TIME"
+
+    def read_text(self, text: str) -> float:
+        units = r"(?:([\d.]+)d)?(?:([\d.]+)h)?(?:([\d.]+)m(?:in)?)?(?:([\d.]+)s?)?"
+        clock = r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)"
+        compact = text.replace(" ", "").lower()[:100]
+        if not (match := re.fullmatch(clock, compact) or re.fullmatch(units, compact)):
+            raise InputError("invalid-value", f"{quote(text)} is not a time", self.expected())
+        days, hours, minutes, seconds = (Number().read_text(part) for part in match.groups("0"))
+        if not (total := float(seconds + 60 * (minutes + 60 * (hours + 24 * days)))):
+            raise InputError("out-of-range", f"{quote(text)} is no time at all", self.expected())
+        return total
+
+    def expected(self) -> str:
+        return "write seconds, or 45m, 1h30m or 2:00:00"
+
+
 class ListOf(Kind):
     """A list, of which a single value is the shortest form."""
 

@@ -9,7 +9,8 @@ import numpy as np
 from ipucli.engine.keras_model import weight_name
 from ipucli.engine.stack import OptimizerV2, Tensor, tf
 from ipucli.engine.statistics import handed_statistics
-from ipucli.engine.update_rules import update_rule
+from ipucli.engine.update_rules import Moment, update_rule
+from ipucli.optimizers.catalogue import slot_names
 from ipucli.planning.plan import Plan
 
 
@@ -20,20 +21,26 @@ class Optimizer(OptimizerV2):  # type: ignore[misc]
     gradient survives that division.
 
     The schedule runs in Python. Its rates reach the graph through a ring of `table_size`
-    values, in which update t finds its own at t mod `table_size`.
+    rows, in which update t finds its own at t mod `table_size`. A row has the momentum too, if
+    that cycles. A plateau schedule sets `rate_factor`.
     """
 
     def __init__(self, plan: Plan, table_size: int, divisor: float = 1) -> None:
         super().__init__(name="optimizer")
         assert plan.training is not None
-        rule, rate = update_rule(plan), plan.training.curve.rate
-        momenta = {
-            name: layer.momentum for layer in handed_statistics(plan) for name in layer.names
-        }
-        self._step, self._slot_kinds, self._rate = rule.step, rule.slots, rate
-        self._statistic_momentum, self._divisor = momenta.get, divisor
-        self._table = np.zeros(table_size, np.float32)
+        config, curve = plan.config, plan.training.curve
+        parameters, cycles = config.optimizer_params, curve.momentum is not None
+        momenta = {n: layer.momentum for layer in handed_statistics(plan) for n in layer.names}
+        self._step, self._statistic_momentum = update_rule(plan), momenta.get
+        self._slot_kinds = slot_names(config.optimizer, parameters, cycles=cycles)
+        self._momentum, self._divisor = (
+            parameters.get("momentum", parameters.get("beta_1")),
+            divisor,
+        )
+        self._columns = [curve.rate, *filter(None, [curve.momentum])]
+        self._table = np.zeros((table_size, len(self._columns)), np.float32)
         self._rates = tf.Variable(self._table, trainable=False, name="rates")
+        self.rate_factor = 1.0
 
     def named_slots(self, variables: Sequence[Any]) -> dict[str, Any]:
         """Create the state for these trainable variables, and return it by name."""
@@ -47,7 +54,9 @@ class Optimizer(OptimizerV2):  # type: ignore[misc]
     def load_rates(self, start: int, stop: int) -> None:
         """Make ready for the updates from `start` up to `stop`."""
         table = self._table.copy()
-        table[np.arange(start, stop) % len(table)] = [self._rate(t) for t in range(start, stop)]
+        rows = np.array([[column(t) for column in self._columns] for t in range(start, stop)])
+        rows[:, 0] *= self.rate_factor
+        table[np.arange(start, stop) % len(table)] = rows
         if (table != self._table).any():
             # On an IPU, writing one variable sends the host's copy of all of them to the device,
             # which would undo the training since the last read. A read fetches them all first.
@@ -63,9 +72,11 @@ class Optimizer(OptimizerV2):  # type: ignore[misc]
             for kind in self._slot_kinds:
                 self.add_slot(variable, kind)
 
-    def _prepare(self, variables: Sequence[Any]) -> dict[str, Tensor]:
-        place = tf.cast(self.iterations, tf.int32) % len(self._table)
-        return {"rate": tf.gather(tf.convert_to_tensor(self._rates), place)}
+    def _prepare(self, variables: Sequence[Any]) -> dict[str, Moment]:
+        done = tf.cast(self.iterations, tf.int32)
+        row = tf.gather(tf.convert_to_tensor(self._rates), done % len(self._table))
+        momentum = row[1] if len(self._columns) > 1 else self._momentum
+        return {"moment": Moment(row[0], momentum, tf.cast(done + 1, tf.float32))}
 
     def _resource_apply_dense(self, gradient: Tensor, variable: Any, apply_state: Any) -> Any:
         name = weight_name(variable)
@@ -77,8 +88,8 @@ class Optimizer(OptimizerV2):  # type: ignore[misc]
         before = {kind: _wide(slot) for kind, slot in slots.items()}
         gradient = gradient if self._divisor == 1 else gradient / self._divisor
         # The SDK's automatic loss scaling drops what `_prepare` returns.
-        rate = (apply_state or self._prepare([]))["rate"]
-        weight, after = self._step(name, weight, gradient, rate, before)
+        now = (apply_state or self._prepare([]))["moment"]
+        weight, after = self._step(name, weight, gradient, before, now)
         return tf.group(_store(variable, weight), *(_store(slots[k], after[k]) for k in slots))
 
 

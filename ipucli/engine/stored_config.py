@@ -19,7 +19,7 @@ _KEPT = {
     "num-classes", "seed", "accelerator-side-preprocess", "eight-bit-transfer",
     "fused-preprocessing", "prefetch-depth", "micro-batch-size", "num-replicas", "precision",
     "half-partials", "fp-exceptions", "nanoo", "chip",
-} - {"ipu-options"}  # fmt: skip
+} - {"ipu-options", "validations-per-epoch"}  # fmt: skip
 
 
 def stored_layer(checkpoint: Checkpoint) -> Layer:

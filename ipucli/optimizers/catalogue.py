@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
+from ipucli.core.errors import InputError
 from ipucli.core.kinds import Boolean, Number
 from ipucli.core.parameters import Parameter, Signature
 
 _MOMENTUM = Parameter(Number(0, 1))
+
+
+def _one_decay(values: Mapping[str, Any]) -> None:
+    if (ways := len(values.keys() & {"base_decay_exponent", "rho"})) != 1:
+        rule = "conflicting-parameters" if ways else "missing-parameter"
+        raise InputError(rule, "rmsprop needs one of base_decay_exponent and rho", "give one")
+
 
 OPTIMIZERS = {
     "sgd": Signature(
@@ -29,8 +37,18 @@ OPTIMIZERS = {
     "rmsprop": Signature(
         {
             "momentum": _MOMENTUM,
-            "base_decay_exponent": Parameter(Number(-50, 0)),
+            "base_decay_exponent": Parameter(Number(-50, 0), None),
+            "rho": Parameter(Number(0, below=1), None),
             "epsilon": Parameter(Number(0)),
+        },
+        _one_decay,
+    ),
+    "adamw": Signature(
+        {
+            "beta_1": Parameter(Number(0, below=1), 0.9),
+            "beta_2": Parameter(Number(0, below=1), 0.999),
+            "epsilon": Parameter(Number(above=0), 1e-8),
+            "weight_decay": Parameter(Number(0), None),
         }
     ),
 }

@@ -214,7 +214,7 @@ class Draft:
         """Rules about steps bind only a run that trains."""
         if not self.config.training:
             raise UndecidableError
-        return plan_steps(self.config, self.dataset.train_size // self.batch.size)
+        return plan_steps(self.config, self.batch, self.dataset.train_size)
 
     @cached_property
     def horizon(self) -> Horizon:
@@ -226,10 +226,8 @@ class Draft:
 
     @cached_property
     def curve(self) -> Curve:
-        config, parameters = self.config, self.config.lr_schedule_params
-        curve = self.schedule.curve(self.horizon, **parameters)
-        if done := parameters.get("last_epoch", -1) + 1:  # PyTorch's word for the last update.
-            curve = shaping.delayed(curve, -done)
+        config = self.config
+        curve = self.schedule.fitted(self.horizon, config.lr_schedule_params)
         if warmup := config.lr_warmup_params:
             updates = int(self.horizon.updates(warmup["warmup_epochs"]))
             curve = shaping.warm_up(curve, warmup["warmup_mode"], updates)

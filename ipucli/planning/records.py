@@ -166,6 +166,7 @@ def _steps(steps: Steps, unused_images: int) -> dict[str, Any]:
         "updates_per_execution": steps.updates_per_execution,
         "updates_per_log": steps.updates_per_log,
         "updates_per_checkpoint": steps.updates_per_checkpoint,
+        "updates_per_validation": steps.updates_per_validation,
         "checkpoint_updates": steps.checkpoint_updates,
         "unused_images": unused_images,
     }

@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 from ipucli.config.options import Config
 from ipucli.core.kinds import simplest
+from ipucli.planning.batch import Batch
 
 
 class Steps(NamedTuple):
     """A period of 0 means never. Every event falls between two executions.
 
     A pass goes once through the data. It is as long as an epoch, unless
-    `weight-updates-per-epoch` says otherwise.
+    `weight-updates-per-epoch` or `limit-train-batches` says otherwise.
     """
 
     updates_per_pass: int
@@ -25,6 +26,7 @@ class Steps(NamedTuple):
     updates_per_log: int
     updates_per_checkpoint: int
     first_checkpoint: int
+    updates_per_validation: int
 
     def epoch(self, update: int) -> float:
         return update / self.updates_per_epoch
@@ -52,24 +54,55 @@ class Steps(NamedTuple):
         at_end = update == self.total_updates
         return bool(self.updates_per_log) and (at_end or update % self.updates_per_log == 0)
 
+    def validates_at(self, update: int) -> bool:
+        """During training: the validation after it is not meant."""
+        period = self.updates_per_validation
+        return bool(period) and 0 < update < self.total_updates and update % period == 0
 
-def plan_steps(config: Config, updates_per_pass: int) -> Steps:
-    asked = config.weight_updates_per_epoch
+    def stretch_end(self, start: int) -> int:
+        """Where training from `start` must leave the device: to validate, or to get into step."""
+        period = self.updates_per_validation or self.total_updates
+        period = self.updates_per_execution if start % self.updates_per_execution else period
+        return min(start + period - start % period, self.total_updates)
+
+
+def plan_steps(config: Config, batch: Batch, train_size: int) -> Steps:
+    updates_per_pass, asked = train_size // batch.size, config.weight_updates_per_epoch
     per_epoch = updates_per_pass if asked == -1 else asked
+    if limit := config.limit_train_batches:
+        if isinstance(limit, float):
+            limit = int(simplest(limit) * (-(-train_size // batch.replicas) // batch.micro))
+        per_epoch = min(per_epoch, max(1, -(-limit // batch.accumulation)))
     total = config.max_steps or per_epoch * (config.num_epochs or 1)
     per_log = period(config.logs_per_epoch, per_epoch)
     per_checkpoint = config.save_checkpoint_steps or period(config.ckpts_per_epoch, per_epoch)
     offset = round(simplest(config.first_ckpt_epoch) * per_epoch) if per_checkpoint else 0
-    execution = reduce(math.gcd, [total, per_log, per_checkpoint, offset])
+    per_validation = period(config.validations_per_epoch, per_epoch) if config.validation else 0
+    # A plateau schedule that follows training's own metrics decides at the end of each epoch.
+    per_decision = per_epoch * (config.lr_schedule_params.get("monitor") in ("loss", "accuracy"))
+    periods = [total, per_log, per_checkpoint, offset, per_validation, per_decision]
+    execution = reduce(math.gcd, periods)
     if config.max_updates_per_execution:
         execution = max(d for d in divisors(execution) if d <= config.max_updates_per_execution)
     first = offset or per_checkpoint
-    return Steps(updates_per_pass, per_epoch, total, execution, per_log, per_checkpoint, first)
+    return Steps(
+        updates_per_pass,
+        per_epoch,
+        total,
+        execution,
+        per_log,
+        per_checkpoint,
+        first,
+        per_validation,
+    )
 
 
 def event_rates(config: Config, steps: Steps) -> dict[str, tuple[Fraction, Fraction]]:
     """For each option that sets a rate: the events an epoch that were asked for, and that run."""
-    periods = {"logs-per-epoch": steps.updates_per_log}
+    periods = {
+        "logs-per-epoch": steps.updates_per_log,
+        "validations-per-epoch": steps.updates_per_validation,
+    }
     if not config.save_checkpoint_steps:
         periods["ckpts-per-epoch"] = steps.updates_per_checkpoint
     return {

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import math
+import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Callable, Iterable, NamedTuple, Union
 
-from ipucli.storage.atomic import writing
+from ipucli.storage.atomic import replace_file, writing
+
+METRICS_FILE = "metrics.jsonl"
+_SWEEP_TOLERANCE = 0.02
 
 
 class TrainRecord(NamedTuple):
@@ -29,13 +35,79 @@ class EvalRecord(NamedTuple):
     accuracy: float
     samples: int
     checkpoint: str | None
+    top5_accuracy: float | None = None
 
 
-def as_json(record: TrainRecord | EvalRecord) -> dict[str, Any]:
-    return {"event": "train" if isinstance(record, TrainRecord) else "eval", **record._asdict()}
+class SweepRecord(NamedTuple):
+    """The first epoch to reach the target, and a score of the last one that peaks on target."""
+
+    target_accuracy: float
+    epoch_to_target: float | None
+    optimization_metric: float | None
+
+    @classmethod
+    def of(cls, scores: Iterable[EvalRecord], target: float) -> SweepRecord:
+        by_epoch = sorted((each.epoch, each.accuracy) for each in scores if each.epoch)
+        reached = next((epoch for epoch, accuracy in by_epoch if accuracy >= target), None)
+        if not by_epoch:
+            return cls(target, None, None)
+        epoch, accuracy = by_epoch[-1]
+        shortfall = min(accuracy - target, 0) / _SWEEP_TOLERANCE
+        return cls(target, reached, math.exp(-0.5 * shortfall**2) / epoch)
 
 
-def append_record(path: Path, record: TrainRecord | EvalRecord) -> None:
+Record = Union[TrainRecord, EvalRecord, SweepRecord]
+RECORDS = (TrainRecord, EvalRecord, SweepRecord)
+_EVENTS = dict(zip(RECORDS, ("train", "eval", "sweep")))
+
+
+def as_json(record: Record) -> dict[str, Any]:
+    return {"event": _EVENTS[type(record)], **record._asdict()}
+
+
+def append_record(path: Path, record: Record) -> None:
     # Opened for each record, so that nothing waits in a buffer when the job is killed.
-    with writing(path), path.open("a") as file:
-        file.write(json.dumps(as_json(record)) + "\n")
+    with writing(path), path.open("a+b") as file:
+        if file.tell():  # A killed run may have left half a line.
+            file.seek(-1, os.SEEK_END)
+            file.write(b"" if file.read(1) == b"\n" else b"\n")
+        file.write(json.dumps(as_json(record)).encode() + b"\n")
+
+
+def read_records(path: Path) -> list[Record]:
+    """A missing file has none, and a line that is no record is passed over."""
+    return [record for line in _lines(path) if (record := _record(line))]
+
+
+def keep_records(path: Path, wanted: Callable[[Record], bool]) -> None:
+    """Drop the other records, and half-written ones. JSON that others have added stays."""
+    lines = _lines(path)
+    kept = [line for line in lines if (wanted(r) if (r := _record(line)) else _is_json(line))]
+    if kept != lines:
+        replace_file(path, b"".join(line + b"\n" for line in kept))
+
+
+def _lines(path: Path) -> list[bytes]:
+    try:
+        return path.read_bytes().splitlines()
+    except OSError:
+        return []
+
+
+def _is_json(line: bytes) -> bool:
+    with contextlib.suppress(ValueError):
+        return json.loads(line) is not None
+    return False
+
+
+def _record(line: bytes) -> Record | None:
+    with contextlib.suppress(ValueError, TypeError, KeyError, StopIteration):
+        given = json.loads(line)
+        kind: Any = next(kind for kind, event in _EVENTS.items() if event == given["event"])
+        values = {key: given[key] for key in kind._fields if key in given}
+        if not any(
+            isinstance(v, (str, list, dict)) for k, v in values.items() if k != "checkpoint"
+        ):
+            record: Record = kind(**values)
+            return record
+    return None

@@ -9,14 +9,22 @@ from ipucli.core.kinds import Boolean, Choice, Integer, ListOf, Number
 from ipucli.core.parameters import Parameter, Signature
 from ipucli.core.words import count, figure
 from ipucli.schedules import graphcore, nemo, pytorch
-from ipucli.schedules.curve import Curve
+from ipucli.schedules.curve import Curve, Horizon
+from ipucli.schedules.shaping import delayed
 
 
 class Schedule(NamedTuple):
-    """`curve(horizon, **parameters)` fits the schedule to a run."""
+    """`curve(horizon, **parameters)` fits it to a run. `function` is what a user registered."""
 
     curve: Callable[..., Curve]
     signature: Signature
+    function: Callable[..., float] | None = None
+
+    def fitted(self, run: Horizon, parameters: Mapping[str, Any]) -> Curve:
+        curve = self.curve(run, **parameters)
+        # `last_epoch` is PyTorch's word for the last update that is already done.
+        done = 0 if self.function else parameters.get("last_epoch", -1) + 1
+        return delayed(curve, -done) if done else curve
 
 
 def _steps_agree(parameters: Mapping[str, Any]) -> None:

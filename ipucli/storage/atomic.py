@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 from pathlib import Path
-from typing import Iterator
+from typing import Iterable, Iterator, Union
 
 from ipucli.core.errors import MachineError
+
+# Whole, or in pieces.
+Content = Union[bytes, Iterable[Union[bytes, memoryview]]]
 
 _DESCRIPTOR_FOLDERS = (("/", "dev"), ("/", "proc"))
 
@@ -23,7 +26,7 @@ def writing(path: Path) -> Iterator[None]:
         raise MachineError(f"cannot write {path}: {cause}", hint) from error
 
 
-def replace_file(path: Path, content: bytes | memoryview) -> None:
+def replace_file(path: Path, content: Content) -> None:
     # The name is hidden and has another suffix, so a killed writer leaves no false checkpoint.
     # It is random, since processes on two machines can have one process number.
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
@@ -32,32 +35,32 @@ def replace_file(path: Path, content: bytes | memoryview) -> None:
             with partial.open("wb") as file:
                 with contextlib.suppress(OSError):  # A file that is replaced keeps its permissions.
                     partial.chmod(path.stat().st_mode)
-                file.write(content)
+                file.writelines([content] if isinstance(content, bytes) else content)
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
         finally:
             with contextlib.suppress(OSError):
                 partial.unlink()
-        _sync_folder(path.parent)
+        sync(path.parent)
 
 
-def write_output(path: Path, content: bytes) -> None:
+def write_output(path: Path, content: Content) -> None:
     """Write where a user asked. A link is followed, and a pipe or a device is not replaced."""
     with writing(path):
-        if path.exists() and not path.is_file():
-            path.write_bytes(content)
-        elif path.is_symlink() and path.exists() and path.parts[:2] in _DESCRIPTOR_FOLDERS:
-            with path.open("ab") as file:  # /dev/stdout, which the shell has sent to a file.
-                file.write(content)
+        # /dev/stdout is a link to a plain file when the shell has sent it to one.
+        is_descriptor = path.is_symlink() and path.parts[:2] in _DESCRIPTOR_FOLDERS
+        if path.exists() and (is_descriptor or not path.is_file()):
+            with path.open("ab") as file:
+                file.writelines([content] if isinstance(content, bytes) else content)
         else:
             replace_file(path.resolve() if path.is_symlink() else path, content)
 
 
-def _sync_folder(folder: Path) -> None:
-    """Without this, a power cut can undo the rename after older files were deleted."""
+def sync(path: Path) -> None:
+    """Without this on its folder, a power cut can undo a rename after older files were deleted."""
     with contextlib.suppress(OSError):  # Some network file systems cannot sync a folder.
-        descriptor = os.open(folder, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:

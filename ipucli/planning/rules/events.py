@@ -51,7 +51,7 @@ def too_many_checkpoints(draft: Draft) -> Problems:
 
 @RULES.warning("event-frequency-adjusted")
 def event_frequency_adjusted(draft: Draft) -> Problems:
-    """A rate of logs or checkpoints does not come to a whole number of updates, and is moved."""
+    """A rate of logs, saves or validations is no whole number of updates, and is moved."""
     steps = draft.steps
     per_epoch = steps.updates_per_epoch
     for option, (asked, runs) in event_rates(draft.config, steps).items():

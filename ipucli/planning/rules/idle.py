@@ -31,11 +31,11 @@ _OF_TRAINING = (
     *(name for name, option in OPTIONS.items() if option.group is Group.OPTIMIZER),
     "num-epochs", "max-steps", "weight-updates-per-epoch", "loss-scaling", "auto-loss-scaling",
     "ckpts-per-epoch", "first-ckpt-epoch", "save-checkpoint-steps", "keep-checkpoint-max",
-    "ipu-options",
+    "ipu-options", "limit-train-batches", "validations-per-epoch", "resume", "init-from",
 )  # fmt: skip
 _OF_VALIDATION = (
     *(name for name, option in OPTIONS.items() if option.group is Group.VALIDATION),
-    "validation-size", "validation-ipu-options",
+    "validation-size", "validation-ipu-options", "sweep",
 )  # fmt: skip
 
 # fmt: off
@@ -64,6 +64,8 @@ IDLE = [
          lambda d: d.config.save_checkpoint_steps),
     Idle("ckpts-per-epoch", "nothing is saved", ("first-ckpt-epoch", "keep-checkpoint-max"),
          lambda d: not d.steps.updates_per_checkpoint),
+    Idle("sweep", "sweep is off", ("target-accuracy",),
+         lambda d: not d.config.sweep),
     Idle("lr-schedule", "the rate is constant", ("lr-staircase",),
          lambda d: d.config.lr_schedule == "const" and not d.config.lr_warmup_params),
 ]

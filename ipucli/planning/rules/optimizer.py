@@ -14,7 +14,7 @@ _STATIC = "auto-loss-scaling: false and use loss-scaling"
 @RULES.error("out-of-range")
 def rmsprop_decay_below_zero(draft: Draft) -> Problems:
     """RMSprop's decay, 1 - 2^`base_decay_exponent` x global batch, is below 0."""
-    if draft.config.optimizer == "rmsprop":
+    if "base_decay_exponent" in draft.config.optimizer_params:
         exponent, batch = draft.config.optimizer_params["base_decay_exponent"], draft.batch.size
         if (decay := rmsprop_decay(exponent, batch)) < 0:
             yield Problem(
@@ -34,6 +34,15 @@ def weight_decay_among_sgd_parameters(draft: Draft) -> Problems:
         message = "weight_decay has no effect among sgd's optimizer-params"
         hint = f"set optimizer-params.weight_decay: null and weight-decay: {figure(decay)}"
         yield Problem("optimizer-params.weight_decay", message, hint)
+
+
+@RULES.warning("adamw-in-fp16", ipu_only=True)
+def adamw_in_fp16(draft: Draft) -> Problems:
+    """`adamw` keeps its state in fp16, where the squares of small gradients become 0."""
+    config = draft.config
+    if config.training and config.optimizer == "adamw" and config.precision == "16.16":
+        message = "adamw's mean of squares underflows in fp16, which makes some steps far too long"
+        yield Problem(draft.blame("precision", "optimizer"), message, "set precision: 16.32")
 
 
 @RULES.warning("lars-eeta-zero")

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import Any, Mapping
 
 from ipucli.config.writer import value_text
+from ipucli.core.errors import RunError
 from ipucli.core.words import count, figure, listing
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
@@ -12,6 +14,17 @@ from ipucli.schedules.nemo import Phases
 
 RULES = Rules()
 _PARAMETERS = "lr-schedule-params"
+
+
+@RULES.error("schedule-fails", spoils=(_PARAMETERS,))
+def schedule_fails(draft: Draft) -> Problems:
+    """A registered schedule raises, or gives no usable rate, at an update that is sampled."""
+    if draft.schedule.function:
+        curve = draft.schedule.fitted(draft.horizon, draft.config.lr_schedule_params)
+        try:
+            curve.peak(draft.steps.total_updates)
+        except RunError as error:
+            yield Problem("lr-schedule", error.message, error.hint)
 
 
 @RULES.error("conflicting-parameters", spoils=("lr-warmup-params",))
@@ -64,7 +77,7 @@ def warmup_exceeds_run(draft: Draft) -> Problems:
 @RULES.warning("schedule-disagrees-with-run")
 def schedule_disagrees_with_run(draft: Draft) -> Problems:
     """A schedule's own `max_steps` is not the run's length, or its `last_epoch` skips updates."""
-    given, total = draft.config.lr_schedule_params, draft.steps.total_updates
+    given, total = _built_in_parameters(draft), draft.steps.total_updates
     done = given.get("last_epoch", -1) + 1
     if "max_steps" in given and "warmup_steps" in draft.schedule.signature.parameters:
         length = given["max_steps"] - done
@@ -123,6 +136,19 @@ def stepped_staircase_late(draft: Draft) -> Problems:
             )
 
 
+@RULES.error("plateau-needs-validation")
+def plateau_needs_validation(draft: Draft) -> Problems:
+    """`ReduceLROnPlateau` follows a metric of validation, which does not run during training."""
+    plateau = draft.curve.plateau
+    if plateau and plateau.follows_validation and not draft.steps.updates_per_validation:
+        yield Problem(
+            f"{_PARAMETERS}.monitor",
+            f"the rate follows {plateau.monitor}, but nothing validates during training",
+            "set validations-per-epoch: 1"
+            + " and validation: true" * (not draft.config.validation),
+        )
+
+
 @RULES.warning("plateau-mode")
 def plateau_mode(draft: Draft) -> Problems:
     """`ReduceLROnPlateau` waits for an accuracy to fall, or for a loss to rise."""
@@ -136,7 +162,7 @@ def plateau_mode(draft: Draft) -> Problems:
 @RULES.warning("no-effect")
 def idle_schedule_parameters(draft: Draft) -> Problems:
     """A schedule is given a parameter that changes nothing in it."""
-    config, given = draft.config, draft.config.lr_schedule_params
+    config, given = draft.config, _built_in_parameters(draft)
     idle = {}
     if given.get("cycle") and given.get("max_steps", math.inf) >= draft.steps.total_updates:
         idle["cycle"] = "it acts only after the schedule's own max_steps"
@@ -152,7 +178,12 @@ def idle_schedule_parameters(draft: Draft) -> Problems:
 
 
 def _phases(draft: Draft) -> Phases:
-    return Phases.of(draft.horizon, draft.config.lr_schedule_params)
+    return Phases.of(draft.horizon, _built_in_parameters(draft))
+
+
+def _built_in_parameters(draft: Draft) -> Mapping[str, Any]:
+    """A user's own schedule may use NeMo's names for something else."""
+    return {} if draft.schedule.function else draft.config.lr_schedule_params
 
 
 def _key(draft: Draft, phase: str) -> str:

@@ -51,6 +51,14 @@ def fused_outside_imagenet(draft: Draft) -> Problems:
         yield Problem("fused-preprocessing", message, "set fused-preprocessing: false")
 
 
+@RULES.error("resume-needs-folder")
+def resume_needs_folder(draft: Draft) -> Problems:
+    """`resume` is on, and no `checkpoint-output-dir` says which run."""
+    if draft.config.resume and draft.config.training and not draft.config.checkpoint_output_dir:
+        message = "resume needs the run's folder, and without one each run gets a new one"
+        yield Problem("resume", message, "set checkpoint-output-dir: runs/mine")
+
+
 @RULES.warning("nothing-to-do")
 def nothing_to_do(draft: Draft) -> Problems:
     """`training` and `validation` are both off."""
@@ -73,7 +81,11 @@ def input_is_not_a_start(draft: Draft) -> Problems:
     other = config.checkpoint_input_dir not in (None, config.checkpoint_output_dir)
     if other and config.training and config.validation:
         message = "training starts afresh, and validation scores checkpoint-input-dir, not this run"
-        yield Problem("checkpoint-input-dir", message, "to score it alone, set training: false")
+        yield Problem(
+            "checkpoint-input-dir",
+            message,
+            "to start from it, use init-from; to score it alone, set training: false",
+        )
 
 
 @RULES.warning("no-effect")

@@ -1,0 +1,161 @@
+"""Learning rates as a plot in the terminal or in a file."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import NamedTuple, Sequence
+
+from ipucli.core.words import count, figure
+from ipucli.planning.plan import Training
+from ipucli.reporting.metrics import TrainRecord
+from ipucli.schedules.sampling import outline
+
+from .console import Terminal
+from .pictures import COLOURS, new_figure, save
+
+_HEIGHT = 17
+_MOST_MARKS = 200
+_STYLES = ("cyan", "yellow", "green", "magenta", "blue", "red")
+_MARKERS = "*+x%@#"
+
+
+class Line(NamedTuple):
+    """A config's planned rates, and perhaps those that a run of it recorded."""
+
+    name: str
+    training: Training
+    used: Sequence[TrainRecord]
+
+
+class Axes(NamedTuple):
+    in_epochs: bool
+    logarithmic: bool
+
+    def x(self, line: Line, update: int) -> float:
+        return line.training.steps.epoch(update) if self.in_epochs else update
+
+    def points(self, line: Line, pairs: Sequence[tuple[int, float]]) -> tuple[list[float], ...]:
+        """A log scale has no place for a rate of 0."""
+        shown = [(self.x(line, t), rate) for t, rate in pairs if rate or not self.logarithmic]
+        return [x for x, _ in shown], [rate for _, rate in shown]
+
+    def planned(self, line: Line, pieces: int) -> tuple[list[float], ...]:
+        curve, total = line.training.curve, line.training.steps.total_updates
+        return self.points(line, [(t, curve.rate(t)) for t in outline(curve, total, pieces)])
+
+    def checkpoints(self, line: Line) -> tuple[list[float], ...]:
+        steps, rate = line.training.steps, line.training.curve.rate
+        saves = steps.periodic_checkpoints[:: steps.checkpoint_count // _MOST_MARKS + 1]
+        last = [steps.total_updates] if steps.checkpoint_count else []
+        return self.points(line, [(update - 1, rate(update - 1)) for update in (*saves, *last)])
+
+    def used(self, line: Line) -> tuple[list[float], ...]:
+        records = line.used[:: len(line.used) // 2000 + 1]
+        return self.points(line, [(record.update - 1, record.lr) for record in records])
+
+    def warmup_end(self, line: Line) -> float | None:
+        warmup = line.training.curve.warmup
+        return self.x(line, warmup) if 0 < warmup < line.training.steps.total_updates else None
+
+    @property
+    def label(self) -> str:
+        return "epoch" if self.in_epochs else "update"
+
+
+def show_plot(terminal: Terminal, lines: Sequence[Line], axes: Axes) -> None:
+    import plotext
+
+    width, is_plain = min(terminal.width, 120), not terminal.has_colour and len(lines) > 1
+    is_plain = is_plain or not (terminal.stream.encoding or "").lower().startswith("utf")
+    scale = math.log10 if axes.logarithmic else float  # plotext's own breaks on a flat line.
+    curves = [axes.planned(line, 2 * width) for line in lines]
+    rates = [rate for line, curve in zip(lines, curves) for rate in curve[1] + axes.used(line)[1]]
+    low, high = _limits([*map(scale, rates)], axes)
+    floor = low - (high - low) / (_HEIGHT - 5)  # A row of its own for the checkpoints.
+    end = max(axes.x(line, line.training.steps.total_updates) for line in lines)
+
+    plotext.clear_figure()
+    plotext.limit_size(False, False)
+    plotext.plot_size(width, _HEIGHT)
+    plotext.theme("clear")
+    for number, (line, (xs, ys)) in enumerate(zip(lines, curves)):
+        style = _STYLES[number % len(_STYLES)].replace("yellow", "orange")
+        marker = _MARKERS[number % len(_MARKERS)] if is_plain else "braille"
+        if warmup_end := axes.warmup_end(line):
+            plotext.vertical_line(warmup_end, style)
+        plotext.plot(xs, [*map(scale, ys)], marker=marker, color=style)
+        saves = axes.checkpoints(line)[0]
+        plotext.scatter(saves, [floor] * len(saves), marker="^", color=style)
+        xs, ys = axes.used(line)
+        plotext.scatter(xs, [*map(scale, ys)], marker="o", color="red")
+    heights = [low + (high - low) * n / 4 for n in range(5)]
+    plotext.yticks(heights, [f"{10**y if axes.logarithmic else y:.3g}" for y in heights])
+    places = [end * n / 4 for n in range(5)]
+    plotext.xticks(places, [figure(round(x, 2 if end < 100 else 0)) for x in places])
+    plotext.xlim(0, end)
+    plotext.ylim(floor, high)
+    plotext.xlabel(axes.label)
+    picture = plotext.build() if terminal.has_colour else plotext.uncolorize(plotext.build())
+    if not (terminal.stream.encoding or "").lower().startswith("utf"):
+        picture = re.sub("[^\0-\x7f]", "+", picture.translate({0x2500: "-", 0x2502: "|"}))
+    print("\n".join(row.rstrip() for row in picture.splitlines()), file=terminal.stream)
+
+    key = ["| end of warm-up"] if any(map(axes.warmup_end, lines)) else []
+    key += ["^ checkpoint"] if any(axes.checkpoints(line)[0] for line in lines) else []
+    key += ["o used by the run"] if any(line.used for line in lines) else []
+    terminal.say(("   ".join(key), "dim"))
+    for number, line in enumerate(lines):
+        mark = _MARKERS[number % len(_MARKERS)] if is_plain else "-"
+        terminal.say((f"{mark} {line.name}", f"bold {_STYLES[number % len(_STYLES)]}"))
+        terminal.hang("  ", "", in_words(line))
+
+
+def _limits(heights: list[float], axes: Axes) -> tuple[float, float]:
+    low, high = min(heights, default=0) * axes.logarithmic, max(heights, default=1)
+    if axes.logarithmic:  # A decay to 0 would otherwise squeeze all the rest into one row.
+        return (max(low, high - 8), high) if high > low else (low - 1, high + 1)
+    return 0, high or 1
+
+
+def in_words(line: Line) -> str:
+    curve, total = line.training.curve, line.training.steps.total_updates
+    text = (
+        f"starts at {curve.rate(0):.4g}, peaks at {line.training.peak_rate:.4g} and ends at "
+        f"{curve.rate(total - 1):.4g}, after {count(total, 'update')}"
+    )
+    text += f" with {curve.warmup:,} of warm-up" if 0 < curve.warmup <= total else ""
+    if line.used:
+        return f"{text}; the run was at {line.used[-1].lr:.4g} after {line.used[-1].update:,}"
+    if curve.plateau:
+        return f"{text}, unless {curve.plateau.monitor} stalls; --run RUN shows what a run did"
+    return text
+
+
+def draw_plot(lines: Sequence[Line], axes: Axes, path: Path) -> None:
+    drawing = new_figure(path, 8, 4.5)
+    panel = drawing.subplots()
+    handles: dict[str, object] = {}
+    marks: dict[str, object] = {}
+    for number, line in enumerate(lines):
+        colour = COLOURS[number % len(COLOURS)]
+        handles[line.name] = panel.plot(*axes.planned(line, 1200), color=colour)[0]
+        if warmup_end := axes.warmup_end(line):
+            marks["end of warm-up"] = panel.axvline(warmup_end, color=colour, linestyle=":")
+        if (saves := axes.checkpoints(line))[0]:
+            marks["checkpoint"] = panel.plot(*saves, "o", color=colour, markersize=3)[0]
+        if line.used:
+            marks["used by the run"] = panel.plot(*axes.used(line), "x", color=COLOURS[6])[0]
+    panel.set(xlabel=axes.label, ylabel="learning rate")
+    panel.set_xlim(left=0)
+    if axes.logarithmic:
+        panel.set_yscale("log")
+    else:
+        panel.set_ylim(bottom=0)
+    panel.grid(alpha=0.25)
+    legend = {**handles, **marks}
+    panel.legend(
+        legend.values(), legend.keys(), frameon=False, loc="upper left", bbox_to_anchor=(1, 1)
+    )
+    save(drawing, path)

@@ -1,0 +1,136 @@
+"""`ipucli schedule-plot`"""
+
+from enum import Enum
+from pathlib import Path
+from typing import Iterable, List, Optional, Sequence
+
+import typer
+
+from ipucli.core.errors import CheckError, UsageError
+from ipucli.core.findings import passes
+from ipucli.planning.planner import Verdict
+from ipucli.planning.records import validate_record
+from ipucli.reporting.metrics import METRICS_FILE, TrainRecord, as_json, read_records
+from ipucli.storage.atomic import write_output
+
+from .config_command import config_flags
+from .output import stream_out
+from .render.console import err, out
+from .render.findings import Report, show_findings
+from .render.pictures import PICTURES
+from .render.rates import csv_pieces, json_pieces
+from .render.schedule import Axes, Line, draw_plot, in_words, show_plot
+from .shared import ALL, CHECK_DATA, IGNORE, POPRUN, STRICT, verdicts
+
+_ABOUT_THE_RATE = ("lr-", "max-steps", "num-epochs", "global-batch-size", "ignore")
+
+
+class PlotFormat(str, Enum):
+    TEXT = "text"
+    JSON = "json"
+    CSV = "csv"
+
+
+class Unit(str, Enum):
+    EPOCHS = "epochs"
+    UPDATES = "updates"
+
+
+def schedule_plot(
+    ctx: typer.Context,
+    configs: Optional[List[str]] = typer.Argument(
+        None, metavar="[CONFIG]...", help="Configs to lay over one another. Flags apply to all."
+    ),
+    output: Optional[Path] = typer.Option(
+        None, metavar="FILE", dir_okay=False, help="Write a .png, .svg, .csv or .json file."
+    ),
+    axis: Unit = typer.Option(Unit.EPOCHS, help="The unit of time."),
+    logarithmic: bool = typer.Option(False, "--log", help="Use a log scale for the rate."),
+    run: Optional[Path] = typer.Option(
+        None, metavar="RUN", help="Add the rates that this run's folder recorded."
+    ),
+    every_entry: bool = ALL,
+    strict: bool = STRICT,
+    ignore: Optional[List[str]] = IGNORE,
+    poprun: Optional[str] = POPRUN,
+    check_data: bool = CHECK_DATA,
+    output_format: PlotFormat = typer.Option(
+        PlotFormat.TEXT, "--format", help="json and csv give the rate of every update."
+    ),
+) -> None:
+    """Draw the learning rate of each update.
+
+    \b
+    Examples:
+      ipucli schedule-plot --config r50
+      ipucli schedule-plot r50 resnet50_mlperf_bs16 --log --output rates.png
+      ipucli schedule-plot --run runs/demo-20260101-120000
+    """
+    suffix = output.suffix.lower() if output else None
+    if suffix not in (None, *PICTURES, ".csv", ".json"):
+        raise UsageError(f"cannot tell what {output} is", "end it in .png, .svg, .csv or .json")
+    names, used = configs or [], _recorded(run) if run else []
+    has_config = any(setting.name == "config" for setting in config_flags(ctx).settings)
+    if run and not (names or has_config or every_entry):
+        names = [str(run / "config.yml")]
+    judged = list(verdicts(ctx, every_entry, poprun, ignore, check_data, names=names))
+    lines = [
+        Line(verdict.name or verdict.config.lr_schedule, verdict.plan.training, () if n else used)
+        for n, verdict in enumerate(judged)
+        if verdict.plan and verdict.plan.training
+    ]
+    axes = Axes(axis is Unit.EPOCHS, logarithmic)
+
+    if output_format is PlotFormat.JSON:
+        stream_out(_json(judged, used, strict))
+    elif output_format is PlotFormat.CSV:
+        stream_out(csv_pieces(lines))
+    elif lines and not output:
+        show_plot(out, lines, axes)
+    if output and lines:
+        _write(output, lines, axes, _json(judged, used, strict))
+    if output_format is not PlotFormat.JSON:
+        _show_findings(judged, strict)
+    all_pass = all(passes(verdict.findings, strict=strict) for verdict in judged)
+    if all_pass and not lines and output_format is not PlotFormat.JSON:
+        raise CheckError("training is off, so there is no learning rate", "set training: true")
+    raise typer.Exit(0 if all_pass else 1)
+
+
+def _recorded(run: Path) -> List[TrainRecord]:
+    records = [r for r in read_records(run / METRICS_FILE) if isinstance(r, TrainRecord)]
+    if not records:
+        hint = "name a run's folder; a run records its rate only when it logs"
+        raise CheckError(f"{run / METRICS_FILE} has no record of training", hint)
+    return records
+
+
+def _json(judged: Sequence[Verdict], used: Sequence[TrainRecord], strict: bool) -> Iterable[str]:
+    for number, verdict in enumerate(judged):
+        record = validate_record(verdict, strict=strict)
+        if used and not number:
+            record["run"] = [as_json(each) for each in used]
+        yield from json_pieces(record, verdict.plan.training if verdict.plan else None)
+
+
+def _write(path: Path, lines: Sequence[Line], axes: Axes, json: Iterable[str]) -> None:
+    if path.suffix.lower() in PICTURES:
+        draw_plot(lines, axes, path)
+    else:
+        pieces = csv_pieces(lines) if path.suffix.lower() == ".csv" else json
+        write_output(path, (piece.encode() for piece in pieces))
+    for line in lines:
+        err.hang(f"{line.name} ", "bold", in_words(line), indent=2)
+    err.say(f"Wrote {path}")
+
+
+def _show_findings(judged: Sequence[Verdict], strict: bool) -> None:
+    """Of a config that passes, only what bears on the rate."""
+    for verdict in judged:
+        if not passes(verdict.findings, strict=strict):
+            Report(err, strict=strict).add(verdict)
+        else:
+            findings = verdict.findings
+            show_findings(
+                err, (f for f in findings if (f.option or "").startswith(_ABOUT_THE_RATE))
+            )

@@ -1,0 +1,113 @@
+"""NeMo's `optim:` block, as the options that say the same. No name in it is ever imported."""
+
+from __future__ import annotations
+
+from typing import Dict, Iterator, NamedTuple
+
+from ipucli.config import yaml_tree
+from ipucli.config.yaml_tree import Node, Pair
+from ipucli.core.errors import InputError
+from ipucli.core.kinds import Raw, Text
+from ipucli.core.words import listing, quote
+
+Block = Dict[str, Pair]
+
+# NeMo fills these in as it runs, or hands them to Lightning.
+_RUN_TIME_KEYS = ("iters_per_batch", "reduce_on_plateau", "interval", "verbose", "scale_mode")
+# PyTorch's further switches, with the values at which they do nothing.
+_NEUTRAL = {"dampening": ("0", "0.0"), "amsgrad": ("false",), "centered": ("false",)}
+_RENAMED = {"eps": "epsilon", "alpha": "rho"}
+# Each one's counterpart, with PyTorch's defaults where ours differ or there are none.
+_OPTIMIZERS = {
+    "sgd": ("sgd", {"momentum": "0"}),
+    "adam": ("adamw", {}),
+    "adamw": ("adamw", {"weight_decay": "0.01"}),
+    "rmsprop": ("rmsprop", {"momentum": "0", "rho": "0.99", "epsilon": "1e-8"}),
+}
+
+
+class Translated(NamedTuple):
+    """An option, or one key of it. `pair` is where it was written, if it was."""
+
+    name: str
+    value: Raw
+    key: str | None = None
+    pair: Pair | None = None
+
+
+def translate(node: Node) -> Iterator[Translated]:
+    name, given = _unpack(node, "optim")
+    sched, lr = given.pop("sched", None), given.pop("lr", None)
+    if name.value.lower() not in _OPTIMIZERS:
+        message = f"there is no optimizer {quote(name.value)}"
+        raise InputError(
+            "invalid-choice", message, f"choose {listing(_OPTIMIZERS, 'or')}", name.line
+        )
+    yield from _optimizer(name.value.lower(), given)
+
+    schedule, parameters = _unpack(sched.node, "sched") if sched else (None, {})
+    yield Translated("lr-schedule", schedule.value if schedule else "WarmupPolicy", pair=sched)
+    yield Translated("lr-schedule-params", {}, pair=sched)
+    yield Translated("lr-warmup-params", None)  # The block says all about the rate.
+    yield Translated("lr-staircase", None)
+    kind = schedule.value.lower() if schedule else ""
+    if lr and kind != "cycliclr":
+        parameters["lr"] = lr
+    for key, pair in parameters.items():
+        value = yaml_tree.plain(pair.node)
+        is_idle = key in _RUN_TIME_KEYS or key.startswith("t_") or value == "-1"
+        if not is_idle and (key != "monitor" or kind == "reducelronplateau"):
+            yield Translated("lr-schedule-params", value, key, pair)
+
+
+def one_key(key: str) -> tuple[str, str | None]:
+    """The option, and its key, for a Hydra-style override such as `optim.sched.min_lr`."""
+    if key == "sched.name":
+        return "lr-schedule", None
+    if key == "lr" or key.startswith("sched."):
+        return "lr-schedule-params", key.rpartition(".")[2]
+    hint = "set the whole optim block, or optimizer and optimizer-params"
+    raise InputError("unknown-option", f"{quote(key)} cannot be set on its own", hint)
+
+
+def _optimizer(name: str, given: Block) -> Iterator[Translated]:
+    ours, defaults = _OPTIMIZERS[name]
+    yield Translated("optimizer", ours)
+    yield Translated("optimizer-params", {})
+    yield from (Translated("optimizer-params", text, key) for key, text in defaults.items())
+    for key, pair in given.items():
+        value = yaml_tree.plain(pair.node)
+        if key == "weight_decay" and name != "adamw":  # PyTorch adds it to the gradient.
+            yield Translated("l2-regularization", value, pair=pair)
+        elif key == "betas" and isinstance(value, list) and len(value) == 2:
+            yield Translated("optimizer-params", value[0], "beta_1", pair)
+            yield Translated("optimizer-params", value[1], "beta_2", pair)
+        elif str(value).lower() not in _NEUTRAL.get(key, ()):
+            yield Translated("optimizer-params", value, _RENAMED.get(key, key), pair)
+
+
+class _Name(NamedTuple):
+    value: str
+    line: int
+
+
+def _unpack(node: Node, what: str) -> tuple[_Name, Block]:
+    """A block's name and its parameters, whether they are flat or under `args` and `params`."""
+    block = _mapping(node, what)
+    args = _mapping(block.pop("args").node, "args") if "args" in block else {}
+    params = _mapping(args.pop("params").node, "params") if "params" in args else {}
+    names = [each.pop(key, None) for each in (block, args) for key in ("name", "_target_", "cls")]
+    for pair in filter(None, names):
+        name = Text().read(yaml_tree.plain(pair.node)).rpartition(".")[2]
+        if name != "auto":
+            name = name[: -len("Params")] if name.endswith("Params") else name
+            return _Name(name, pair.line), {**block, **args, **params}
+    raise InputError("missing-parameter", f"{what} has no name", "add name: NAME", node.line)
+
+
+def _mapping(node: Node, what: str) -> Block:
+    if not isinstance(node.value, tuple):
+        hint = f"write its keys under {what}:, indented"
+        raise InputError("invalid-value", f"{what} is not a mapping", hint, node.line)
+    pairs = yaml_tree.flattened(node.value)
+    return {key: pair for key, pair in pairs.items() if pair.node.value is not None}

@@ -1,0 +1,66 @@
+"""What users add to the catalogue. Only a flag or an installed package can load their code."""
+
+from __future__ import annotations
+
+import re
+import runpy
+import traceback
+from pathlib import Path
+from typing import Callable
+
+from ipucli.config.catalogue import BUILT_IN
+from ipucli.core.errors import CheckError, IpucliError, UsageError
+from ipucli.core.words import quote
+from ipucli.schedules.catalogue import Schedule
+
+ENTRY_POINTS = "ipucli.plugins"
+_schedules = dict(BUILT_IN.schedules)
+_loaded: set[object] = set()
+
+
+def add_schedule(name: str, schedule: Schedule) -> None:
+    if not re.fullmatch(r"[A-Za-z][\w.-]*", name):
+        hint = "use letters, digits, dots, dashes and underscores"
+        raise UsageError(f"{quote(name)} cannot be a schedule's name", hint)
+    if name.lower() in map(str.lower, _schedules):  # Configs may write it in any letter case.
+        raise UsageError(f"there is already a schedule named {name}", "choose another name")
+    _schedules[name] = schedule
+
+
+def load_file(path: Path) -> None:
+    if not path.is_file():
+        raise CheckError(f"there is no plug-in {path}", "name a Python file")
+    _load_once(path.resolve(), str(path), lambda: runpy.run_path(str(path), run_name=path.stem))
+
+
+def load_entry_points() -> None:
+    """Each names a module that registers as it is imported, or a function that does."""
+    from importlib import metadata  # It is slow, so only a name that is not known pays for it.
+
+    def load(point: metadata.EntryPoint) -> None:
+        if callable(found := point.load()):
+            found()
+
+    if ENTRY_POINTS not in _loaded:
+        _loaded.add(ENTRY_POINTS)
+        for package in metadata.distributions():
+            for point in (each for each in package.entry_points if each.group == ENTRY_POINTS):
+                _load_once(point.value, point.value, lambda point=point: load(point))  # type: ignore[misc]
+
+
+def _load_once(key: object, name: str, load: Callable[[], object]) -> None:
+    if key in _loaded:
+        return
+    try:
+        load()
+    except IpucliError as error:
+        raise CheckError(f"the plug-in {name}: {error.message}", error.hint) from error
+    except (Exception, SystemExit) as error:  # It is the user's code, and can raise anything.
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == name]
+        where = f"{name}:{frames[-1].lineno}" if frames else name
+        message = f"the plug-in {where} failed: {type(error).__name__}: {error}"
+        raise CheckError(message, "run it with Python to see the whole traceback") from error
+    _loaded.add(key)
+
+
+CATALOGUE = BUILT_IN._replace(schedules=_schedules, discover=load_entry_points)
