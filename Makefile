@@ -16,7 +16,7 @@ acceptance: $(VENV)/.has-host,test
 	$(BIN)/pytest -m acceptance $(TESTS)
 
 benchmarks: $(VENV)/.has-host,test
-	for script in benchmarks/[a-z]*.py; do $(BIN)/python $$script || exit; done
+	for name in startup splits checkpoints; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -5,6 +5,8 @@ from typing import Optional
 
 import typer
 
+from ipucli.core.errors import CheckError
+
 from .config_command import config_flags
 from .shared import FORMAT, Format
 
@@ -12,28 +14,39 @@ from .shared import FORMAT, Format
 def evaluate(
     ctx: typer.Context,
     path: Path = typer.Argument(help="A checkpoint, or a run's folder for its last checkpoint."),
+    every: bool = typer.Option(
+        False, "--all", help="Score each checkpoint of the folder, and record the scores there."
+    ),
+    per_class: bool = typer.Option(False, "--per-class", help="Also give each class's accuracy."),
     predictions: Optional[Path] = typer.Option(
         None, metavar="FILE", dir_okay=False, help="Write each image's prediction to this CSV."
     ),
+    min_accuracy: Optional[float] = typer.Option(
+        None, metavar="0.X", min=0, max=1, help="Exit with 1 if no checkpoint reaches this share."
+    ),
     output_format: Format = FORMAT,
 ) -> None:
-    """Score a checkpoint on the validation images.
-
-    The config comes from the checkpoint, and flags override it. A checkpoint of Graphcore's
-    application has none, so name its model and data set.
+    """Score checkpoints on the validation images.
 
     \b
     Examples:
-      ipucli eval runs/demo-20260101-120000
+      ipucli eval runs/demo-20260101-120000 --min-accuracy 0.96
+      ipucli eval runs/demo-20260101-120000 --all
       ipucli eval epoch_4.0.h5 --model cifar_resnet8 --dataset cifar10
+
+    The config comes from the checkpoint, and flags override it. A checkpoint of Graphcore's
+    application has none, so name its model and data set.
     """
-    from ipucli.checkpoints.lookup import open_checkpoint
-    from ipucli.engine import job, run
+    from ipucli.engine import scoring
 
     from .running import as_one_job, running
 
+    request = scoring.Request(path, every, per_class, predictions)
     with as_one_job(output_format):
-        checkpoint = open_checkpoint(path)
-        prepared = job.prepare_evaluation(config_flags(ctx), checkpoint)
-        with running(prepared, output_format) as (show, stop):
-            run.evaluate(prepared, checkpoint, show, stop, predictions)
+        job, checkpoints = scoring.prepare(request, config_flags(ctx))
+        with running(job, output_format) as (show, stop):
+            best = max(
+                each.accuracy for each in scoring.score(request, job, checkpoints, show, stop)
+            )
+        if min_accuracy is not None and not best >= min_accuracy:
+            raise CheckError(f"the accuracy is {best:.4f}, below --min-accuracy {min_accuracy:g}")

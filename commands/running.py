@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
+import threading
 import traceback
 from typing import Iterator, NoReturn
 
@@ -84,10 +85,6 @@ def _stop_on_signals() -> Iterator[StopFlag]:
     stop = StopFlag()
 
     def handle(number: int, _: object) -> None:
-        if stop.signal and number == signal.SIGINT:
-            if os.isatty(1):
-                os.write(1, _SHOW_CURSOR)
-            os._exit(128 + number)
         stop.signal = stop.signal or number
 
     # Under nohup, a hang-up is meant to be ignored.
@@ -95,7 +92,31 @@ def _stop_on_signals() -> Iterator[StopFlag]:
     wanted = (number for number in _STOP_SIGNALS if number != signal.SIGHUP or not under_nohup)
     before = {number: signal.signal(number, handle) for number in wanted}
     try:
-        yield stop
+        with _leaving_on_second_interrupt():
+            yield stop
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)
+
+
+@contextlib.contextmanager
+def _leaving_on_second_interrupt() -> Iterator[None]:
+    """Python runs no handler during a graph call, but it does write each signal to a pipe."""
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+
+    def watch() -> None:
+        with os.fdopen(reading, "rb", buffering=0) as signals:
+            numbers = iter(lambda: signals.read(1), b"")
+            if next(numbers, None) and bytes([signal.SIGINT]) in numbers:
+                if os.isatty(1):
+                    os.write(1, _SHOW_CURSOR)
+                os._exit(128 + signal.SIGINT)
+
+    before = signal.set_wakeup_fd(writing)
+    threading.Thread(target=watch, name="interrupts", daemon=True).start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+        os.close(writing)

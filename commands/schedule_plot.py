@@ -6,11 +6,12 @@ from typing import Iterable, List, Optional, Sequence
 
 import typer
 
+from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE
 from ipucli.core.errors import CheckError, UsageError
 from ipucli.core.findings import passes
 from ipucli.planning.planner import Verdict
 from ipucli.planning.records import validate_record
-from ipucli.reporting.metrics import METRICS_FILE, TrainRecord, as_json, read_records
+from ipucli.reporting.metrics import TrainRecord, as_json, read_records
 from ipucli.storage.atomic import write_output
 
 from .config_command import config_flags
@@ -72,7 +73,7 @@ def schedule_plot(
     names, used = configs or [], _recorded(run) if run else []
     has_config = any(setting.name == "config" for setting in config_flags(ctx).settings)
     if run and not (names or has_config or every_entry):
-        names = [str(run / "config.yml")]
+        names = [str(run / CONFIG_FILE)]
     judged = list(verdicts(ctx, every_entry, poprun, ignore, check_data, names=names))
     lines = [
         Line(verdict.name or verdict.config.lr_schedule, verdict.plan.training, () if n else used)

@@ -6,7 +6,13 @@ from .config_command import config_flags
 from .shared import FORMAT, Format
 
 
-def train(ctx: typer.Context, output_format: Format = FORMAT) -> None:
+def train(
+    ctx: typer.Context,
+    force: bool = typer.Option(
+        False, "--force", help="With --resume, go on even though the mathematics has changed."
+    ),
+    output_format: Format = FORMAT,
+) -> None:
     """Train a model, then validate it.
 
     \b
@@ -14,6 +20,7 @@ def train(ctx: typer.Context, output_format: Format = FORMAT) -> None:
       ipucli train --config demo
       ipucli train --config lenet --dataset fashion-mnist --num-epochs 3
       ipucli train --config resnet8_test --synthetic-data host --max-steps 100
+      ipucli train --resume --checkpoint-output-dir runs/demo-20260101-120000
       poprun --num-replicas 16 --num-instances 8 ipucli train --config my-entry
 
     The config, metrics and checkpoints go into a new folder under runs/. Ctrl-C saves and stops.
@@ -25,4 +32,4 @@ def train(ctx: typer.Context, output_format: Format = FORMAT) -> None:
     with as_one_job(output_format):
         prepared = job.prepare_training(config_flags(ctx))
         with running(prepared, output_format) as (show, stop):
-            run.train(prepared, show, stop)
+            run.train(prepared, show, stop, force=force)

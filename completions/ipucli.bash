@@ -3,7 +3,7 @@
 _ipucli_command() {
   case "$1" in
     '') takes_options= values=''
-      children=(validate plan train eval config doctor completion)
+      children=(validate plan schedule-plot train eval ckpt config doctor completion)
       flags=(--help --version) ;;
     validate) takes_options=yes values=@files
       children=()
@@ -11,12 +11,42 @@ _ipucli_command() {
     plan) takes_options=yes values=''
       children=()
       flags=(--help --split --ipus --write --layers --sdk --diff --output --instances --hosts --slurm --all --strict --ignore --poprun --check-data --format) ;;
+    schedule-plot) takes_options=yes values=@configs
+      children=()
+      flags=(--help --output --axis --log --run --all --strict --ignore --poprun --check-data --format) ;;
     train) takes_options=yes values=''
       children=()
-      flags=(--help --format) ;;
+      flags=(--help --force --format) ;;
     eval) takes_options=yes values=@files
       children=()
-      flags=(--help --predictions --format) ;;
+      flags=(--help --all --per-class --predictions --min-accuracy --format) ;;
+    ckpt) takes_options= values=''
+      children=(list show verify latest best prune diff export)
+      flags=(--help) ;;
+    'ckpt list') takes_options= values=@files
+      children=()
+      flags=(--help --format) ;;
+    'ckpt show') takes_options= values=@files
+      children=()
+      flags=(--help --format) ;;
+    'ckpt verify') takes_options= values=@files
+      children=()
+      flags=(--help --format) ;;
+    'ckpt latest') takes_options= values=@files
+      children=()
+      flags=(--help --format) ;;
+    'ckpt best') takes_options= values=@files
+      children=()
+      flags=(--help --format) ;;
+    'ckpt prune') takes_options= values=@files
+      children=()
+      flags=(--help --keep --unscored --dry-run --format) ;;
+    'ckpt diff') takes_options= values=@files
+      children=()
+      flags=(--help --format) ;;
+    'ckpt export') takes_options=yes values=@files
+      children=()
+      flags=(--help --format) ;;
     config) takes_options= values=''
       children=(list show copy schema)
       flags=(--help) ;;
@@ -43,20 +73,24 @@ _ipucli_command() {
 }
 
 _ipucli_options() {
-  flags+=(--config --config-path --model-name --norm-layer --dbn-replica-group-size --stable-norm --dataset --dataset-path --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --accelerator-side-preprocess --eight-bit-transfer --fused-preprocessing --pipeline-num-parallel --prefetch-depth --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --weight-decay --l2-regularization --label-smoothing --precision --loss-scaling --auto-loss-scaling --stochastic-rounding --half-partials --fp-exceptions --nanoo --pipeline-splits --device-mapping --pipeline-schedule --recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --ckpt-all-instances --clean-dir --logs-per-epoch --accelerator-side-reduction --wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --mlperf-logging --sweep --target-accuracy --backend --chip --max-updates-per-execution --on-demand --no-on-demand --compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --gather-conv-output --ipu-options --validation-ipu-options)
+  flags+=(--config --config-path --plugin --model-name --norm-layer --dbn-replica-group-size --stable-norm --dataset --dataset-path --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --accelerator-side-preprocess --eight-bit-transfer --fused-preprocessing --pipeline-num-parallel --prefetch-depth --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --limit-train-batches --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --weight-decay --l2-regularization --label-smoothing --precision --loss-scaling --auto-loss-scaling --stochastic-rounding --half-partials --fp-exceptions --nanoo --pipeline-splits --device-mapping --pipeline-schedule --recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validations-per-epoch --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --resume --init-from --ckpt-all-instances --clean-dir --logs-per-epoch --accelerator-side-reduction --wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --mlperf-logging --sweep --target-accuracy --backend --chip --max-updates-per-execution --time-limit --on-demand --no-on-demand --compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --gather-conv-output --ipu-options --validation-ipu-options)
 }
 
 _ipucli_flag() {
   case "$1:$2" in
     validate:--ignore | \
-    plan:--ignore)
-      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch als-mixed-precision als-momentum als-needs-const-schedule als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option batch-exceeds-dataset batch-norm-in-pipeline ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts compile-only-disables-on-demand compile-only-on-host conflicting-parameters dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed duplicate-key eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels idle-ipus image-too-small input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-exceeds-ipu memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value no-effect no-layout not-under-poprun nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range phases-exceed-run pipeline-accumulation pipeline-validation-without-splits plateau-mode poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined processes-not-dividing-replicas processes-set-replicas rate-is-zero recomputation-needs-pipeline rounding-needs-prng-stability schedule-disagrees-with-run schedule-ends-early scored-on-noise single-device-call splits-out-of-order stepped-staircase-late too-many-checkpoints unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unset-variable unusable-checkpoints unusable-data unusual-image-size warmup-exceeds-run' ;;
+    plan:--ignore | \
+    schedule-plot:--ignore)
+      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch adamw-in-fp16 als-mixed-precision als-momentum als-needs-const-schedule als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option batch-exceeds-dataset batch-norm-in-pipeline ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts compile-only-disables-on-demand compile-only-on-host config-changed conflicting-parameters damaged-checkpoint dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed duplicate-key eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels idle-ipus image-too-small initial-weights input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-exceeds-ipu memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value no-effect no-layout not-under-poprun nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range phases-exceed-run pipeline-accumulation pipeline-validation-without-splits plateau-mode plateau-needs-validation poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined processes-not-dividing-replicas processes-set-replicas rate-is-zero recomputation-needs-pipeline resume-needs-folder rounding-needs-prng-stability schedule-disagrees-with-run schedule-ends-early schedule-fails scored-on-noise scores-not-recorded single-device-call splits-out-of-order stepped-staircase-late too-many-checkpoints unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unset-variable unusable-checkpoints unusable-data unusual-image-size warmup-exceeds-run' ;;
     validate:--poprun | \
     plan:--split | \
     plan:--ipus | \
     plan:--instances | \
     plan:--hosts | \
     plan:--poprun | \
+    schedule-plot:--poprun | \
+    eval:--min-accuracy | \
+    'ckpt prune:--keep' | \
     'config copy:--name' | \
     *:--norm-layer | \
     *:--dbn-replica-group-size | \
@@ -73,6 +107,7 @@ _ipucli_flag() {
     *:--num-epochs | \
     *:--max-steps | \
     *:--weight-updates-per-epoch | \
+    *:--limit-train-batches | \
     *:--optimizer-params | \
     *:--lr-schedule-params | \
     *:--lr-warmup-params | \
@@ -80,6 +115,7 @@ _ipucli_flag() {
     *:--l2-regularization | \
     *:--label-smoothing | \
     *:--loss-scaling | \
+    *:--validations-per-epoch | \
     *:--validation-micro-batch-size | \
     *:--validation-num-replicas | \
     *:--ckpts-per-epoch | \
@@ -92,6 +128,7 @@ _ipucli_flag() {
     *:--wandb-entity | \
     *:--target-accuracy | \
     *:--max-updates-per-execution | \
+    *:--time-limit | \
     *:--max-cross-replica-buffer-size | \
     *:--max-reduce-many-buffer-size | \
     *:--min-remote-tensor-size | \
@@ -102,12 +139,15 @@ _ipucli_flag() {
       [ $3 = 1 ] && values='text json github' ;;
     plan:--write | \
     plan:--output | \
+    schedule-plot:--output | \
+    schedule-plot:--run | \
     eval:--predictions | \
     'config list:--config-path' | \
     *:--config-path | \
     *:--dataset-path | \
     *:--checkpoint-output-dir | \
-    *:--checkpoint-input-dir)
+    *:--checkpoint-input-dir | \
+    *:--init-from)
       [ $3 = 1 ] && values=@files ;;
     plan:--diff | \
     'config show:--diff' | \
@@ -116,10 +156,27 @@ _ipucli_flag() {
     plan:--format | \
     train:--format | \
     eval:--format | \
+    'ckpt list:--format' | \
+    'ckpt show:--format' | \
+    'ckpt verify:--format' | \
+    'ckpt latest:--format' | \
+    'ckpt best:--format' | \
+    'ckpt prune:--format' | \
+    'ckpt diff:--format' | \
+    'ckpt export:--format' | \
     'config list:--format' | \
     'config show:--format' | \
     doctor:--format)
       [ $3 = 1 ] && values='text json' ;;
+    schedule-plot:--axis)
+      [ $3 = 1 ] && values='epochs updates' ;;
+    schedule-plot:--format)
+      [ $3 = 1 ] && values='text json csv' ;;
+    *:--plugin | \
+    *:--device-mapping | \
+    *:--available-memory-proportion | \
+    *:--wandb-tags)
+      values=@anything ;;
     *:--model-name)
       [ $3 = 1 ] && values='resnet50 resnet34 resnet18 cifar_resnet8 cifar_resnet20 cifar_resnet32 cifar_resnet44 cifar_resnet56 toy_model toy_model_bn lenet5' ;;
     *:--stable-norm | \
@@ -138,6 +195,7 @@ _ipucli_flag() {
     *:--optimizer-state-offloading | \
     *:--validation | \
     *:--pipeline-validation-model | \
+    *:--resume | \
     *:--ckpt-all-instances | \
     *:--clean-dir | \
     *:--accelerator-side-reduction | \
@@ -154,7 +212,7 @@ _ipucli_flag() {
     *:--synthetic-data)
       [ $3 = 1 ] && values='host ipu' ;;
     *:--optimizer)
-      [ $3 = 1 ] && values='sgd lars rmsprop' ;;
+      [ $3 = 1 ] && values='sgd lars rmsprop adamw' ;;
     *:--lr-schedule)
       [ $3 = 1 ] && values='const cosine stepped polynomial WarmupPolicy WarmupHoldPolicy WarmupAnnealing SquareAnnealing SquareRootAnnealing InverseSquareRootAnnealing CosineAnnealing NoamAnnealing PolynomialDecayAnnealing PolynomialHoldDecayAnnealing StepLR ExponentialLR CyclicLR ReduceLROnPlateau' ;;
     *:--precision)
@@ -163,10 +221,6 @@ _ipucli_flag() {
       [ $3 = 1 ] && values='OFF ON REPLICA_IDENTICAL_ONLY' ;;
     *:--pipeline-splits)
       values=@layers ;;
-    *:--device-mapping | \
-    *:--available-memory-proportion | \
-    *:--wandb-tags)
-      values=@anything ;;
     *:--pipeline-schedule)
       [ $3 = 1 ] && values='Grouped Interleaved Sequential' ;;
     *:--backend)

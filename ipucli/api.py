@@ -17,6 +17,7 @@ from ipucli.config import plugins
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.resolve import Resolver
 from ipucli.core.errors import ConfigError, InputError, IpucliError, UsageError
+from ipucli.core.findings import Finding
 from ipucli.core.kinds import Choice
 from ipucli.planning.exploring import Question, explore
 from ipucli.planning.planner import Verdict, preview
@@ -51,25 +52,27 @@ def plan(
     return plan_record(answer, strict=strict, sdk=sdk)
 
 
-def train(config: str | None = None, **options: Any) -> dict[str, Any]:
+def train(config: str | None = None, *, force: bool = False, **options: Any) -> dict[str, Any]:
     """Train in silence, and return the run's `folder`, `findings` and `records`.
 
     Raises IpucliError.
     """
     from ipucli.engine import events, job, run
-    from ipucli.reporting.metrics import EvalRecord, TrainRecord, as_json
+    from ipucli.reporting.metrics import RECORDS, as_json
 
     prepared = job.prepare_training(keyword_layer({"config": config, **options}))
     findings = [finding.record() for finding in prepared.findings]
     result: dict[str, Any] = {"folder": None, "findings": findings, "records": []}
 
     def keep(event: events.Event) -> None:
-        if isinstance(event, (TrainRecord, EvalRecord)):
+        if isinstance(event, RECORDS):
             result["records"].append(as_json(event))
+        elif isinstance(event, Finding):
+            findings.append(event.record())
         elif isinstance(event, events.FolderChosen):
             result["folder"] = str(event.path)
 
-    run.train(prepared, keep, events.StopFlag())
+    run.train(prepared, keep, events.StopFlag(), force=force)
     return result
 
 
@@ -80,16 +83,12 @@ def evaluate(
     **options: Any,
 ) -> dict[str, Any]:
     """Score a checkpoint, or the last one of a run's folder. Raises IpucliError."""
-    from ipucli.checkpoints.lookup import open_checkpoint
-    from ipucli.engine import events, job, run
+    from ipucli.engine import events, scoring
     from ipucli.reporting.metrics import as_json
 
-    checkpoint = open_checkpoint(Path(path))
-    prepared = job.prepare_evaluation(keyword_layer(options), checkpoint)
-    csv = Path(predictions) if predictions else None
-    return as_json(
-        run.evaluate(prepared, checkpoint, lambda _: None, events.StopFlag(), csv).record
-    )
+    request = scoring.Request(Path(path), predictions=Path(predictions) if predictions else None)
+    job, checkpoints = scoring.prepare(request, keyword_layer(options))
+    return as_json(scoring.score(request, job, checkpoints, lambda _: None, events.StopFlag())[0])
 
 
 def register_scheduler(

@@ -79,6 +79,8 @@ def show_error(error: IpucliError) -> None:
         show_findings(err, error.findings)
     elif error.exit_status > 128:
         err.hang("", "", error.message)
+        if error.hint:
+            err.say("To go on: ", (error.hint, "bold"))
     else:
         err.hang("error: ", _STYLES[Severity.ERROR], error.message, indent=2)
         if error.hint:

@@ -7,16 +7,19 @@ import shlex
 from pathlib import Path
 from typing import Iterator
 
-from ipucli.core.words import count, figure
+from ipucli.core.findings import Finding
+from ipucli.core.words import figure
 from ipucli.engine import events
 from ipucli.engine.job import Job
-from ipucli.reporting.metrics import EvalRecord, TrainRecord, as_json
+from ipucli.reporting.metrics import RECORDS, EvalRecord, SweepRecord, TrainRecord, as_json
 
 from ..shared import Format, print_json
 from .console import Terminal, err, out
 from .findings import show_findings
 from .progress import ProgressBar, Reminder, duration
 from .summary import show_row, show_summary
+
+_HEADING = (events.FolderChosen, events.Resumed, events.DeviceChosen, events.Waiting, Finding)
 
 
 @contextlib.contextmanager
@@ -63,12 +66,23 @@ class _Lines:
 
     def show(self, event: events.Event) -> None:
         terminal = self.terminal
-        in_heading = isinstance(event, (events.FolderChosen, events.DeviceChosen, events.Waiting))
-        if self._in_heading and not in_heading:
+        if self._in_heading and not isinstance(event, _HEADING):
             self._in_heading = False
             terminal.say()
-        if isinstance(event, (TrainRecord, EvalRecord)) and not self._as_text:
+        if isinstance(event, RECORDS) and not self._as_text:
             print_json(as_json(event))
+        elif isinstance(event, Finding):
+            show_findings(terminal if self.compact else err, [event])
+        elif isinstance(event, SweepRecord):
+            reached = "never" if event.epoch_to_target is None else figure(event.epoch_to_target)
+            metric = event.optimization_metric
+            terminal.say(f"epoch_to_target: {reached}, optimization_metric: {metric or 0:.6g}")
+        elif isinstance(event, events.PerClass):
+            self._show_classes(event)
+        elif isinstance(event, events.Resumed):
+            show_row(terminal, "Resumed", f"after update {event.update:,}, from {event.path}")
+        elif isinstance(event, events.Finished):
+            terminal.say(f"The run has already finished, at update {event.update:,}.")
         elif isinstance(event, TrainRecord):
             self._show_training(event)
         elif isinstance(event, EvalRecord):
@@ -116,17 +130,29 @@ class _Lines:
         figures = _figures(logged) + "  " if logged else ""
         self.terminal.say(f"epoch {event.epoch:<7}", figures, (duration(event.seconds), "dim"))
 
+    def _show_classes(self, event: events.PerClass) -> None:
+        if not self._as_text:
+            classes = [each._asdict() for each in event.classes]
+            print_json({"event": "classes", "checkpoint": event.checkpoint, "classes": classes})
+            return
+        rows = [
+            [str(label), f"{samples:,}", f"{accuracy:.2%}", "-" if rival is None else str(rival)]
+            for label, samples, accuracy, rival in event.classes
+        ]
+        self.terminal.table(["Class", "Images", "Accuracy", "Most taken for"], rows, right="0123")
+
     def _show_score(self, record: EvalRecord) -> None:
         right = round(record.accuracy * record.samples)
         epoch = "" if record.epoch is None else f"epoch: {figure(record.epoch)}, "
         score = f"{100 * record.accuracy:.2f} %"
+        top5 = f", top-5 {100 * (record.top5_accuracy or 0):.2f} %"
         if self.compact:
             name = f", {Path(record.checkpoint).name}" if record.checkpoint else ""
-            detail = f" ({right:,} of {count(record.samples, 'image')}), loss {record.loss:.4f}"
+            detail = f" ({right:,} of {record.samples:,}){top5}, loss {record.loss:.4f}"
             self.terminal.say("Accuracy ", (score, "bold green"), detail, name)
         else:
             name = f", checkpoint: {record.checkpoint}" if record.checkpoint else ""
-            detail = f" ({right} of {record.samples}), cross-entropy: {record.loss:.6f}"
+            detail = f" ({right} of {record.samples}){top5}, cross-entropy: {record.loss:.6f}"
             self.terminal.say(f"{epoch}validation_accuracy: {score}{detail}{name}")
 
 

@@ -3,22 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import io
+import errno
 import json
+import os
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Iterator, Mapping, NamedTuple
+from typing import Any, Iterable, Iterator, Mapping, NamedTuple
 
 import h5py
 import numpy as np
 
+from ipucli.checkpoints.layout import Attribute, lay_out
 from ipucli.core.arrays import Array
-from ipucli.core.errors import CheckError
-from ipucli.storage.atomic import replace_file
+from ipucli.core.errors import CheckError, DamageError
+from ipucli.storage.atomic import replacing
 
 FORMAT_VERSION = 1
 _GROUP = "ipucli"
+_CHECKSUMS = f"{_GROUP}/checksums"
 _OPTIMIZER = f"{_GROUP}/optimizer"
+# What h5py and json make of damaged bytes.
+_FAULTS = (
+    OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError, OverflowError,
+    MemoryError,
+)  # fmt: skip
 _RESTORE = "use another checkpoint, or copy this one again"
 
 
@@ -30,7 +39,7 @@ class State(NamedTuple):
 
 
 class Progress(NamedTuple):
-    """With the config, this fixes all that the run does next. A new field needs a default."""
+    """With the config, this fixes all that the run does next."""
 
     seed: int
     update: int
@@ -38,83 +47,84 @@ class Progress(NamedTuple):
 
 
 class Header(NamedTuple):
-    """What ipucli adds to the weights. `config` is the text of the run's `config.yml`."""
+    """What ipucli adds to the weights. `config` is the text of the run's `config.yml`.
+
+    `memo` is what else the run must remember, such as the metrics that its rate depends on.
+    """
 
     config: str
     progress: Progress
+    memo: Mapping[str, Any] = {}
 
 
 def write_checkpoint(path: Path, header: Header, state: State) -> None:
-    # Built in memory, since HDF5 does not recover from a disk that fills under it.
-    image = io.BytesIO()
-    with h5py.File(image, "w") as file:
-        checksums = _write_weights(file, state.weights)
-        file.create_group(_OPTIMIZER)
-        for name, array in state.optimizer.items():
-            checksums.update(_write_array(file, f"{_OPTIMIZER}/{name}", array))
-        texts = {"config": header.config, "progress": json.dumps(header.progress._asdict())}
-        for name, text in texts.items():
-            checksums.update(_write_array(file, f"{_GROUP}/{name}", _bytes(text)))
-        _write_array(file, f"{_GROUP}/checksums", _bytes(json.dumps(checksums)))
-        file[_GROUP].attrs["format_version"] = FORMAT_VERSION
-    replace_file(path, [image.getbuffer()])
+    arrays = {f"{name.partition('/')[0]}/{name}:0": array for name, array in state.weights.items()}
+    arrays.update({f"{_OPTIMIZER}/{name}": array for name, array in state.optimizer.items()})
+    arrays[f"{_GROUP}/config"] = np.frombuffer(header.config.encode(), np.uint8)
+    arrays[f"{_GROUP}/progress"] = _json(header.progress._asdict())
+    arrays[f"{_GROUP}/memo"] = _json(header.memo)
+    room = _json(dict.fromkeys(arrays, 2**32))
+    slots = [(place, a.shape, a.dtype.str) for place, a in {**arrays, _CHECKSUMS: room}.items()]
+    with ThreadPoolExecutor(1) as pool, replacing(path) as file:
+        sums = pool.submit(lambda: {place: _checksum(array) for place, array in arrays.items()})
+
+        def array_at(place: str) -> Array:
+            return _json(sums.result(), len(room)) if place == _CHECKSUMS else arrays[place]
+
+        lay_out(tuple(slots), tuple(_attributes(state.weights))).write(file, array_at)
+
+
+def read_progress(path: Path) -> Progress | None:
+    """Quick, and not checked against its checksum. None for a plain weights file."""
+    with _open(path) as file:
+        if _GROUP not in file:
+            return None
+        return _progress(_plain_array(path, file, f"{_GROUP}/progress").tobytes().decode())
 
 
 def read_header(path: Path) -> Header | None:
     """None for a plain weights file, such as Graphcore's application writes."""
-    with _open(path) as reader:
-        if _GROUP not in reader.file:
-            return None
-        progress = json.loads(reader.text("progress"))
-        known = {key: progress[key] for key in Progress._fields if key in progress}
-        return Header(reader.text("config"), Progress(**known))
+    with _open(path) as file:
+        return _Reader(path, file).header()
 
 
 def read_weights(path: Path) -> dict[str, Array]:
     """In the order of the model's layers."""
-    with _open(path) as reader:
-        # A whole saved model keeps the same layout one level down.
-        root = "model_weights/" if "model_weights" in reader.file else ""
-        weights = {}
-        for layer in reader.names(root or "/", "layer_names"):
-            for name in reader.names(root + layer, "weight_names"):
-                own_name = name.rpartition("/")[2].partition(":")[0]
-                weights[f"{layer}/{own_name}"] = reader.array(f"{root}{layer}/{name}")
-        return weights
+    with _open(path) as file:
+        return _Reader(path, file).weights()
 
 
-def read_optimizer_state(path: Path) -> dict[str, Array]:
-    with _open(path) as reader:
-        places = [place for place in reader.checksums or () if place.startswith(f"{_OPTIMIZER}/")]
-        return {place[len(_OPTIMIZER) + 1 :]: reader.array(place) for place in places}
+def read_whole(path: Path) -> tuple[Header | None, State]:
+    with _open(path) as file:
+        reader = _Reader(path, file)
+        return reader.header(), State(reader.weights(), reader.optimizer_state())
 
 
-def _write_weights(file: Any, weights: Mapping[str, Array]) -> dict[str, int]:
+def _attributes(weights: Iterable[str]) -> Iterator[Attribute]:
     layers: dict[str, list[str]] = {}
-    checksums = {}
-    for name, array in weights.items():
-        layer = name.partition("/")[0]
-        layers.setdefault(layer, []).append(f"{name}:0")
-        checksums.update(_write_array(file, f"{layer}/{name}:0", array))
-    for layer, names in layers.items():
-        file[layer].attrs["weight_names"] = np.array(names, "S")
-    file.attrs["layer_names"] = np.array(list(layers), "S")
+    for name in weights:
+        layers.setdefault(name.partition("/")[0], []).append(f"{name}:0")
+    yield from ((layer, "weight_names", tuple(names)) for layer, names in layers.items())
+    yield "/", "layer_names", tuple(layers)
     # Without these two, Keras takes the file for one of Keras 1 and converts the kernels.
-    file.attrs["backend"], file.attrs["keras_version"] = np.bytes_("tensorflow"), np.bytes_("2.6.0")
-    return checksums
-
-
-def _write_array(file: Any, place: str, array: Array) -> dict[str, int]:
-    file.create_dataset(place, data=array)
-    return {place: _checksum(array)}
+    yield "/", "backend", "tensorflow"
+    yield "/", "keras_version", "2.6.0"
+    yield _GROUP, "format_version", FORMAT_VERSION
 
 
 def _checksum(array: Array) -> int:
     return zlib.crc32(np.ascontiguousarray(array).data)
 
 
-def _bytes(text: str) -> Array:
-    return np.frombuffer(text.encode(), np.uint8)
+def _progress(text: str) -> Progress:
+    given = json.loads(text)
+    return Progress(int(given["seed"]), int(given["update"]), float(given["epoch"]))
+
+
+def _json(value: Any, size: int = 0) -> Array:
+    """Padded with spaces, so that one checkpoint's layout serves the next."""
+    text = json.dumps(value).encode()
+    return np.frombuffer(text.ljust(size or len(text) + -len(text) % 512), np.uint8)
 
 
 class _Reader:
@@ -128,6 +138,29 @@ class _Reader:
                 raise CheckError(message, "upgrade ipucli")
             self.checksums = json.loads(self.text("checksums"))
 
+    def header(self) -> Header | None:
+        if self.checksums is None:
+            return None
+        memo = json.loads(self.text("memo")) if f"{_GROUP}/memo" in self.checksums else {}
+        return Header(self.text("config"), _progress(self.text("progress")), memo)
+
+    def weights(self) -> dict[str, Array]:
+        # A whole saved model keeps the same layout one level down.
+        root = "model_weights/" if "model_weights" in self.file else ""
+        weights = {}
+        for layer in self.names(root or "/", "layer_names"):
+            for name in self.names(root + layer, "weight_names"):
+                own_name = name.rpartition("/")[2].partition(":")[0]
+                weights[f"{layer}/{own_name}"] = self.array(f"{root}{layer}/{name}")
+        listed = sum(not place.startswith(f"{_GROUP}/") for place in self.checksums or weights)
+        if listed != len(weights):
+            raise DamageError(f"{self.path} is damaged: some of its tensors are lost", _RESTORE)
+        return weights
+
+    def optimizer_state(self) -> dict[str, Array]:
+        places = [place for place in self.checksums or () if place.startswith(f"{_OPTIMIZER}/")]
+        return {place[len(_OPTIMIZER) + 1 :]: self.array(place) for place in places}
+
     def names(self, place: str, attribute: str) -> list[str]:
         names = self.file[place].attrs[attribute]
         return [name.decode() if isinstance(name, bytes) else str(name) for name in names]
@@ -136,28 +169,34 @@ class _Reader:
         return self.array(f"{_GROUP}/{name}").tobytes().decode()
 
     def array(self, place: str) -> Array:
-        stored = self.file[place]
-        # HDF5 can point into other files, which a checkpoint has no business reading.
-        elsewhere = stored.file != self.file or stored.external or stored.is_virtual
-        if elsewhere or stored.dtype.kind not in "fiu":
-            raise CheckError(f"in {self.path}, {place} is not a plain array", _RESTORE)
-        array = np.asarray(stored[()])
+        array = _plain_array(self.path, self.file, place)
         if self.checksums is not None and self.checksums[place] != _checksum(array):
-            raise CheckError(f"{self.path} is damaged: {place} fails its checksum", _RESTORE)
+            raise DamageError(f"{self.path} is damaged: {place} fails its checksum", _RESTORE)
         return array
 
 
+def _plain_array(path: Path, file: Any, place: str) -> Array:
+    stored = file[place]
+    # HDF5 can point into other files, which a checkpoint has no business reading.
+    elsewhere = stored.id.fileno != file.id.fileno or stored.external or stored.is_virtual
+    if elsewhere or stored.dtype.kind not in "fiu":
+        raise DamageError(f"in {path}, {place} is not a plain array", _RESTORE)
+    return np.asarray(stored[()])
+
+
 @contextlib.contextmanager
-def _open(path: Path) -> Iterator[_Reader]:
+def _open(path: Path) -> Iterator[Any]:
     try:
         # Opened by Python, so that HDF5 takes no lock, which network file systems may refuse.
         with path.open("rb") as stream, h5py.File(stream, "r") as file:
-            yield _Reader(path, file)
-    except PermissionError as error:
-        raise CheckError(f"cannot read {path}: {error.strerror}", "check its permissions") from None
-    except (OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+            yield file
+    except _FAULTS as error:
+        # A disk that fails now may work later, so that says nothing about the file.
+        if getattr(error, "errno", None) in (errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE):
+            cause = os.strerror(getattr(error, "errno", 0))
+            raise CheckError(f"cannot read {path}: {cause}", "check it and its disk") from None
         if path.suffix != ".h5":
             hint = "name a run's folder or an .h5 file"
-            raise CheckError(f"{path} is not a Keras weights file", hint) from error
+            raise DamageError(f"{path} is not a Keras weights file", hint) from error
         fault = "is cut short" if "truncated" in str(error) else "is not a whole Keras weights file"
-        raise CheckError(f"{path} {fault}", _RESTORE) from error
+        raise DamageError(f"{path} {fault}", _RESTORE) from error

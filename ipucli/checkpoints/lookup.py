@@ -2,17 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Mapping, NamedTuple
 
-from ipucli.checkpoints.file import Header, read_header, read_weights
+from ipucli.checkpoints.file import Header, Progress, read_header, read_progress, read_weights
+from ipucli.checkpoints.names import checkpoint_name
 from ipucli.core.arrays import Array
-from ipucli.core.errors import CheckError
+from ipucli.core.errors import CheckError, DamageError
 from ipucli.models.graph import Graph
 from ipucli.models.operations import Shape
 
 _EPOCH_IN_NAME = re.compile(r"epoch_([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)")
+_RANK = re.compile(r"rank([0-9]+)")
+_SUFFIXES = (".h5", ".hdf5")
+
+
+class Listed(NamedTuple):
+    """A file that is named like a checkpoint, and the little that is quick to learn of it."""
+
+    path: Path
+    size: int
+    progress: Progress | None
+    fault: CheckError | None
+
+    @property
+    def update(self) -> int | None:
+        return self.progress.update if self.progress else None
+
+    @property
+    def epoch(self) -> float | None:
+        return self.progress.epoch if self.progress else _epoch_in_name(self.path)
+
+    @property
+    def is_as_written(self) -> bool:
+        """Whether ipucli wrote it under this name. A copy under another is somebody's keepsake."""
+        return self.progress is not None and self.path.name == checkpoint_name(self.progress.epoch)
 
 
 class Checkpoint(NamedTuple):
@@ -30,8 +56,10 @@ class Checkpoint(NamedTuple):
         return self.header.progress.epoch if self.header else _epoch_in_name(self.path)
 
     def weights_for(self, graph: Graph, model_name: str) -> dict[str, Array]:
+        return self.fitted(read_weights(self.path), graph, model_name)
+
+    def fitted(self, stored: Mapping[str, Array], graph: Graph, model: str) -> dict[str, Array]:
         """Matched by name, or else by position: Keras numbers unnamed layers as it goes."""
-        stored = read_weights(self.path)
         wanted = {name: weight.shape for name, weight in graph.weights.items()}
         if set(stored) == set(wanted):
             stored = {name: stored[name] for name in wanted}
@@ -40,37 +68,96 @@ class Checkpoint(NamedTuple):
             fault = f"it has no {next(name for name in wanted if name not in stored)}"
         if fault:
             hint = "give the model-name, dataset and norm-layer that it was trained with"
-            raise CheckError(f"{self.path} is not a checkpoint of {model_name}: {fault}", hint)
+            raise CheckError(f"{self.path} is not a checkpoint of {model}: {fault}", hint)
         return dict(zip(wanted, stored.values()))
 
+    def layers_for(self, graph: Graph, model_name: str) -> tuple[dict[str, Array], list[str]]:
+        """The weights of each layer that it has whole, and the names of the other layers."""
+        stored = read_weights(self.path)
+        with contextlib.suppress(CheckError):
+            return self.fitted(stored, graph, model_name), []
+        taken, left_out = {}, []
+        for layer in (layer for layer in graph.layers if layer.weights):
+            shapes = {f"{layer.name}/{weight.name}": weight.shape for weight in layer.weights}
+            if all(name in stored and stored[name].shape == shapes[name] for name in shapes):
+                taken.update({name: stored[name] for name in shapes})
+            else:
+                left_out.append(layer.name)
+        if not taken:
+            hint = "name a checkpoint of this model; `ipucli ckpt show` lists its tensors"
+            raise CheckError(f"{self.path} has no layer of {model_name}", hint)
+        return taken, left_out
 
-def checkpoint_paths(folder: Path) -> list[Path]:
-    """Oldest first. Hidden files are left out: macOS puts a `._` twin beside each copy."""
-    for place in (folder, *sorted(folder.glob("rank[0-9]*"))):
-        paths = [path for path in place.glob("*.h5") if not path.name.startswith(".")]
-        if paths:
-            return sorted(paths, key=lambda path: (_epoch_in_name(path) or 0, path.name))
-    return []
+
+def run_folder(path: Path) -> Path:
+    """The folder that has the metrics, for a checkpoint or a folder of them."""
+    folder = path.parent if path.is_file() else path
+    return folder.parent if _RANK.fullmatch(folder.name) else folder
+
+
+def checkpoint_folders(run: Path) -> list[Path]:
+    """The run's folder and its `rank<n>/`, where they hold any."""
+    ranks = {
+        int(m[1]): run / m[0] for path in run.glob("rank*") if (m := _RANK.fullmatch(path.name))
+    }
+    return [place for place in (run, *map(ranks.__getitem__, sorted(ranks))) if _files_in(place)]
+
+
+def checkpoint_paths(run: Path) -> list[Path]:
+    """Those of the first folder that has any: every rank's are the same."""
+    return next((_files_in(folder) for folder in checkpoint_folders(run)), [])
+
+
+def list_checkpoints(run: Path) -> list[Listed]:
+    """Oldest first. Those that do not say how old they are come before the others."""
+    found = [each for path in checkpoint_paths(run) if (each := _listed(path))]
+    # A run that was forced onto another batch has epochs of another length.
+    by_update = all(each.progress for each in found)
+    return sorted(found, key=lambda c: ((c.update if by_update else c.epoch) or 0, c.is_as_written))
+
+
+def some_checkpoints(path: Path) -> list[Listed]:
+    """The file `path`, or those in the folder `path`. None at all is an error."""
+    if path.is_file() and (alone := _listed(path)):
+        return [alone]
+    if found := list_checkpoints(path):
+        return found
+    if not path.is_dir():
+        raise CheckError(f"there is no checkpoint or folder {path}", "check the path")
+    runs = sorted({file.parent for file in path.glob("*/*.h5")})
+    hint = f"name one run, such as {runs[-1]}" if runs else "name a run's folder or an .h5 file"
+    raise CheckError(f"{path} holds no checkpoint", hint)
 
 
 def checkpoints_in(folder: Path) -> list[Checkpoint]:
-    return [Checkpoint(path, read_header(path)) for path in _some_paths(folder)]
+    return [Checkpoint(each.path, read_header(each.path)) for each in some_checkpoints(folder)]
 
 
 def open_checkpoint(path: Path) -> Checkpoint:
     """The file `path`, or the last checkpoint of the folder `path`."""
-    path = path if path.is_file() else _some_paths(path)[-1]
-    return Checkpoint(path, read_header(path))
+    *earlier, last = some_checkpoints(path)
+    try:
+        return Checkpoint(last.path, read_header(last.path))
+    except DamageError as error:
+        if readable := [each.path for each in earlier if not each.fault]:
+            error.hint = f"use {readable[-1]}, or copy this one again"
+        raise
 
 
-def _some_paths(folder: Path) -> list[Path]:
-    if paths := checkpoint_paths(folder):
-        return paths
-    if not folder.is_dir():
-        raise CheckError(f"there is no checkpoint or folder {folder}", "check the path")
-    runs = sorted({path.parent for path in folder.glob("*/*.h5")})
-    hint = f"name one run, such as {runs[-1]}" if runs else "name a run's folder or an .h5 file"
-    raise CheckError(f"{folder} holds no checkpoint", hint)
+def _files_in(folder: Path) -> list[Path]:
+    """Hidden files are left out: macOS puts a `._` twin beside each copy."""
+    paths = (path for path in folder.glob("*.*") if path.suffix.lower() in _SUFFIXES)
+    return sorted(path for path in paths if not path.name.startswith("."))
+
+
+def _listed(path: Path) -> Listed | None:
+    try:
+        size = path.stat().st_size
+        return Listed(path, size, read_progress(path), None)
+    except OSError:  # A run has just pruned it.
+        return None
+    except CheckError as error:
+        return Listed(path, size, None, error) if path.is_file() else None
 
 
 def _epoch_in_name(path: Path) -> float | None:

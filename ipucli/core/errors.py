@@ -28,6 +28,10 @@ class CheckError(IpucliError):
     exit_status = 1
 
 
+class DamageError(CheckError):
+    """A checkpoint is not whole."""
+
+
 class ConfigError(CheckError):
     """The config has errors, which are among `findings`."""
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Iterator
 
-from ipucli.checkpoints.folder import check_unused
+from ipucli.checkpoints.folder import check_usable
 from ipucli.config.resolve import Resolved
 from ipucli.core.errors import IpucliError
 from ipucli.core.findings import Finding, Severity
 from ipucli.engine.job_data import Data, check_weights_to_validate, load_data
+from ipucli.engine.resuming import first_start
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, preview
 
@@ -56,8 +57,13 @@ def _folders(plan: Plan) -> Iterator[Finding]:
     except IpucliError as error:
         yield _finding("unusable-checkpoints", "checkpoint-input-dir", error, plan)
     try:
+        if config.init_from:
+            first_start(plan)
+    except IpucliError as error:
+        yield _finding("unusable-checkpoints", "init-from", error, plan)
+    try:
         if config.checkpoint_output_dir and plan.training:
-            check_unused(Path(config.checkpoint_output_dir))
+            check_usable(Path(config.checkpoint_output_dir), resume=config.resume)
     except IpucliError as error:
         yield _finding("unusable-checkpoints", "checkpoint-output-dir", error, plan)
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
+from signal import SIGALRM
 from typing import Callable, NamedTuple, Union
 
 from ipucli.core.errors import IpucliError
-from ipucli.reporting.metrics import EvalRecord, TrainRecord
+from ipucli.core.findings import Finding
+from ipucli.reporting.metrics import Record, TrainRecord
+from ipucli.reporting.predictions import ClassScore
 
 
 class Waiting(NamedTuple):
@@ -27,6 +31,22 @@ class DeviceChosen(NamedTuple):
 
 class FolderChosen(NamedTuple):
     path: Path
+
+
+class Resumed(NamedTuple):
+    path: Path
+    update: int
+
+
+class Finished(NamedTuple):
+    """A resumed run had nothing left to do."""
+
+    update: int
+
+
+class PerClass(NamedTuple):
+    checkpoint: str | None
+    classes: list[ClassScore]
 
 
 class Trained(NamedTuple):
@@ -51,7 +71,7 @@ class Validating(NamedTuple):
 
 Event = Union[
     Waiting, Compiled, DeviceChosen, FolderChosen, Trained, EpochEnded, Saved, Validating,
-    TrainRecord, EvalRecord,
+    Resumed, Finished, PerClass, Finding, Record,
 ]  # fmt: skip
 Emit = Callable[[Event], None]
 
@@ -63,6 +83,10 @@ class StopFlag:
 
 
 class StoppedError(IpucliError):
-    def __init__(self, signal: int, message: str) -> None:
-        super().__init__(message)
-        self.exit_status = 128 + signal
+    """SIGALRM stands for the time limit. `folder` is where the run can be resumed."""
+
+    def __init__(self, signal: int, when: str, folder: Path | None = None) -> None:
+        why = " for the time limit" if signal == SIGALRM else ""
+        again = f"--resume --checkpoint-output-dir {shlex.quote(str(folder))}"
+        super().__init__(f"stopped{why} {when}", f"ipucli train {again}" if folder else None)
+        self.signal, self.exit_status = signal, 128 + signal

@@ -30,7 +30,7 @@ PORTABLE_PARTS = DeviceParts()
 
 
 def build_model(
-    plan: Plan, micro_batch: int, dtype: str, parts: DeviceParts = PORTABLE_PARTS
+    plan: Plan, micro_batch: int | None, dtype: str, parts: DeviceParts = PORTABLE_PARTS
 ) -> Any:
     """A flat functional model. Its weights mean nothing until they are assigned."""
     input_dtype = "uint8" if plan.config.eight_bit_transfer else dtype

@@ -23,14 +23,24 @@ def accuracy(labels: Tensor, probabilities: Tensor) -> Tensor:
 
 
 def scores(labels: Tensor, probabilities: Tensor) -> Tensor:
-    """A row for each image: its label, the predicted class, the confidence and the loss."""
+    """A row for each image: the fields of `Predictions`, in their order."""
     columns = (
         _flat(labels),
         _predicted(probabilities),
         tf.reduce_max(probabilities, axis=-1),
         cross_entropy(labels, probabilities),
+        _rank(labels, probabilities),
     )
     return tf.stack([tf.cast(column, tf.float32) for column in columns], axis=-1)
+
+
+def _rank(labels: Tensor, probabilities: Tensor) -> Tensor:
+    """A tie goes to the lower class, as it does for the prediction."""
+    classes, wide = probabilities.shape[-1], tf.cast(probabilities, tf.float32)
+    right = tf.reduce_sum(tf.one_hot(_flat(labels), classes) * wide, axis=-1, keepdims=True)
+    is_lower = tf.range(classes) < _flat(labels)[:, None]
+    ahead = (wide > right) | (tf.equal(wide, right) & is_lower)
+    return tf.reduce_sum(tf.cast(ahead, tf.float32), axis=-1)
 
 
 def _predicted(probabilities: Tensor) -> Tensor:

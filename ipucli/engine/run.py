@@ -1,84 +1,116 @@
-"""A run from top to bottom: check, train, validate."""
+"""A run from top to bottom: check, resume, train, validate."""
 
 from __future__ import annotations
 
 import time
 from pathlib import Path
+from typing import Iterator, Sequence
 
-from ipucli.checkpoints.file import State
 from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
 from ipucli.core.errors import CheckError
 from ipucli.datasets.catalogue import Split
 from ipucli.engine.backends.choice import open_backend
 from ipucli.engine.backends.interface import Backend
-from ipucli.engine.events import Compiled, DeviceChosen, Emit, Saved, StopFlag, Waiting
+from ipucli.engine.events import Compiled, DeviceChosen, Emit, Finished, StopFlag, Waiting
 from ipucli.engine.job import Job
 from ipucli.engine.job_data import check_weights_to_validate
+from ipucli.engine.resuming import first_start
 from ipucli.engine.session import Session
 from ipucli.engine.training import Trainer
 from ipucli.engine.validation import Evaluation, Subject, validate
-from ipucli.models.initial_weights import initial_weights
-from ipucli.planning.plan import Plan
-from ipucli.reporting.predictions import check_csv_place
+from ipucli.reporting.metrics import SweepRecord
 
 
-def train(job: Job, emit: Emit, stop: StopFlag) -> None:
+def train(job: Job, emit: Emit, stop: StopFlag, *, force: bool = False) -> None:
+    """With `force`, a run is resumed even though its mathematics has changed."""
     plan, session = job.plan, Session(job, emit, stop)
     if not plan.training and not plan.validation:
         return
-    with session.keeping_device_errors():
+    with session.running():
         if plan.config.compile_only:
             _compile(session)
-        else:
-            _train_and_validate(session)
+            return
+        check_weights_to_validate(plan)
+        if plan.training:
+            _train(session, force=force)
+        elif plan.config.checkpoint_input_dir:
+            _validate_folder(session, _open_backend(session))
+        else:  # Untrained weights are scored only on synthetic data, to measure the speed.
+            weights = first_start(plan)[0].state.weights
+            validate(session, _open_backend(session), Subject(weights, 0, 0.0, None))
+        if plan.validation:
+            _finish(session)
 
 
 def evaluate(
-    job: Job, checkpoint: Checkpoint, emit: Emit, stop: StopFlag, csv: Path | None = None
-) -> Evaluation:
+    job: Job, checkpoints: Sequence[Checkpoint], emit: Emit, stop: StopFlag
+) -> Iterator[Evaluation]:
+    """One model serves them all, so it is compiled once."""
     if job.plan.config.compile_only:
         hint = "use `ipucli train --compile-only --no-training`"
         raise CheckError("with compile-only, eval would score nothing", hint)
-    if csv and job.group.rank == 0:
-        check_csv_place(csv)
-    session, subject = Session(job, emit, stop), Subject.of(checkpoint, job.plan)
-    job.group.check_same("the checkpoint", checkpoint.path.name)
-    with session.keeping_device_errors():
-        evaluation = validate(session, _open_backend(session), subject)
-    if csv and job.group.rank == 0:
-        evaluation.predictions.write_csv(csv)
-        emit(Saved(csv))
-    return evaluation
+    session = Session(job, emit, stop)
+    job.group.check_same("the checkpoints", [each.path.name for each in checkpoints])
+    for checkpoint in checkpoints:  # Find a wrong or damaged one now, and not after an hour.
+        subject = Subject.of(checkpoint, job.plan)
+    with session.running():
+        backend = _open_backend(session)
+        for checkpoint in checkpoints:
+            subject = Subject.of(checkpoint, job.plan) if checkpoints[1:] else subject
+            yield validate(session, backend, subject)
+        _finish(session)
 
 
-def _train_and_validate(session: Session) -> None:
+def _train(session: Session, *, force: bool) -> None:
     plan, config = session.job.plan, session.job.plan.config
-    check_weights_to_validate(plan)
-    if config.checkpoint_output_dir and plan.training:
-        session.open_folder()  # A folder that the user named may be refused, so it comes first.
+    assert plan.training is not None
+    total = plan.training.steps.total_updates
+    # What can be refused comes before TensorFlow loads, and a new folder is made only after.
+    fresh = None if config.resume else first_start(plan)
+    start = session.open_folder(force=force) if config.checkpoint_output_dir else None
+    done = start.update if start else total * session.has_scored(total)
+    is_owed = plan.validation and (config.checkpoint_input_dir or not session.has_scored(done))
+    if done >= total and not (start and is_owed):
+        session.emit(Finished(done))
+        return
+    if start is None:
+        start, notes = fresh or first_start(plan)
+        session.report(notes)
     backend = _open_backend(session)
-    if plan.training and not session.folder:
+    if not session.folder:
         session.open_folder()
 
-    last = Trainer(session, backend).run() if plan.training else None
-    if not plan.validation:
-        return
-    if config.checkpoint_input_dir:
-        checkpoints = checkpoints_in(Path(config.checkpoint_input_dir))
-        session.job.group.check_same("the checkpoints", [c.path.name for c in checkpoints])
-        for checkpoint in checkpoints:
+    trainer = Trainer(session, backend, start)
+    trainer.run()
+    if plan.validation and config.checkpoint_input_dir:
+        _validate_folder(session, backend)
+    elif plan.validation:
+        trainer.validate()
+
+
+def _validate_folder(session: Session, backend: Backend) -> None:
+    plan, folder = session.job.plan, session.folder
+    checkpoints = checkpoints_in(Path(plan.config.checkpoint_input_dir or ""))
+    session.job.group.check_same("the checkpoints", [each.path.name for each in checkpoints])
+    for checkpoint in checkpoints:
+        is_own = folder and folder.wrote(checkpoint.path)
+        if not (is_own and session.has_scored(checkpoint.update)):
             validate(session, backend, Subject.of(checkpoint, plan))
-    else:  # Untrained weights are scored only on synthetic data, to measure the speed.
-        validate(session, backend, last or Subject(_first_state(plan).weights, 0, 0.0, None))
-    session.stop_if_asked("after validation")
+
+
+def _finish(session: Session) -> None:
+    config = session.job.plan.config
+    if config.sweep:
+        session.record(SweepRecord.of(session.scores, config.target_accuracy))
     if config.clean_dir and session.folder:
+        session.stop_if_asked("after validation")
         session.folder.delete_checkpoints()
 
 
 def _compile(session: Session) -> None:
     """One execution of each phase, which the SDK compiles into its cache and does not run."""
     plan, data, backend = session.job.plan, session.job.data, _open_backend(session)
-    state, began = _first_state(plan), time.perf_counter()
+    state, began = first_start(plan)[0].state, time.perf_counter()
     if plan.training:
         session.emit(Waiting("compiling training"))
         backend.prepare_training(data[Split.TRAIN])
@@ -89,10 +121,6 @@ def _compile(session: Session) -> None:
         session.emit(Waiting("compiling validation"))
         backend.evaluate(data[Split.VALIDATION], state.weights, lambda _: None)
     session.emit(Compiled(time.perf_counter() - began))
-
-
-def _first_state(plan: Plan) -> State:
-    return State(initial_weights(plan.graph, plan.config.seed or 0), {})
 
 
 def _open_backend(session: Session) -> Backend:

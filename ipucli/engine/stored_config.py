@@ -1,6 +1,10 @@
-"""What `eval` takes from the config in a checkpoint."""
+"""The config in a checkpoint, and what `eval` takes from it."""
 
 from __future__ import annotations
+
+from typing import Any
+
+import yaml
 
 from ipucli.checkpoints.lookup import Checkpoint
 from ipucli.config.files import ConfigFile, UnusableError
@@ -8,7 +12,7 @@ from ipucli.config.layer import Layer
 from ipucli.config.library import read_layer
 from ipucli.config.option import Group
 from ipucli.config.options import OPTIONS
-from ipucli.core.errors import ConfigError
+from ipucli.core.errors import ConfigError, DamageError
 from ipucli.core.findings import Finding, Origin, Severity
 
 _DEVICE_GROUPS = (Group.PIPELINE, Group.VALIDATION, Group.COMPILER)
@@ -36,6 +40,17 @@ def stored_layer(checkpoint: Checkpoint) -> Layer:
     )
     layer.settings = [setting._replace(origin=origin) for setting in layer.settings]
     return layer
+
+
+def stored_texts(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Its options by attribute, even those that this installation would not know."""
+    assert checkpoint.header is not None
+    try:  # The text is what `yaml.dump` made, so here YAML's guesses are right.
+        stored_layer(checkpoint)  # This holds it to the reader's limits first.
+        values = yaml.safe_load(checkpoint.header.config)
+        return {str(name).replace("-", "_"): value for name, value in values.items()}
+    except (yaml.YAMLError, AttributeError) as error:
+        raise DamageError(f"the config in {checkpoint.path} cannot be read") from error
 
 
 def layer_for_scoring(checkpoint: Checkpoint, flags: Layer) -> Layer:

@@ -1,7 +1,8 @@
-"""What happens between two executions, on every back end: log, save, stop."""
+"""What happens between two executions, on every back end: log, save, validate, stop."""
 
 from __future__ import annotations
 
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -11,96 +12,142 @@ from ipucli.core.errors import RunError
 from ipucli.datasets.catalogue import Split
 from ipucli.engine.backends.interface import Backend, Execution
 from ipucli.engine.events import Compiled, EpochEnded, StoppedError, Trained, Waiting
+from ipucli.engine.resuming import Start
 from ipucli.engine.session import Session
-from ipucli.engine.validation import Subject
-from ipucli.models.initial_weights import initial_weights
+from ipucli.engine.tally import Tally
+from ipucli.engine.validation import Subject, validate
 from ipucli.models.operations import BatchNorm
 from ipucli.reporting.metrics import TrainRecord
 
 
 class Trainer:
-    """Trains from the seed's first weights to the end of the Plan."""
+    """Trains from a Start to the end of the Plan.
 
-    def __init__(self, session: Session, backend: Backend) -> None:
+    A checkpoint comes before the validation of its update, so a resumed run may owe that one.
+    """
+
+    def __init__(self, session: Session, backend: Backend, start: Start) -> None:
         self._session, self._backend, self._plan = session, backend, session.job.plan
         assert self._plan.training is not None
-        self._steps, self._rate = self._plan.training.steps, self._plan.training.curve.rate
-        self._unlogged: list[Execution] = []
-        self._epoch_seconds, self._compiling = 0.0, backend.compiles
+        self._steps, self._curve = self._plan.training.steps, self._plan.training.curve
+        self._update, self._state = start.update, start.state
+        self._saved: tuple[int, Path | None] = start.update, start.path
+        self._unlogged, self._epoch = (Tally(*start.memo.get(k, ())) for k in ("log", "epoch"))
+        self._monitored: list[float] = [*start.memo.get("monitored", ())]
+        self._epoch_seconds, self._compiling, self._rate_factor = 0.0, backend.compiles, 1.0
         self._stopped: StoppedError | None = None
-        self.last_checkpoint: Path | None = None
 
-    def run(self) -> Subject:
-        session, seed = self._session, self._plan.config.seed
-        assert seed is not None
+    def run(self) -> None:
+        session, steps = self._session, self._steps
+        if self._update >= steps.total_updates:
+            return
         session.emit(Waiting("building the model"))
         self._backend.prepare_training(session.job.data[Split.TRAIN])
-        self._backend.load(State(initial_weights(self._plan.graph, seed), {}))
+        self._backend.load(self._state)
+        self._follow_plateau()
         session.stop_if_asked("before training began")
-        if self._compiling:
-            session.emit(Waiting("compiling, attaching to IPUs and running the first execution"))
-        self._backend.train(0, self._steps.total_updates, self._after_execution)
-        if self._stopped:
-            raise self._stopped
-        end = self._steps.total_updates
-        weights = self._finite_state(end).weights
-        return Subject(weights, end, self._steps.epoch(end), self.last_checkpoint)
+        while self._update < steps.total_updates:
+            if steps.validates_at(self._update):
+                self._validate_on_the_way()
+            if self._compiling:
+                session.emit(
+                    Waiting("compiling, attaching to IPUs and running the first execution")
+                )
+            self._backend.train(
+                self._update, steps.stretch_end(self._update), self._after_execution
+            )
+            if self._stopped:
+                raise self._stopped
+            self._state = self._finite_state()
+
+    def validate(self) -> None:
+        """Score the weights as they are, unless that is on record."""
+        update, (saved, path) = self._update, self._saved
+        if self._session.has_scored(update):
+            return
+        path = path if saved == update else None
+        subject = Subject(self._state.weights, update, self._steps.epoch(update), path)
+        try:
+            validate(self._session, self._backend, subject)
+        except StoppedError as stopped:
+            if not path:
+                self._save(self._state)
+            raise self._stop(stopped.signal) from None
+
+    def _validate_on_the_way(self) -> None:
+        self.validate()
+        if (plateau := self._curve.plateau) and plateau.follows_validation:
+            score = next(s for s in self._session.scores[::-1] if s.update == self._update)
+            self._follow_plateau(getattr(score, plateau.monitor[len("val_") :]))
 
     def _after_execution(self, execution: Execution) -> bool:
-        session, steps, update = self._session, self._steps, execution.stop
-        start = update - len(execution.losses)
+        session, steps = self._session, self._steps
+        start, update, self._update = self._update, execution.stop, execution.stop
         if self._compiling:
             self._compiling = False
             session.emit(Compiled(execution.seconds))
         if not (finite := np.isfinite(execution.losses)).all():
             raise self._diverged(f"the loss of update {start + 1 + int(finite.argmin()):,} is")
-        session.emit(Trained(self._summary([execution])))
-        if steps.updates_per_log:
-            self._unlogged.append(execution)
+        session.emit(Trained(self._summary(Tally().add(execution))))
+        self._unlogged.add(execution)
         if steps.logs_at(update):
             session.record(self._summary(self._unlogged))
-            self._unlogged = []
+            self._unlogged = Tally()
         self._time_epochs(start, execution)
-        signal = session.agreed_signal()
+        if (plateau := self._curve.plateau) and not plateau.follows_validation:
+            self._epoch.add(execution)
+            if update % steps.updates_per_epoch == 0:
+                self._follow_plateau(self._epoch.mean(plateau.monitor))
+                self._epoch = Tally()
+        # After the last update, only validation is left, and that looks for itself.
+        signal = session.agreed_signal(execution.seconds * (update < steps.total_updates))
         if steps.saves_at(update) or signal:
-            self.last_checkpoint = session.save(update, self._finite_state(update))
-        if signal:
-            message = f"stopped after update {update:,}, which is saved in {self.last_checkpoint}"
-            self._stopped = StoppedError(signal, message)
+            self._save(self._finite_state())
+        self._stopped = self._stop(signal) if signal else None
         return not signal
 
-    def _summary(self, executions: list[Execution]) -> TrainRecord:
-        update = executions[-1].stop
-        losses = np.concatenate([execution.losses for execution in executions])
-        accuracies = np.concatenate([execution.accuracies for execution in executions])
-        seconds = sum(execution.seconds for execution in executions)
+    def _follow_plateau(self, *latest: float) -> None:
+        if plateau := self._curve.plateau:
+            self._monitored += latest
+            self._rate_factor = plateau.rate_after(self._monitored) / (plateau.lr or 1)
+            self._backend.scale_rates(self._rate_factor)
+
+    def _save(self, state: State) -> None:
+        tallies = {"log": astuple(self._unlogged), "epoch": astuple(self._epoch)}
+        memo = {**tallies, "monitored": self._monitored}
+        self._saved = self._update, self._session.save(self._update, state, memo)
+
+    def _stop(self, signal: int) -> StoppedError:
+        where = f"after update {self._update:,}, which is saved in {self._saved[1]}"
+        folder = self._session.folder
+        return StoppedError(signal, where, folder.path if folder else None)
+
+    def _summary(self, tally: Tally) -> TrainRecord:
         return TrainRecord(
-            update=update,
-            epoch=self._steps.epoch(update),
-            loss=float(losses.mean(dtype=np.float64)),
-            accuracy=float(accuracies.mean(dtype=np.float64)),
-            lr=self._rate(update - 1),
-            samples_per_second=len(losses) * self._plan.batch.size / seconds,
+            update=self._update,
+            epoch=self._steps.epoch(self._update),
+            loss=tally.mean("loss"),
+            accuracy=tally.mean("accuracy"),
+            lr=self._curve.rate(self._update - 1) * self._rate_factor,
+            samples_per_second=self._plan.batch.size / tally.mean("seconds"),
         )
 
     def _time_epochs(self, start: int, execution: Execution) -> None:
         """An execution that spans epochs shares its time among them."""
-        per_epoch, per_update = (
-            self._steps.updates_per_epoch,
-            execution.seconds / len(execution.losses),
-        )
+        per_epoch = self._steps.updates_per_epoch
+        per_update = execution.seconds / len(execution.losses)
         for end in range(start + per_epoch - start % per_epoch, execution.stop + 1, per_epoch):
             seconds = self._epoch_seconds + (end - start) * per_update
             self._session.emit(EpochEnded(end // per_epoch, seconds))
             start, self._epoch_seconds = end, 0.0
         self._epoch_seconds += (execution.stop - start) * per_update
 
-    def _finite_state(self, update: int) -> State:
+    def _finite_state(self) -> State:
         """The last update can ruin the weights before any loss shows it."""
         state = self._of_first_replica(self._backend.state())
-        for name, array in state.weights.items():
+        for name, array in (*state.weights.items(), *state.optimizer.items()):
             if not np.isfinite(array).all():
-                raise self._diverged(f"after update {update:,}, {name} is")
+                raise self._diverged(f"after update {self._update:,}, {name} is")
         return state
 
     def _of_first_replica(self, state: State) -> State:
@@ -115,6 +162,6 @@ class Trainer:
 
     def _diverged(self, subject: str) -> RunError:
         hint = "lower the learning rate, or add a warm-up"
-        if self.last_checkpoint:
-            hint += f"; the last good checkpoint is {self.last_checkpoint}"
+        if path := self._saved[1]:
+            hint += f"; the last good checkpoint is {path}"
         return RunError(f"{subject} not finite", hint)

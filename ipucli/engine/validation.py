@@ -55,8 +55,8 @@ def validate(session: Session, backend: Backend, subject: Subject) -> Evaluation
     if not np.isfinite(rows).all():
         hint = "the run had diverged; try an earlier checkpoint"
         raise RunError(f"the outputs of {path or 'the model'} are not finite", hint)
-    label, predicted, confidence, loss = rows.T
-    predictions = Predictions(label.astype(int), predicted.astype(int), confidence, loss)
+    label, predicted, confidence, loss, rank = rows.T
+    predictions = Predictions(label.astype(int), predicted.astype(int), confidence, loss, rank)
     record = EvalRecord(
         subject.update,
         subject.epoch,
@@ -64,6 +64,7 @@ def validate(session: Session, backend: Backend, subject: Subject) -> Evaluation
         predictions.accuracy,
         len(rows),
         str(path) if path else None,
+        predictions.top5_accuracy,
     )
     is_foreign = path is not None and not (session.folder and session.folder.wrote(path))
     session.record(record, of_this_run=not is_foreign)

@@ -11,7 +11,6 @@ from typing import Any, Callable, Iterable, NamedTuple, Union
 
 from ipucli.storage.atomic import replace_file, writing
 
-METRICS_FILE = "metrics.jsonl"
 _SWEEP_TOLERANCE = 0.02
 
 

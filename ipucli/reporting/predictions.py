@@ -5,18 +5,33 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from ipucli.core.arrays import Array
 from ipucli.core.errors import UsageError
 from ipucli.storage.atomic import write_output
 
 
+class ClassScore(NamedTuple):
+    """`confused_with` is the wrong class that its images get most often."""
+
+    label: int
+    samples: int
+    accuracy: float
+    confused_with: int | None
+
+
 class Predictions(NamedTuple):
-    """One element for each real image, in the data set's order."""
+    """One element for each real image, in the data set's order.
+
+    `rank` counts the classes that the model puts ahead of the right one.
+    """
 
     label: Array
     predicted: Array
     confidence: Array
     loss: Array
+    rank: Array
 
     @property
     def accuracy(self) -> float:
@@ -25,6 +40,21 @@ class Predictions(NamedTuple):
     @property
     def mean_loss(self) -> float:
         return float(self.loss.mean(dtype="float64"))
+
+    @property
+    def top5_accuracy(self) -> float:
+        return float((self.rank < 5).mean())
+
+    def by_class(self) -> list[ClassScore]:
+        scores = []
+        for label in np.unique(self.label).tolist():
+            predicted = self.predicted[self.label == label]
+            wrong = predicted[(predicted != label) & (predicted >= 0)]
+            rival = int(np.bincount(wrong).argmax()) if len(wrong) else None
+            scores.append(
+                ClassScore(label, len(predicted), float((predicted == label).mean()), rival)
+            )
+        return scores
 
     def write_csv(self, path: Path) -> None:
         rows = enumerate(zip(self.label, self.predicted, self.confidence))

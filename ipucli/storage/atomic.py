@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 from pathlib import Path
-from typing import Iterable, Iterator, Union
+from typing import BinaryIO, Iterable, Iterator, Union
 
 from ipucli.core.errors import MachineError
 
 # Whole, or in pieces.
-Content = Union[bytes, Iterable[Union[bytes, memoryview]]]
+Content = Union[bytes, Iterable[bytes]]
 
 _DESCRIPTOR_FOLDERS = (("/", "dev"), ("/", "proc"))
 
@@ -26,16 +26,18 @@ def writing(path: Path) -> Iterator[None]:
         raise MachineError(f"cannot write {path}: {cause}", hint) from error
 
 
-def replace_file(path: Path, content: Content) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole."""
     # The name is hidden and has another suffix, so a killed writer leaves no false checkpoint.
     # It is random, since processes on two machines can have one process number.
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     with writing(path):
         try:
-            with partial.open("wb") as file:
+            with partial.open("w+b") as file:
                 with contextlib.suppress(OSError):  # A file that is replaced keeps its permissions.
                     partial.chmod(path.stat().st_mode)
-                file.writelines([content] if isinstance(content, bytes) else content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -43,6 +45,18 @@ def replace_file(path: Path, content: Content) -> None:
             with contextlib.suppress(OSError):
                 partial.unlink()
         sync(path.parent)
+
+
+def replace_file(path: Path, content: Content) -> None:
+    with replacing(path) as file:
+        file.writelines([content] if isinstance(content, bytes) else content)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """What killed writers have left. Only whoever has the folder to itself may call this."""
+    for path in folder.glob(f".*.{'[0-9a-f]' * 8}.partial"):
+        if path.is_file():
+            path.unlink()
 
 
 def write_output(path: Path, content: Content) -> None:

@@ -58,3 +58,7 @@ def test_installed_outside_the_checkout(source):
     run(*pip, "install", f"ipucli[host] @ {url}")
     records = run(ipucli, "train", "--config", "demo", "--format", "json").stdout.splitlines()
     assert json.loads(records[-1])["accuracy"] >= 0.96
+
+
+def test_a_hundred_kills_lose_nothing():
+    print(run(sys.executable, REPOSITORY / "benchmarks/soak.py").stdout)

@@ -11,11 +11,11 @@ from ipucli.checkpoints.file import (
     Progress,
     State,
     read_header,
-    read_optimizer_state,
     read_weights,
+    read_whole,
     write_checkpoint,
 )
-from ipucli.checkpoints.folder import RunFolder, check_unused, new_folder
+from ipucli.checkpoints.folder import RunFolder, check_usable, new_folder
 from ipucli.checkpoints.lookup import checkpoint_paths, open_checkpoint
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.models.initial_weights import initial_weights
@@ -37,7 +37,7 @@ def test_round_trip():
     assert read_header(PATH) == header()
     assert list(read_weights(PATH)) == ["z/kernel", "a/bias"]
     np.testing.assert_equal(read_weights(PATH), STATE.weights)
-    np.testing.assert_equal(read_optimizer_state(PATH), STATE.optimizer)
+    np.testing.assert_equal(read_whole(PATH)[1].optimizer, STATE.optimizer)
 
 
 def flip_a_tensor_byte(content):
@@ -113,13 +113,13 @@ def test_a_full_disk_keeps_what_was_saved(monkeypatch):
 
 def test_a_folder_is_reused_only_if_nothing_would_be_lost():
     folder = RunFolder(Path("run"), "", keep=None)
-    check_unused(Path("run"))
+    check_usable(Path("run"))
     folder.save(header(), STATE)
     with pytest.raises(CheckError, match="already holds a run"):
-        check_unused(Path("run"))
+        check_usable(Path("run"))
     Path("config.yml").write_text("seed: 1")
     with pytest.raises(CheckError, match="would overwrite"):
-        check_unused(Path())
+        check_usable(Path())
 
 
 def test_new_folders_are_distinct_and_stay_under_runs():
@@ -134,4 +134,4 @@ def test_a_file_of_format_1_still_opens():
     Path("config.yml").write_text(checkpoint.header.config)
     graph = plan_of("config.yml").graph
     assert list(checkpoint.weights_for(graph, "toy_model_bn")) == list(graph.weights)
-    assert read_optimizer_state(checkpoint.path)["dense/kernel/velocity"].shape == (8, 10)
+    assert read_whole(checkpoint.path)[1].optimizer["dense/kernel/velocity"].shape == (8, 10)

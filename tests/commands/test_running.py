@@ -3,14 +3,17 @@ import csv
 import os
 import pty
 import re
+import resource
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from ipucli.checkpoints.lookup import open_checkpoint
+from tests.helpers import REPOSITORY
 
 DEMO = ("train", "--config", "demo", "--checkpoint-output-dir", "run")
 SHORT = (*DEMO, "--num-epochs", "2", "--logs-per-epoch", "1")
@@ -68,3 +71,37 @@ def test_ctrl_c_saves_even_when_nobody_reads_the_output():
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == 130
     assert open_checkpoint(Path("run")).update >= 44
+
+
+def test_a_second_ctrl_c_does_not_wait_for_the_graph_and_a_second_run_is_refused(cli):
+    endless = ("--synthetic-data", "host", "--train-size", "1e7", "--gradient-accumulation", "1e5")
+    with start(*DEMO, *endless, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        assert any(line.startswith("Back end") for line in process.stdout)
+        assert "in use by process" in cli(*DEMO, "--resume", status=1).stderr
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(8)  # By now it is inside its first update, which takes minutes.
+        for _ in range(2):
+            assert process.poll() is None
+            process.send_signal(signal.SIGINT)
+            time.sleep(0.5)
+        assert process.wait(30) == 130
+
+
+def test_a_full_disk_leaves_the_earlier_checkpoints_whole(cli):
+    cli(*SHORT)
+
+    def shrink_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+
+    arguments = (*SHORT, "--resume", "--num-epochs", "3", "--keep-checkpoint-max", "1")
+    process = start(*arguments, preexec_fn=shrink_the_disk, stderr=subprocess.PIPE)
+    assert "cannot write run/epoch_3.0.h5" in process.communicate()[1]
+    assert process.returncode == 3
+    assert cli("ckpt", "verify", "run").stdout == "ok: run/epoch_2.0.h5\n"
+
+
+def test_a_short_soak():
+    done = subprocess.run(
+        [sys.executable, REPOSITORY / "benchmarks/soak.py", "3"], capture_output=True
+    )
+    assert done.returncode == 0, done.stderr

@@ -3,7 +3,7 @@ import pytest
 
 from ipucli.engine import losses
 from ipucli.engine.optimizer import Optimizer
-from ipucli.engine.stack import tf
+from ipucli.engine.stack import keras, tf
 from tests.helpers import plan_of
 
 # The expected weights are what Graphcore's application made of these gradients.
@@ -62,3 +62,26 @@ def test_label_smoothing(smoothing, loss):
 
 def test_clipping_does_not_hide_nan():
     assert np.isnan(losses.cross_entropy([0], tf.constant([[np.nan, np.nan]])))
+
+
+@pytest.mark.parametrize("decay", [{}, DECAY])
+def test_adamw_is_keras_adam_with_decay_apart(decay):
+    plan = plan_of(micro_batch_size=8, optimizer="adamw", lr_schedule_params=RATE, **decay)
+    ours, theirs = tf.Variable(KERNEL, name="conv/kernel"), tf.Variable(KERNEL)
+    optimizer, adam = Optimizer(plan, table_size=5), keras.optimizers.Adam(0.1, epsilon=1e-9)
+    optimizer.load_rates(0, 5)
+    for gradient in (tf.constant(each[0]) for each in GRADIENTS):
+        optimizer.apply_gradients([(gradient, ours)])
+        theirs.assign(theirs * (1 - 0.1 * plan.config.weight_decay))
+        adam.apply_gradients([(gradient, theirs)])
+    np.testing.assert_allclose(ours, theirs, atol=1e-5)
+
+
+def test_a_cycled_momentum_replaces_the_optimizers():
+    cycle = {"base_lr": 1, "max_lr": 1, "step_size_up": 1, "base_momentum": 0.5}
+    optimizer = Optimizer(plan_of(lr_schedule="CyclicLR", lr_schedule_params=cycle), table_size=3)
+    optimizer.load_rates(0, 3)
+    weight = tf.Variable([0.0], name="conv/bias")
+    for _ in range(3):
+        optimizer.apply_gradients([(tf.constant([-1.0]), weight)])
+    assert weight.numpy() == pytest.approx(1 + 1.5 + (1 + 0.9 * 1.5))

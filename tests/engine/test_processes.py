@@ -4,18 +4,20 @@ import contextlib
 import importlib.util
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from ipucli import api
-from ipucli.checkpoints.file import read_weights
+from ipucli.checkpoints.file import read_weights, read_whole
 from ipucli.checkpoints.lookup import open_checkpoint
 from tests.engine.runs import assert_close
-from tests.helpers import IPUCLI, MPIRUN, need, need_mpi, on_sdk_stack
+from tests.helpers import IPUCLI, MPIRUN, need, need_mpi, on_sdk_stack, write_cifar
 
 CONFIG = """
     extends: demo
@@ -121,3 +123,44 @@ def test_a_signal_to_one_rank_stops_all_after_saving():
         _, errors = launcher.communicate(timeout=60)
     assert launcher.returncode == 128 + signal.SIGUSR1
     assert errors.count(f"stopped after update {open_checkpoint(Path('run')).update:,}") == 1
+
+
+@pytest.mark.parametrize("disks", ["aa", "ab"], ids=["one disk", "a new machine"])
+def test_two_processes_resume_exactly(disks):
+    write_cifar("data", per_file=8)
+    flags = [*TRAIN[:-2], "--config", Path("small.yml").absolute(), "--resume", "--micro", "2"]
+    flags += ["--dataset", "cifar10", "--dataset-path", Path("data").absolute()]
+
+    def train(folder, updates, places):
+        for place in places:
+            Path(place).mkdir(exist_ok=True)
+        more = ("--checkpoint-output-dir", folder, "--max-steps", str(updates))
+        each = [("-np", "1", "--wdir", os.path.realpath(place), *flags, *more) for place in places]
+        assert run(*MPIRUN, *each[0], ":", *each[1]).returncode == 0
+        return read_whole(open_checkpoint(Path(places[1], folder)).path)[1]._asdict()
+
+    train("broken", 3, "aa")
+    np.testing.assert_equal(train("broken", 7, disks), train("whole", 7, "aa"))
+
+
+def test_a_batch_script_passes_the_signal_on_requeues_and_resumes(cli, write):
+    write('#!/bin/sh\necho "$@" > requeued', "bin/scontrol")
+    write(f'#!/bin/sh\nexec {shutil.which("mpirun")} {" ".join(MPIRUN[1:])} "$@"', "bin/mpirun")
+    write(f'#!/bin/sh\nexec {" ".join(IPUCLI)} "$@"', "bin/ipucli")
+    for program in Path("bin").iterdir():
+        program.chmod(0o755)
+    endless = ("--backend", "cpu", "--max-steps", "1e6", "--ckpts-per-epoch", "0")
+    write(
+        cli("plan", "--config", "small.yml", *endless, "--instances", "2", "--slurm").stdout, "job"
+    )
+    path = f"{Path('bin').absolute()}:{os.environ['PATH']}"
+    updates = [0]
+    for _ in range(2):
+        slurm = {"env": {**os.environ, "PATH": path, "SLURM_JOB_ID": "7"}, "text": True}
+        with subprocess.Popen(["bash", "job"], stdout=subprocess.PIPE, **slurm) as job:
+            first = next(line for line in job.stdout if line.startswith("update "))
+            job.send_signal(signal.SIGUSR1)
+            job.communicate(timeout=60)
+        assert (job.returncode, Path("requeued").read_text()) == (138, "requeue 7\n")
+        assert int(first.split()[1].rstrip(",")) > updates[-1]
+        updates.append(open_checkpoint(Path("runs/small-7")).update)

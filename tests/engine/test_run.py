@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ipucli import api
-from ipucli.checkpoints.file import read_header, read_optimizer_state, read_weights
+from ipucli.checkpoints.file import read_header, read_weights, read_whole
 from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.config.keywords import keyword_layer
 from ipucli.core.errors import CheckError, MachineError, RunError
@@ -45,7 +45,7 @@ def test_a_run_leaves_its_config_metrics_and_checkpoints(mnist):
         "event", "update", "epoch", "loss", "accuracy", "lr", "samples_per_second",
     ]  # fmt: skip
     assert (records[-1]["samples"], records[-1]["checkpoint"]) == (23, "run/epoch_2.0.h5")
-    assert read_optimizer_state(Path("run/epoch_2.0.h5"))["fc3/bias/velocity"].any()
+    assert read_whole(Path("run/epoch_2.0.h5"))[1].optimizer["fc3/bias/velocity"].any()
 
     # The drawn seed is recorded, so the folder's config repeats the run, from anywhere.
     os.chdir("run")
@@ -71,7 +71,7 @@ def test_evaluation_counts_each_image_once(mnist, micro, replicas):
     checkpoint = open_checkpoint(Path("run"))
     layout = {"validation_micro_batch_size": micro, "validation_num_replicas": replicas}
     prepared = job.prepare_evaluation(keyword_layer(layout), checkpoint)
-    record, predictions = run.evaluate(prepared, checkpoint, lambda _: None, events.StopFlag())
+    ((record, predictions),) = run.evaluate(prepared, [checkpoint], print, events.StopFlag())
     assert np.array_equal(predictions.label, mnist["t10k"][1])
     assert (record.samples, record.accuracy) == (23, trained["accuracy"])
     assert record.loss == pytest.approx(trained["loss"])

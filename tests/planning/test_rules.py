@@ -162,6 +162,9 @@ CASES = [
     ("memory-exceeds-ipu", {"model": "resnet50", "dataset": "imagenet", "micro_batch_size": 64}),
     ("memory-exceeds-ipu", {"config": "r50", "recomputation": False}),
     ("memory-exceeds-ipu", {"config": "r50", "validation_micro_batch_size": 500}),
+    ("plateau-needs-validation", nemo("ReduceLROnPlateau", monitor="val_loss")),
+    ("adamw-in-fp16", {"optimizer": "adamw"}),
+    ("resume-needs-folder", {"resume": True}),
     ("plateau-mode", nemo("ReduceLROnPlateau", monitor="accuracy")),
 ]
 # These give advice in words, or need a change outside the config.
@@ -216,7 +219,7 @@ def test_processes_share_the_replicas(monkeypatch, rule, options):
 
 def test_every_rule_has_a_case():
     covered = {rule for rule, _ in CASES + UNDER_MPI}
-    assert {rule.name for rule in ALL_RULES} - covered == {"not-under-poprun"}
+    assert {rule.name for rule in ALL_RULES} - covered == {"not-under-poprun", "schedule-fails"}
 
 
 def test_training_without_the_poprun_that_the_config_names_is_a_warning():

@@ -21,18 +21,23 @@ class ALSOptimizer(OptimizerV2):
         require(update_frequency > 0, "the frequency is above 0")
         self._inner, self._period = opt, update_frequency + 1
         self._increase, self._ceiling = increase_factor, max_loss_scaling_factor / 2
-        self._calls = tf.Variable(0, trainable=False)
-        self.loss_scaling_factor = tf.Variable(float(initial_loss_scaling_factor), trainable=False)
+        scale = float(initial_loss_scaling_factor)
+        state = (tf.Variable(value, trainable=False) for value in (0, scale, scale, [0.0, 0.0]))
+        self._n, self._lsf, self._prev_lsf, self._hist = state
+
+    @property
+    def loss_scaling_factor(self):
+        return self._lsf.read_value()
 
     def get_gradients(self, loss, params):
         """The inner optimizer's own is passed by."""
         return super().get_gradients(loss * self.loss_scaling_factor, params)
 
     def unscaled(self, grads_and_vars):
-        scale = self.loss_scaling_factor.read_value()
-        is_due = self._calls.assign_add(1) % self._period == 0
+        scale = self.loss_scaling_factor
+        is_due = self._n.assign_add(1) % self._period == 0
         raised = tf.minimum(scale * self._increase, self._ceiling)
-        self.loss_scaling_factor.assign(tf.where(is_due, raised, scale))
+        self._lsf.assign(tf.where(is_due, raised, scale))
         return [(gradient / scale, variable) for gradient, variable in grads_and_vars]
 
     def apply_gradients(self, grads_and_vars, captured_grads=None, global_step=None, name=None):

@@ -52,7 +52,12 @@ class HostBackend:
 
     def load(self, state: State) -> None:
         assign(self._weights, state.weights)
-        assign({name: self._slots[name] for name in state.optimizer}, state.optimizer)
+        assign(
+            {n: slot for n, slot in self._slots.items() if n in state.optimizer}, state.optimizer
+        )
+
+    def scale_rates(self, factor: float) -> None:
+        self._optimizer.rate_factor = factor
 
     def train(self, start: int, stop: int, after_execution: AfterExecution) -> None:
         assert self._plan.training is not None

@@ -31,12 +31,16 @@ class Backend(Protocol):
         """Build the model and the optimizer, whose slots start at zero."""
 
     def load(self, state: State) -> None:
-        """Set all weights, and the slots that `state` has."""
+        """Set all weights, and those of its slots that `state` has."""
+
+    def scale_rates(self, factor: float) -> None:
+        """From the next execution on, multiply the Plan's learning rates by this."""
 
     def train(self, start: int, stop: int, after_execution: AfterExecution) -> None:
         """Run updates `start` up to `stop`, or until `after_execution` returns False.
 
-        It is called at least at the end of each of the Plan's executions.
+        It is called at least at the end of each of the Plan's executions. The stretch is a
+        whole number of those, or less than one.
         """
 
     def state(self) -> State:

@@ -40,6 +40,10 @@ DISK_RULES = {
     "unusable-data": (_ERROR, "The data set is missing, damaged, or not of the stated size."),
     "unusable-checkpoints": (_ERROR, "A checkpoint folder cannot be read or is already used."),
     "scored-on-noise": (_WARNING, "`eval` scores a checkpoint on its synthetic data."),
+    "config-changed": (_ERROR, "A resumed run's mathematics differs. Other changes are notes."),
+    "damaged-checkpoint": (_WARNING, "`resume` passes over a checkpoint that is not whole."),
+    "scores-not-recorded": (_WARNING, "`eval --all` cannot add its scores to the run."),
+    "initial-weights": (_NOTE, "What `init-from` took, and which layers it left out."),
     "dataset-size": (_NOTE, "The data on disk is not of the published size."),
 }
 RULE_NAMES = sorted({*READING_RULES, *DISK_RULES, *(rule.name for rule in ALL_RULES)})

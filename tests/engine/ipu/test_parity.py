@@ -31,6 +31,14 @@ LAYOUTS = {
         "optimizer": "lars",
         "optimizer_params": LARS,
     },
+    "adamw": {**SPREAD, "optimizer": "adamw", "optimizer_params": {"epsilon": 1e-3}},
+    "rmsprop, cycling momentum": {
+        **SPREAD,
+        "optimizer": "rmsprop",
+        "optimizer_params": {"momentum": 0, "rho": 0.9, "epsilon": 1e-3},
+        "lr_schedule": "CyclicLR",
+        "lr_schedule_params": {"max_lr": 0.01, "step_size_up": 2},
+    },
     "stock batch norm": {**SPREAD, "norm_layer": {"name": "batch_norm"}},
     "group norm": {"norm_layer": {"name": "group_norm", "num_groups": 2}},
     "fused preprocessing": {

@@ -16,7 +16,7 @@ from ipucli.datasets.images import Images
 from ipucli.engine import inputs, losses
 from ipucli.engine.backends.interface import AfterExecution, Execution
 from ipucli.engine.backends.ipu.environment import executable_cache
-from ipucli.engine.backends.ipu.optimizer import IpuOptimizer, for_compiling
+from ipucli.engine.backends.ipu.optimizer import AutomaticLossScaling, IpuOptimizer, for_compiling
 from ipucli.engine.backends.ipu.outfeed import Outfeed
 from ipucli.engine.backends.ipu.sdk import ipu
 from ipucli.engine.backends.ipu.setup import build_ipu_model, configure_device, open_strategy
@@ -27,7 +27,7 @@ from ipucli.planning.plan import Plan
 from ipucli.planning.sdk import sdk_settings
 
 # A row of `losses.scores` that counts as wrong: label 0, predicted -1.
-_UNSCORED = (0, -1, 0, 0)
+_UNSCORED = (0, -1, 0, 0, 5)
 
 
 class IpuBackend:
@@ -56,8 +56,11 @@ class IpuBackend:
             self._optimizer = IpuOptimizer(plan, gradients)
             self._slots = self._optimizer.named_slots(self._model.trainable_variables)
             self._outfeed = Outfeed(self._measure)
+            wrapped = for_compiling(self._optimizer, plan, self._settings)
+            if isinstance(wrapped, AutomaticLossScaling):
+                self._slots.update(wrapped.named_state())
             self._model.compile(
-                optimizer=for_compiling(self._optimizer, plan, self._settings),
+                optimizer=wrapped,
                 loss=self._loss,
                 metrics=[self._outfeed] if self._has_outfeed else [],
                 steps_per_execution=phase.steps_per_execution,
@@ -66,13 +69,20 @@ class IpuBackend:
     def load(self, state: State) -> None:
         with self._strategy.scope():
             assign(named_weights(self._model), state.weights)
-            assign({name: self._slots[name] for name in state.optimizer}, state.optimizer)
+            assign(
+                {n: slot for n, slot in self._slots.items() if n in state.optimizer},
+                state.optimizer,
+            )
+
+    def scale_rates(self, factor: float) -> None:
+        self._optimizer.rate_factor = factor
 
     def train(self, start: int, stop: int, after_execution: AfterExecution) -> None:
         plan, phase = self._plan, self._settings.training
         assert plan.training is not None
         assert phase is not None
-        updates = plan.training.steps.updates_per_execution
+        # The SDK shortens an execution that is longer than the whole call.
+        updates = min(plan.training.steps.updates_per_execution, stop - start)
         done, began = start, 0.0
 
         def before() -> None:

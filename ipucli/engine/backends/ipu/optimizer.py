@@ -48,6 +48,11 @@ class AutomaticLossScaling(ALSOptimizer):  # type: ignore[misc]
         super().__init__(inner)
         self._statistics = statistic_names(plan)
 
+    def named_state(self) -> dict[str, Any]:
+        """The SDK lists none of these among the optimizer's weights."""
+        parts = {"scale": self._lsf, "last": self._prev_lsf, "calls": self._n, "counts": self._hist}
+        return {f"loss_scaling/{name}": variable for name, variable in parts.items()}
+
     def get_gradients(self, loss: Tensor, params: Sequence[Any]) -> Any:
         return [
             value * self.loss_scaling_factor if weight_name(variable) in self._statistics else value

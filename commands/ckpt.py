@@ -1,0 +1,194 @@
+"""`ipucli ckpt`"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, List
+
+import typer
+
+from ipucli.core.errors import CheckError, DamageError, UsageError
+from ipucli.core.words import count
+from ipucli.storage.atomic import writing
+
+from .config_command import ConfigCommand, config_flags
+from .render import checkpoints as view
+from .render.console import out
+from .shared import FORMAT, Format, print_json
+
+if TYPE_CHECKING:
+    from ipucli.reporting.scores import Scored
+
+ckpt = typer.Typer(
+    name="ckpt",
+    help="List, check, compare, prune and export checkpoints.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+)
+RUN = typer.Argument(metavar="RUN", help="A run's folder.")
+CHECKPOINT = typer.Argument(metavar="FILE", help="A checkpoint, or a run's folder for its last.")
+
+
+def _scored(run: Path) -> "List[Scored]":
+    from ipucli.reporting.scores import scored_checkpoints  # Help should not wait for NumPy.
+
+    return scored_checkpoints(run)
+
+
+@ckpt.command("list")
+def list_checkpoints(run: Path = RUN, output_format: Format = FORMAT) -> None:
+    """List a run's checkpoints, oldest first."""
+    checkpoints = _scored(run)
+    if output_format is Format.JSON:
+        for each in checkpoints:
+            print_json(each.record())
+    else:
+        view.show_list(checkpoints)
+
+
+@ckpt.command()
+def show(path: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
+    """Show a checkpoint's progress, config and tensors."""
+    from ipucli.engine.inspection import describe
+
+    record = describe(path)
+    if output_format is Format.JSON:
+        print_json(record)
+    else:
+        view.show_one(record)
+
+
+@ckpt.command()
+def verify(
+    paths: List[Path] = typer.Argument(metavar="FILE...", help="Checkpoints, or runs' folders."),
+    output_format: Format = FORMAT,
+) -> None:
+    """Read every tensor and check it. Exits with 1 if a checkpoint is damaged."""
+    from ipucli.engine.inspection import verify_all
+
+    all_whole = True
+    for record in verify_all(paths):
+        all_whole &= record["ok"]
+        if output_format is Format.JSON:
+            print_json(record)
+        else:
+            view.show_verified(record)
+    raise typer.Exit(0 if all_whole else 1)
+
+
+@ckpt.command()
+def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
+    """Print the path of the newest whole checkpoint."""
+    from ipucli.checkpoints.file import read_whole
+
+    for each in reversed(_scored(run)):
+        try:
+            read_whole(each.listed.path)
+        except DamageError as error:
+            view.warn(f"{error.message}; it is passed over")
+        else:
+            _print_path(each, output_format)
+            return
+    raise CheckError(f"{run} holds no whole checkpoint", "copy the run again")
+
+
+@ckpt.command()
+def best(run: Path = RUN, output_format: Format = FORMAT) -> None:
+    """Print the path of the checkpoint with the highest validation accuracy."""
+    from ipucli.reporting.scores import best_of
+
+    checkpoints = _scored(run)
+    unscored, found = [each for each in checkpoints if not each.score], best_of(checkpoints)
+    if not found:
+        raise CheckError(f"no checkpoint of {run} has a score", view.how_to_score(run, unscored))
+    if unscored:
+        message = f"{len(unscored)} of {count(len(checkpoints), 'checkpoint')} have no score"
+        view.warn(message, view.how_to_score(run, unscored))
+    _print_path(found, output_format)
+
+
+@ckpt.command()
+def prune(
+    run: Path = RUN,
+    keep: int = typer.Option(1, metavar="N", min=1, help="Keep the newest N, and the best."),
+    unscored: bool = typer.Option(False, "--unscored", help="Also delete those with no score."),
+    dry_run: bool = typer.Option(False, "--dry-run", help="Only say what would be deleted."),
+    output_format: Format = FORMAT,
+) -> None:
+    """Delete old checkpoints. The best, the latest and other programs' files always stay."""
+    from ipucli.checkpoints.file import read_whole
+    from ipucli.checkpoints.lookup import checkpoint_folders
+    from ipucli.reporting.scores import plan_pruning
+
+    if run.is_file():
+        raise UsageError(f"{run} is one checkpoint", "name its run's folder")
+    for folder in checkpoint_folders(run) or [run]:
+        checkpoints = _scored(folder)
+        pruning = plan_pruning(checkpoints, keep, unscored_too=unscored)
+        spared = {each.listed.path for part in pruning for each in part}
+        for path in (each.listed.path for each in checkpoints if pruning.doomed):
+            if path not in spared:  # Nothing goes until what stays is known to be whole.
+                read_whole(path)
+        for each in [] if dry_run else pruning.doomed:
+            with writing(each.listed.path):
+                each.listed.path.unlink(missing_ok=True)
+        if output_format is Format.JSON:
+            parts = zip(("deleted", "unscored", "foreign"), pruning)
+            paths = {name: [str(each.listed.path) for each in part] for name, part in parts}
+            print_json({"folder": str(folder), "dry_run": dry_run, **paths})
+        else:
+            view.show_pruning(pruning, dry_run=dry_run)
+        view.explain_spared(run, pruning)
+
+
+@ckpt.command()
+def diff(one: Path = CHECKPOINT, other: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
+    """Show the largest difference in each tensor, and the options that differ."""
+    from ipucli.engine.inspection import compare
+
+    record = compare(one, other)
+    if output_format is Format.JSON:
+        print_json(record)
+    else:
+        view.show_comparison(record)
+
+
+@ckpt.command(cls=ConfigCommand)
+def export(
+    ctx: typer.Context,
+    path: Path = CHECKPOINT,
+    folder: Path = typer.Argument(metavar="FOLDER", help="The SavedModel to make."),
+    output_format: Format = FORMAT,
+) -> None:
+    """Write a SavedModel that takes raw pixels, then reload and compare it.
+
+    \b
+    Examples:
+      ipucli ckpt export runs/demo-20260101-120000 model
+      ipucli ckpt export epoch_4.0.h5 model --model cifar_resnet8 --dataset cifar10
+    """
+    from ipucli.checkpoints.lookup import open_checkpoint
+    from ipucli.engine.job import plan_for_export
+
+    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+        raise CheckError(f"{folder} is already there", "name a new folder")
+    checkpoint = open_checkpoint(path)
+    plan = plan_for_export(config_flags(ctx), checkpoint)
+    weights = checkpoint.weights_for(plan.graph, plan.config.model_name)
+
+    from ipucli.engine.export import export as write_saved_model
+
+    apart, shape = write_saved_model(plan, weights, folder), [None, *plan.dataset.image_shape]
+    if output_format is Format.JSON:
+        paths = {"path": str(folder), "checkpoint": str(checkpoint.path)}
+        print_json({**paths, "input_shape": shape, "largest_difference": apart})
+    else:
+        out.hang("", "", f"Wrote {folder} from {checkpoint.path}.")
+        what = f"It takes images, uint8 {shape}, and gives probabilities."
+        out.hang("", "", f"{what} Reloaded, they differ by {apart:.2g}.")
+
+
+def _print_path(checkpoint: "Scored", output_format: Format) -> None:
+    if output_format is Format.JSON:
+        print_json(checkpoint.record())
+    else:
+        print(checkpoint.listed.path)

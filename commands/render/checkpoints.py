@@ -1,0 +1,138 @@
+"""What `ckpt` prints."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Sequence
+
+from ipucli.config.writer import value_text
+from ipucli.core.words import count, figure
+from ipucli.planning.memory import size_text
+
+from .console import err, out
+
+if TYPE_CHECKING:
+    from ipucli.reporting.scores import Pruning, Scored
+
+_MAIN_OPTIONS = (
+    "model_name",
+    "dataset",
+    "global_batch_size",
+    "optimizer",
+    "lr_schedule",
+    "precision",
+)
+
+
+def show_list(checkpoints: Sequence[Scored]) -> None:
+    from ipucli.reporting.scores import best_of
+
+    best = best_of(checkpoints)
+    latest = next((each for each in reversed(checkpoints) if not each.listed.fault), None)
+    rows = []
+    for each in checkpoints:
+        listed, score = each
+        marks = ["best"] * (each is best) + ["latest"] * (each is latest)
+        numbers = [_number(listed.update), _number(listed.epoch)]
+        figures = [f"{score.accuracy:.2%}" if score else "-", size_text(listed.size)]
+        rows.append(
+            [
+                listed.path.name,
+                *numbers,
+                *figures,
+                "unreadable" if listed.fault else ", ".join(marks),
+            ]
+        )
+    out.table(["File", "Update", "Epoch", "Accuracy", "Size", ""], rows, right="1234")
+
+
+def show_one(record: dict[str, Any]) -> None:
+    score = "none yet" if record["accuracy"] is None else f"{record['accuracy']:.2%}"
+    rows = {
+        "File": f"{record['path']}, {size_text(record['bytes'])}",
+        "Progress": f"update {_number(record['update'])}, epoch {_number(record['epoch'])}",
+        "Accuracy": score,
+        "Config": "none: this is a plain weights file",
+        "Optimizer": ", ".join(record["optimizer_state"]) or "no state",
+        "Weights": f"{record['parameters']:,} in {count(len(record['tensors']), 'tensor')}",
+    }
+    if config := record["config"]:
+        main = (f"{name.replace('_', '-')} {config.get(name)}" for name in (*_MAIN_OPTIONS, "seed"))
+        rows["Config"] = f"{', '.join(main)}; --format json has the rest"
+    for label, text in rows.items():
+        out.hang(label.ljust(12), "bold", text)
+    out.say()
+    tensors = [[each["name"], _shape(each["shape"]), each["dtype"]] for each in record["tensors"]]
+    out.table(["Tensor", "Shape", "Type"], tensors, right="1")
+
+
+def show_verified(record: dict[str, Any]) -> None:
+    if record["ok"]:
+        caveat = "" if record["checksums"] else " (readable; it has no checksums)"
+        out.say(("ok", "bold green"), f": {record['path']}{caveat}")
+    else:
+        out.hang("failed: ", "bold red", record["problem"], indent=2)
+
+
+def show_pruning(pruning: Pruning, *, dry_run: bool) -> None:
+    verb = "would delete" if dry_run else "deleted"
+    for each in pruning.doomed:
+        out.say(f"{verb} {each.listed.path}")
+    size = size_text(sum(each.listed.size for each in pruning.doomed))
+    summary = f"{verb} {count(len(pruning.doomed), 'checkpoint')}"
+    out.say((f"{summary}, {size}" if pruning.doomed else summary, "bold"))
+
+
+def explain_spared(run: Path, pruning: Pruning) -> None:
+    if pruning.unscored:
+        message = f"kept {len(pruning.unscored)} with no score, since one of them may be the best"
+        warn(f"{message}; --unscored deletes them anyway", how_to_score(run, pruning.unscored))
+    if pruning.foreign:
+        warn(
+            f"kept {count(len(pruning.foreign), 'file')} that ipucli did not write under that name"
+        )
+
+
+def show_comparison(record: dict[str, Any]) -> None:
+    for label, path, update in zip("AB", record["paths"], record["updates"]):
+        out.hang(f"{label}  ", "bold", path + (f", update {update:,}" if update else ""))
+    out.say()
+    for name, (ours, theirs) in (record["config"] or {}).items():
+        text = f"{value_text(ours)} in A, {value_text(theirs)} in B"
+        out.hang(f"{name.replace('_', '-')}: ", "cyan", text, indent=2)
+    if not record["config"]:
+        out.say("Not both have a config." if record["config"] is None else "The configs are equal.")
+    out.say()
+    rows = [[each["name"], _difference(each)] for each in record["tensors"]]
+    out.table(["Tensor", "Largest difference"], rows, right="1")
+
+
+def how_to_score(run: Path, unscored: Sequence[Scored]) -> str:
+    command = f"ipucli eval {shlex.quote(str(run))} --all"
+    has_configs = all(each.listed.progress or each.listed.fault for each in unscored)
+    return command if has_configs else f"{command} --model-name NAME --dataset NAME"
+
+
+def warn(message: str, hint: str | None = None) -> None:
+    err.hang("warning: ", "bold yellow", message, indent=2)
+    if hint:
+        err.say(("  fix: ", "green"), hint)
+
+
+def _difference(tensor: dict[str, Any]) -> str:
+    first, second = tensor["shapes"]
+    if first is None or second is None:
+        return f"only in {'B' if first is None else 'A'}"
+    if first != second:
+        return f"{_shape(first)} and {_shape(second)}"
+    largest = tensor["largest_difference"]
+    return "not finite" if largest is None else f"{largest:.3g}"
+
+
+def _number(number: float | None) -> str:
+    return "-" if number is None else figure(number)
+
+
+def _shape(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape))

@@ -1,0 +1,58 @@
+"""A checkpoint as a SavedModel that takes raw pixels."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+from typing import Mapping
+
+import numpy as np
+
+from ipucli.core.arrays import Array
+from ipucli.core.errors import MachineError, RunError
+from ipucli.engine import preprocessing
+from ipucli.engine.keras_model import assign, build_model, named_weights
+from ipucli.engine.stack import Tensor, tf
+from ipucli.planning.plan import Plan
+from ipucli.storage.atomic import writing
+
+_TOLERANCE = 1e-5
+
+
+def export(plan: Plan, weights: Mapping[str, Array], path: Path) -> float:
+    """Returns how far the reloaded model's outputs are from the original's."""
+    config, shape = plan.config, plan.dataset.image_shape
+    model = build_model(plan, None, "float32")
+    assign(named_weights(model), weights)
+
+    def classify(images: Tensor) -> dict[str, Tensor]:
+        inputs = images if config.eight_bit_transfer else tf.cast(images, tf.float32)
+        if not config.accelerator_side_preprocess:
+            inputs = preprocessing.normalise(inputs, plan.dataset.scaling)
+        return {"probabilities": model(inputs, training=False)}
+
+    # Only the variables are tracked, so that loading it needs nothing of Keras or of ipucli.
+    module = tf.Module()
+    module.weights = list(model.weights)
+    signature = [tf.TensorSpec([None, *shape], tf.uint8, "images")]
+    module.classify = tf.function(classify, input_signature=signature, autograph=False)
+    images = tf.constant(np.random.RandomState(0).randint(0, 256, (3, *shape), np.uint8))
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    try:
+        with writing(path):
+            partial.mkdir(parents=True)
+        tf.saved_model.save(module, str(partial), signatures=module.classify)
+        reloaded = tf.saved_model.load(str(partial))
+        outputs = reloaded.signatures["serving_default"](images=images), classify(images)
+        apart = float(np.abs(np.subtract(*(each["probabilities"] for each in outputs))).max())
+        if not apart <= _TOLERANCE:
+            message = f"once reloaded, the model's outputs differ by {apart:.3g}"
+            raise RunError(message, "check the checkpoint with `ipucli ckpt verify`")
+        with writing(path):
+            partial.rename(path)
+    except tf.errors.OpError as error:
+        raise MachineError(f"cannot write {path}: {error.message}", "check for room") from error
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return apart

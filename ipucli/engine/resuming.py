@@ -1,0 +1,160 @@
+"""Where a run begins: at a checkpoint of its own, at another's weights, or at its seed's."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Iterator, Mapping, NamedTuple
+
+import numpy as np
+
+from ipucli.checkpoints.file import Header, Progress, State, read_whole
+from ipucli.checkpoints.lookup import Checkpoint, Listed, list_checkpoints, open_checkpoint
+from ipucli.cluster.group import Group
+from ipucli.config.layer import Layer
+from ipucli.config.option import Group as Heading
+from ipucli.config.options import OPTIONS, Config
+from ipucli.config.resolve import Resolver
+from ipucli.config.writer import value_text
+from ipucli.core.arrays import Array
+from ipucli.core.errors import CheckError, ConfigError, DamageError
+from ipucli.core.findings import Finding, Severity
+from ipucli.core.words import count, listing
+from ipucli.engine.stored_config import stored_layer
+from ipucli.models.initial_weights import initial_weights
+from ipucli.models.operations import BatchNorm
+from ipucli.planning.plan import Plan
+
+# What decides the weights. All the rest may change when a run is resumed.
+_MATHEMATICAL = {
+    *(name for name, option in OPTIONS.items() if option.group is Heading.OPTIMIZER),
+    "model-name", "norm-layer", "dbn-replica-group-size", "dataset", "synthetic-data",
+    "num-classes", "train-size", "shuffle", "seed", "fused-preprocessing", "global-batch-size",
+    "weight-updates-per-epoch", "limit-train-batches", "precision",
+}  # fmt: skip
+# A stored config leaves these out, or has only what they came to.
+_NOT_COMPARED = {
+    *(name for name, option in OPTIONS.items() if option.group is Heading.SOURCE),
+    "checkpoint-output-dir", "checkpoint-input-dir", "gradient-accumulation-count", "resume",
+    "validation-micro-batch-size", "validation-num-replicas", "init-from",
+}  # fmt: skip
+
+
+class Start(NamedTuple):
+    """`memo` is what the trainer noted in the checkpoint `path`."""
+
+    state: State
+    update: int = 0
+    memo: Mapping[str, Any] = {}
+    path: Path | None = None
+
+
+class Found(NamedTuple):
+    """The newest whole checkpoint, if there is one, and the newer ones that are not whole."""
+
+    checkpoint: Checkpoint | None
+    state: State | None
+    damaged: list[Listed]
+
+
+class Change(NamedTuple):
+    option: str
+    was: Any
+    now: Any
+
+    def __str__(self) -> str:
+        return f"{self.option} was {value_text(self.was)}, and is now {value_text(self.now)}"
+
+
+def stored_seed(folder: Path) -> int | None:
+    saved = [each.progress for each in list_checkpoints(folder) if each.progress]
+    return saved[-1].seed if saved else None
+
+
+def find_newest(folder: Path, group: Group) -> Found:
+    """The newest that any instance can read. Those that lack it get it from one that has it."""
+    found = _newest_here(folder)
+    updates = group.gather(found.checkpoint.update if found.checkpoint else 0)
+    if len(set(updates)) == 1:
+        return found
+    owner = updates.index(max(update or 0 for update in updates))
+    checkpoint, state = found.checkpoint, found.state or State({}, {})
+    mine = checkpoint and checkpoint.header and (str(checkpoint.path), *checkpoint.header)
+    path, config, progress, memo = group.gather(mine)[owner]  # type: ignore[misc]
+    state = State(*(_broadcast(arrays, owner, group) for arrays in state))
+    return Found(
+        Checkpoint(Path(path), Header(config, Progress(*progress), memo)), state, found.damaged
+    )
+
+
+def changes_since(checkpoint: Checkpoint, config: Config) -> list[Change]:
+    resolved = Resolver(Layer(), base=[stored_layer(checkpoint)]).one()
+    if resolved.broken:
+        raise ConfigError(resolved.findings)
+    pairs = ((name, resolved.config.value(name), config.value(name)) for name in OPTIONS)
+    return [Change(*each) for each in pairs if each[1] != each[2] and each[0] not in _NOT_COMPARED]
+
+
+def check_changes(changes: list[Change], plan: Plan, *, force: bool) -> Iterator[Finding]:
+    """Raises ConfigError if one would change the mathematics, unless that is forced."""
+    normalises = any(isinstance(layer.operation, BatchNorm) for layer in plan.graph.layers)
+    binding = _MATHEMATICAL | ({"micro-batch-size"} if normalises else set())
+    findings = []
+    for change in changes:
+        severity, message, hint = Severity.NOTE, str(change), None
+        if change.option in binding:
+            severity = Severity.WARNING if force else Severity.ERROR
+            message += ", which changes the mathematics"
+            hint = f"set {change.option}: {value_text(change.was)}, or add --force"
+        origin = plan.config.origin(change.option)
+        finding = Finding("config-changed", severity, message, hint, change.option, origin)
+        findings.append(finding._replace(hint=None) if force else finding)
+    if any(finding.severity is Severity.ERROR for finding in findings):
+        raise ConfigError(findings)
+    return iter(findings)
+
+
+def first_start(plan: Plan) -> tuple[Start, list[Finding]]:
+    """The seed's weights, and over them the layers that `init-from` has whole."""
+    config = plan.config
+    weights = initial_weights(plan.graph, config.seed or 0)
+    if not config.init_from:
+        return Start(State(weights, {})), []
+    checkpoint = open_checkpoint(Path(config.init_from))
+    taken, left_out = checkpoint.layers_for(plan.graph, config.model_name)
+    message = f"{count(len(taken), 'tensor')} come from {checkpoint.path}"
+    if left_out:
+        message += f"; it has nothing that fits {listing(left_out)}, which start afresh"
+    note = Finding("initial-weights", Severity.NOTE, message, option="init-from")
+    return Start(State({**weights, **taken}, {})), [note]
+
+
+def _newest_here(folder: Path) -> Found:
+    damaged: list[Listed] = []
+    foreign = None
+    for listed in reversed(list_checkpoints(folder)):
+        try:
+            if not listed.progress and not listed.fault:
+                foreign = listed.path
+                continue
+            header, state = read_whole(listed.path)
+            if header:
+                return Found(Checkpoint(listed.path, header), state, damaged)
+        except DamageError as error:
+            # A file under another name is not ours to judge, or to rename.
+            damaged += [listed._replace(fault=error)] * listed.path.name.startswith("epoch_")
+    if foreign:
+        hint = "start from its weights with --init-from, in another checkpoint-output-dir"
+        raise CheckError(f"{foreign} has only weights, so its run cannot be resumed", hint)
+    return Found(None, None, damaged)
+
+
+def _broadcast(arrays: Mapping[str, Array], owner: int, group: Group) -> dict[str, Array]:
+    """As whole numbers added to zeros, which keeps every bit and needs only a sum."""
+    forms = group.gather([(name, a.shape, a.dtype.str) for name, a in arrays.items()])[owner]
+    shared = {}
+    for name, shape, dtype in forms:
+        own = arrays[name] if group.rank == owner else np.zeros(shape, dtype)
+        words = np.frombuffer(own.tobytes() + bytes(-own.nbytes % 4), np.int32)
+        content = group.sum(words).tobytes()[: own.nbytes]
+        shared[name] = np.frombuffer(content, dtype).reshape(shape)
+    return shared
