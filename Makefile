@@ -24,8 +24,15 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-docs: $(VENV)/.has-lint
+GALLERY = $(BIN)/ipucli schedule-plot --config-path docs/gallery.yml --output docs/pictures
+
+docs: $(VENV)/.has-plot
 	$(BIN)/python docs/generate.py
+	$(BIN)/ipucli plan --config r50 --output docs/pictures/r50.svg > /dev/null
+	$(GALLERY)/application.svg const cosine polynomial stepped
+	$(GALLERY)/nemo.svg WarmupHoldPolicy WarmupAnnealing SquareAnnealing SquareRootAnnealing \
+		InverseSquareRootAnnealing CosineAnnealing PolynomialHoldDecayAnnealing NoamAnnealing
+	$(GALLERY)/pytorch.svg StepLR ExponentialLR CyclicLR
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

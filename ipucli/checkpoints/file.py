@@ -184,11 +184,18 @@ def _plain_array(path: Path, file: Any, place: str) -> Array:
     return np.asarray(stored[()])
 
 
+def _without_locking() -> dict[str, bool]:
+    """Network file systems may refuse HDF5's lock, and a file that never changes needs none."""
+    if h5py.version.version_tuple >= (3, 5) and h5py.version.hdf5_version_tuple >= (1, 12, 1):
+        return {"locking": False}
+    os.environ.setdefault("HDF5_USE_FILE_LOCKING", "FALSE")
+    return {}
+
+
 @contextlib.contextmanager
 def _open(path: Path) -> Iterator[Any]:
     try:
-        # Opened by Python, so that HDF5 takes no lock, which network file systems may refuse.
-        with path.open("rb") as stream, h5py.File(stream, "r") as file:
+        with h5py.File(path, "r", **_without_locking()) as file:
             yield file
     except _FAULTS as error:
         # A disk that fails now may work later, so that says nothing about the file.

@@ -134,6 +134,7 @@ def test_eval_all_gives_scores_and_export_keeps_them(cli):
 
     cli("ckpt", "export", "run", "model")
     images = load(DATASETS["digits"], None, Split.VALIDATION)
-    found = tf.saved_model.load("model").classify(images.pixels)["probabilities"].numpy()
+    model = tf.saved_model.load("model")
+    found = model.classify(images.pixels)["probabilities"].numpy()
     assert (found.argmax(1) == images.labels).mean() == last["accuracy"]
     cli("ckpt", "export", "run", "model", status=1)

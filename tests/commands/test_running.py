@@ -102,6 +102,6 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole(cli):
 
 def test_a_short_soak():
     done = subprocess.run(
-        [sys.executable, REPOSITORY / "benchmarks/soak.py", "3"], capture_output=True
+        [sys.executable, REPOSITORY / "benchmarks/soak.py", "4"], capture_output=True
     )
     assert done.returncode == 0, done.stderr

@@ -134,5 +134,5 @@ def test_init_from_takes_the_layers_that_fit():
     result = api.train(**frozen, init_from="run")
     assert said(result, "initial-weights")[0].endswith("fits dense, which start afresh")
     ours, theirs = (read_weights(Path(name, "epoch_3.0.h5")) for name in (result["folder"], "run"))
-    np.testing.assert_equal(ours["conv2d/kernel"], theirs["conv2d/kernel"])
+    np.testing.assert_equal(ours["conv2d_1/kernel"], theirs["conv2d_1/kernel"])
     assert result["records"][0]["update"] == 4
