@@ -32,6 +32,10 @@ class DamageError(CheckError):
     """A checkpoint is not whole."""
 
 
+class ModelError(CheckError):
+    """A user's own model cannot be built."""
+
+
 class ConfigError(CheckError):
     """The config has errors, which are among `findings`."""
 

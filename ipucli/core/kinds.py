@@ -52,6 +52,9 @@ class PathText(Kind):
 
     metavar = "PATH"
 
+    def __init__(self, *, takes_urls: bool = False) -> None:
+        self.takes_urls = takes_urls
+
     def read_text(self, text: str) -> str:
         if not text or "\0" in text or not _is_file_name(text):
             raise InputError("invalid-value", f"{quote(text)} is not a path", "give a path")
@@ -59,9 +62,8 @@ class PathText(Kind):
             hint = f"write ${{{bare.group(1)}}}, or ./{text} for a folder of that name"
             raise InputError("invalid-value", f"{quote(text)} has a variable without braces", hint)
         path = os.path.expanduser(_VARIABLE.sub(self._variable, text))  # noqa: PTH111
-        if re.match(r"[a-z][a-z0-9+]+://", path):
-            hint = "give a local path; this version reads and writes no remote storage"
-            raise InputError("invalid-value", f"{quote(path)} is a URL", hint)
+        if is_url(path) and not self.takes_urls:
+            raise InputError("invalid-value", f"{quote(path)} is a URL", "give a local path")
         return path
 
     @staticmethod
@@ -260,6 +262,10 @@ class Parameters(Kind):
     """A mapping. Its keys depend on other options, so the resolver reads them itself."""
 
     metavar = "MAPPING"
+
+
+def is_url(path: str) -> bool:
+    return bool(re.match(r"[a-z][a-z0-9+]+://", path))
 
 
 def simplest(number: float | Fraction) -> Fraction:
