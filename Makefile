@@ -13,10 +13,10 @@ test: $(VENV)/.has-host,test
 	$(BIN)/pytest -n auto --maxprocesses 4 $(TESTS)
 
 acceptance: $(VENV)/.has-host,test
-	$(BIN)/pytest -m acceptance $(TESTS)
+	$(BIN)/pytest -m acceptance -rP $(TESTS)
 
 benchmarks: $(VENV)/.has-host,test
-	for name in startup splits checkpoints; do $(BIN)/python benchmarks/$$name.py || exit; done
+	for name in startup splits checkpoints imagenet; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, List
 
 import typer
 
-from ipucli.core.errors import CheckError, DamageError, UsageError
+from ipucli.core.errors import CheckError, UsageError
 from ipucli.core.words import count
-from ipucli.storage.atomic import writing
 
 from .config_command import ConfigCommand, config_flags
 from .render import checkpoints as view
@@ -42,7 +41,7 @@ def list_checkpoints(run: Path = RUN, output_format: Format = FORMAT) -> None:
         for each in checkpoints:
             print_json(each.record())
     else:
-        view.show_list(checkpoints)
+        view.show_list(checkpoints, is_whole_run=run.is_dir())
 
 
 @ckpt.command()
@@ -78,26 +77,19 @@ def verify(
 @ckpt.command()
 def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
     """Print the path of the newest whole checkpoint."""
-    from ipucli.checkpoints.file import read_whole
+    from ipucli.reporting.retention import newest_whole
 
-    for each in reversed(_scored(run)):
-        try:
-            read_whole(each.listed.path)
-        except DamageError as error:
-            view.warn(f"{error.message}; it is passed over")
-        else:
-            _print_path(each, output_format)
-            return
-    raise CheckError(f"{run} holds no whole checkpoint", "copy the run again")
+    _print_path(newest_whole(run, view.warn), output_format)
 
 
 @ckpt.command()
 def best(run: Path = RUN, output_format: Format = FORMAT) -> None:
     """Print the path of the checkpoint with the highest validation accuracy."""
-    from ipucli.reporting.scores import best_of
+    from ipucli.reporting.retention import best_whole
 
     checkpoints = _scored(run)
-    unscored, found = [each for each in checkpoints if not each.score], best_of(checkpoints)
+    unscored = [each for each in checkpoints if not each.score]
+    found = best_whole(checkpoints, view.warn)
     if not found:
         raise CheckError(f"no checkpoint of {run} has a score", view.how_to_score(run, unscored))
     if unscored:
@@ -115,28 +107,19 @@ def prune(
     output_format: Format = FORMAT,
 ) -> None:
     """Delete old checkpoints. The best, the latest and other programs' files always stay."""
-    from ipucli.checkpoints.file import read_whole
     from ipucli.checkpoints.lookup import checkpoint_folders
-    from ipucli.reporting.scores import plan_pruning
+    from ipucli.reporting import retention
 
     if run.is_file():
         raise UsageError(f"{run} is one checkpoint", "name its run's folder")
     for folder in checkpoint_folders(run) or [run]:
-        checkpoints = _scored(folder)
-        pruning = plan_pruning(checkpoints, keep, unscored_too=unscored)
-        spared = {each.listed.path for part in pruning for each in part}
-        for path in (each.listed.path for each in checkpoints if pruning.doomed):
-            if path not in spared:  # Nothing goes until what stays is known to be whole.
-                read_whole(path)
-        for each in [] if dry_run else pruning.doomed:
-            with writing(each.listed.path):
-                each.listed.path.unlink(missing_ok=True)
+        pruning = retention.prune(folder, keep, unscored_too=unscored, dry_run=dry_run)
         if output_format is Format.JSON:
             parts = zip(("deleted", "unscored", "foreign"), pruning)
             paths = {name: [str(each.listed.path) for each in part] for name, part in parts}
             print_json({"folder": str(folder), "dry_run": dry_run, **paths})
         else:
-            view.show_pruning(pruning, dry_run=dry_run)
+            view.show_pruning(folder, pruning, dry_run=dry_run)
         view.explain_spared(run, pruning)
 
 
@@ -155,7 +138,7 @@ def diff(one: Path = CHECKPOINT, other: Path = CHECKPOINT, output_format: Format
 @ckpt.command(cls=ConfigCommand)
 def export(
     ctx: typer.Context,
-    path: Path = CHECKPOINT,
+    path: str = CHECKPOINT,
     folder: Path = typer.Argument(metavar="FOLDER", help="The SavedModel to make."),
     output_format: Format = FORMAT,
 ) -> None:
@@ -166,14 +149,11 @@ def export(
       ipucli ckpt export runs/demo-20260101-120000 model
       ipucli ckpt export epoch_4.0.h5 model --model cifar_resnet8 --dataset cifar10
     """
-    from ipucli.checkpoints.lookup import open_checkpoint
-    from ipucli.engine.job import plan_for_export
+    from ipucli.engine.job import open_for_host
 
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise CheckError(f"{folder} is already there", "name a new folder")
-    checkpoint = open_checkpoint(path)
-    plan = plan_for_export(config_flags(ctx), checkpoint)
-    weights = checkpoint.weights_for(plan.graph, plan.config.model_name)
+    plan, weights, checkpoint = open_for_host(path, config_flags(ctx))
 
     from ipucli.engine.export import export as write_saved_model
 

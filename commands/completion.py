@@ -12,7 +12,7 @@ import typer
 from ipucli.config.files import UnusableError, preset_paths
 from ipucli.config.flags import parse_flags
 from ipucli.config.resolve import Resolver
-from ipucli.core.errors import UsageError
+from ipucli.core.errors import IpucliError, UsageError
 from ipucli.planning.draft import Draft, UndecidableError
 from ipucli.storage.atomic import write_output, writing
 
@@ -86,7 +86,7 @@ def _names(wanted: str, line: str) -> List[str]:
     resolver = Resolver(flags)
     if wanted == "layers":
         resolved = resolver.one()
-        with contextlib.suppress(UndecidableError):
+        with contextlib.suppress(UndecidableError, IpucliError):
             graph = Draft.previewing(resolved).graph
             return [layer.name for layer in graph.layers]
         return []

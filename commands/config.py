@@ -2,11 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import Optional
+from typing import List, Optional
 
 import typer
 
-from ipucli.config.catalogue import BUILT_IN
+from ipucli.config import plugins
 from ipucli.config.copying import copy_resolved
 from ipucli.config.files import UnusableError, preset_paths, preset_purpose
 from ipucli.config.keywords import keyword_layer
@@ -31,6 +31,9 @@ config = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
+PLUGIN = typer.Option(
+    None, metavar="FILE", help="A Python file that registers schedules or models."
+)
 
 
 @config.command("list")
@@ -38,10 +41,11 @@ def list_configs(
     config_path: Optional[Path] = typer.Option(
         None, metavar="FILE", help="The file of named entries, if not configs.yml."
     ),
+    plugin: Optional[List[Path]] = PLUGIN,
     output_format: Format = FORMAT,
 ) -> None:
     """List the presets and the file's entries."""
-    resolver = Resolver(keyword_layer({"config_path": config_path}))
+    resolver = Resolver(keyword_layer({"config_path": config_path, "plugin": plugin}))
     try:
         file = resolver.file(required=False)
     except UnusableError as error:
@@ -113,11 +117,14 @@ def copy(
 
 
 @config.command()
-def schema() -> None:
+def schema(plugin: Optional[List[Path]] = PLUGIN) -> None:
     """Print a JSON Schema of config files, for editors.
 
     \b
     Examples:
       ipucli config schema > ipucli.schema.json
     """
-    print(json.dumps(json_schema(BUILT_IN), indent=2))
+    plugins.load_entry_points()
+    for path in plugin or ():
+        plugins.load_file(path)
+    print(json.dumps(json_schema(plugins.CATALOGUE), indent=2))

@@ -51,16 +51,7 @@ class ConfigCommand(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
         from .render.help import write_option_groups
 
-        for title, kind in (("Arguments", "argument"), ("Options", "option")):
-            rows = [
-                # Typer escapes brackets for Rich even when Rich does not draw the help.
-                (record[0], record[1].replace("\\[", "[") or getattr(parameter, "help", ""))
-                for parameter in self.get_params(ctx)
-                if parameter.param_type_name == kind and (record := parameter.get_help_record(ctx))
-            ]
-            if rows:
-                with formatter.section(title):
-                    formatter.write_dl(rows)
+        super().format_options(ctx, formatter)
         write_option_groups(formatter)
 
 

@@ -13,7 +13,7 @@ from .shared import FORMAT, Format
 
 def evaluate(
     ctx: typer.Context,
-    path: Path = typer.Argument(help="A checkpoint, or a run's folder for its last checkpoint."),
+    path: str = typer.Argument(metavar="RUN", help="A checkpoint, or a run's folder for its last."),
     every: bool = typer.Option(
         False, "--all", help="Score each checkpoint of the folder, and record the scores there."
     ),
@@ -39,11 +39,12 @@ def evaluate(
     """
     from ipucli.engine import scoring
 
+    from .render.progress import Transfer
     from .running import as_one_job, running
 
     request = scoring.Request(path, every, per_class, predictions)
     with as_one_job(output_format):
-        job, checkpoints = scoring.prepare(request, config_flags(ctx))
+        job, checkpoints = scoring.prepare(request, config_flags(ctx), Transfer())
         with running(job, output_format) as (show, stop):
             best = max(
                 each.accuracy for each in scoring.score(request, job, checkpoints, show, stop)

@@ -16,6 +16,9 @@ from ipucli.core.words import did_you_mean, quote
 
 from .output import open_outlets
 
+# Help is plain text, but Typer would escape its brackets for Rich all the same.
+typer.core.HAS_RICH = False
+
 # Each command's module, which has a function or a Typer of the same name; and whether it takes
 # the option table. Only the module of the command that was asked for is imported.
 _COMMANDS = {
@@ -24,6 +27,7 @@ _COMMANDS = {
     "schedule-plot": ("schedule_plot", True),
     "train": ("train", True),
     "eval": ("evaluate", True),
+    "predict": ("predict", True),
     "ckpt": ("ckpt", False),
     "config": ("config", False),
     "doctor": ("doctor", False),

@@ -121,7 +121,7 @@ def _write_files(answer: Answer, config_file: Optional[Path], picture: Optional[
 
         name = f"{Path(verdict.name or verdict.config.model_name).stem}_{verdict.plan.ipus}ipus"
         copy_resolved(verdict.resolved, config_file, name, f"Planned from {verdict.source}.")
-        show_written(err, config_file, name)
+        show_written(err, config_file, name, verdict.config.plugin)
     if picture:
         from .render.pictures import draw_plan
 

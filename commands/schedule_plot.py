@@ -80,6 +80,8 @@ def schedule_plot(
         for n, verdict in enumerate(judged)
         if verdict.plan and verdict.plan.training
     ]
+    if any(each.plan and "train-size" in each.plan.dataset.assumed for each in judged):
+        raise CheckError("the rate depends on the data's size", "add --check-data or --train-size")
     axes = Axes(axis is Unit.EPOCHS, logarithmic)
 
     if output_format is PlotFormat.JSON:

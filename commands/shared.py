@@ -59,7 +59,9 @@ def verdicts(
     if check_data:
         from ipucli.engine.disk_check import DiskCheck
 
-        return map(DiskCheck().preview, chosen)
+        from .render.progress import Transfer
+
+        return map(DiskCheck(Transfer()).preview, chosen)
     return map(preview, chosen)
 
 

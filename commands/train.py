@@ -27,9 +27,10 @@ def train(
     """
     from ipucli.engine import job, run
 
+    from .render.progress import Transfer
     from .running import as_one_job, running
 
     with as_one_job(output_format):
-        prepared = job.prepare_training(config_flags(ctx))
+        prepared = job.prepare_training(config_flags(ctx), Transfer())
         with running(prepared, output_format) as (show, stop):
             run.train(prepared, show, stop, force=force)

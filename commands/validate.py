@@ -8,13 +8,21 @@ import typer
 
 from ipucli.config.files import SUFFIXES
 from ipucli.core.errors import UsageError
-from ipucli.core.findings import passes
+from ipucli.core.findings import Finding, Severity, passes
 from ipucli.planning.records import validate_record
 
+from .config_command import config_flags
 from .render.console import out
 from .render.findings import Report
 from .render.github import Annotations
 from .shared import ALL, CHECK_DATA, IGNORE, POPRUN, STRICT, print_json, verdicts
+
+_NOTHING_NAMED = Finding(
+    "nothing-checked",
+    Severity.WARNING,
+    "no config was named, so only the defaults were checked",
+    "name a file, as in `ipucli validate configs.yml`, or add --config NAME",
+)
 
 
 class ReportFormat(str, Enum):
@@ -51,6 +59,9 @@ def validate(
         if file.suffix.lower() not in SUFFIXES and not file.exists():
             hint = f"for an entry or a preset, write --config {file}"
             raise UsageError(f"there is no file {file}, and no flag before it takes it", hint)
+    flags = config_flags(ctx)
+    if not (files or every_entry or flags.settings or flags.findings):
+        flags.findings.append(_NOTHING_NAMED)
     report: Union[Report, Annotations] = Report(out, strict=strict)
     if output_format is ReportFormat.GITHUB:
         report = Annotations(strict=strict)

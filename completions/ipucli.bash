@@ -3,7 +3,7 @@
 _ipucli_command() {
   case "$1" in
     '') takes_options= values=''
-      children=(validate plan schedule-plot train eval ckpt config doctor completion)
+      children=(validate plan schedule-plot train eval predict ckpt config doctor completion)
       flags=(--help --version) ;;
     validate) takes_options=yes values=@files
       children=()
@@ -20,6 +20,9 @@ _ipucli_command() {
     eval) takes_options=yes values=@files
       children=()
       flags=(--help --all --per-class --predictions --min-accuracy --format) ;;
+    predict) takes_options=yes values=@files
+      children=()
+      flags=(--help --top --format) ;;
     ckpt) takes_options= values=''
       children=(list show verify latest best prune diff export)
       flags=(--help) ;;
@@ -52,16 +55,16 @@ _ipucli_command() {
       flags=(--help) ;;
     'config list') takes_options= values=''
       children=()
-      flags=(--help --config-path --format) ;;
+      flags=(--help --config-path --plugin --format) ;;
     'config show') takes_options=yes values=@configs
       children=()
       flags=(--help --diff --changed --format) ;;
-    'config copy') takes_options= values='demo lenet r50 resnet50_16ipus_16k_bn_pipeline resnet50_16ipus_8k_bn_pipeline resnet50_16ipus_8k_gn_pipeline resnet50_infer_bs1 resnet50_infer_bs16 resnet50_infer_bs32 resnet50_infer_test resnet50_mlperf_bs16 resnet50_mlperf_pod16_bs20 resnet50_mlperf_pod16_lars resnet50_mlperf_pod4_bs20 resnet56_16ipus_8k_bn_pipeline resnet8_16ipus_bn resnet8_test resnet8_test_lars'
+    'config copy') takes_options= values='demo lenet photos r50 resnet50_16ipus_16k_bn_pipeline resnet50_16ipus_8k_bn_pipeline resnet50_16ipus_8k_gn_pipeline resnet50_infer_bs1 resnet50_infer_bs16 resnet50_infer_bs32 resnet50_infer_test resnet50_mlperf_bs16 resnet50_mlperf_pod16_bs20 resnet50_mlperf_pod16_lars resnet50_mlperf_pod4_bs20 resnet56_16ipus_8k_bn_pipeline resnet8_16ipus_bn resnet8_test resnet8_test_lars'
       children=()
       flags=(--help --name) ;;
     'config schema') takes_options= values=''
       children=()
-      flags=(--help) ;;
+      flags=(--help --plugin) ;;
     doctor) takes_options= values=''
       children=()
       flags=(--help --format) ;;
@@ -73,7 +76,7 @@ _ipucli_command() {
 }
 
 _ipucli_options() {
-  flags+=(--config --config-path --plugin --model-name --norm-layer --dbn-replica-group-size --stable-norm --dataset --dataset-path --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --accelerator-side-preprocess --eight-bit-transfer --fused-preprocessing --pipeline-num-parallel --prefetch-depth --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --limit-train-batches --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --weight-decay --l2-regularization --label-smoothing --precision --loss-scaling --auto-loss-scaling --stochastic-rounding --half-partials --fp-exceptions --nanoo --pipeline-splits --device-mapping --pipeline-schedule --recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validations-per-epoch --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --resume --init-from --ckpt-all-instances --clean-dir --logs-per-epoch --accelerator-side-reduction --wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --mlperf-logging --sweep --target-accuracy --backend --chip --max-updates-per-execution --time-limit --on-demand --no-on-demand --compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --gather-conv-output --ipu-options --validation-ipu-options)
+  flags+=(--config --config-path --plugin --model-name --norm-layer --dbn-replica-group-size --stable-norm --no-stable-norm --dataset --dataset-path --download --no-download --download-mirror --staging-time-limit --image-size --augment --no-augment --validation-split --split-seed --class-names --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --no-deterministic --accelerator-side-preprocess --no-accelerator-side-preprocess --eight-bit-transfer --no-eight-bit-transfer --fused-preprocessing --no-fused-preprocessing --pipeline-num-parallel --prefetch-depth --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --limit-train-batches --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --no-lr-staircase --weight-decay --l2-regularization --label-smoothing --precision --loss-scaling --auto-loss-scaling --no-auto-loss-scaling --stochastic-rounding --half-partials --no-half-partials --fp-exceptions --no-fp-exceptions --nanoo --no-nanoo --pipeline-splits --device-mapping --pipeline-schedule --recomputation --no-recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validations-per-epoch --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --no-pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --resume --no-resume --init-from --ckpt-all-instances --no-ckpt-all-instances --clean-dir --no-clean-dir --logs-per-epoch --accelerator-side-reduction --no-accelerator-side-reduction --wandb --no-wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --mlperf-logging --no-mlperf-logging --sweep --no-sweep --target-accuracy --backend --chip --max-updates-per-execution --time-limit --on-demand --no-on-demand --compile-only --no-compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --no-conv-dithering --gather-conv-output --no-gather-conv-output --ipu-options --validation-ipu-options)
 }
 
 _ipucli_flag() {
@@ -81,7 +84,7 @@ _ipucli_flag() {
     validate:--ignore | \
     plan:--ignore | \
     schedule-plot:--ignore)
-      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch adamw-in-fp16 als-mixed-precision als-momentum als-needs-const-schedule als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option batch-exceeds-dataset batch-norm-in-pipeline ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts compile-only-disables-on-demand compile-only-on-host config-changed conflicting-parameters damaged-checkpoint dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed duplicate-key eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels idle-ipus image-too-small initial-weights input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-exceeds-ipu memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value no-effect no-layout not-under-poprun nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range phases-exceed-run pipeline-accumulation pipeline-validation-without-splits plateau-mode plateau-needs-validation poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined processes-not-dividing-replicas processes-set-replicas rate-is-zero recomputation-needs-pipeline resume-needs-folder rounding-needs-prng-stability schedule-disagrees-with-run schedule-ends-early schedule-fails scored-on-noise scores-not-recorded single-device-call splits-out-of-order stepped-staircase-late too-many-checkpoints unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unset-variable unusable-checkpoints unusable-data unusual-image-size warmup-exceeds-run' ;;
+      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch adamw-in-fp16 als-mixed-precision als-momentum als-needs-const-schedule als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option batch-exceeds-dataset batch-norm-in-pipeline checks-skipped ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts compile-only-disables-on-demand compile-only-on-host config-changed conflicting-parameters damaged-checkpoint dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed duplicate-key eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels idle-ipus image-too-small initial-weights input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-exceeds-ipu memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value model-fails no-effect no-layout not-under-poprun nothing-checked nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range own-keras-model phases-exceed-run pipeline-accumulation pipeline-validation-without-splits plateau-mode plateau-needs-validation plugin-failed poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined processes-not-dividing-replicas processes-set-replicas rate-is-zero recomputation-needs-pipeline resume-needs-folder rounding-needs-prng-stability schedule-disagrees-with-run schedule-ends-early schedule-fails scored-on-noise scores-not-recorded single-device-call splits-out-of-order starts-afresh stepped-staircase-late too-many-checkpoints unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unreadable-picture unset-variable unusable-checkpoints unusable-data unusual-image-size upload-failed wandb-failed warmup-exceeds-run' ;;
     validate:--poprun | \
     plan:--split | \
     plan:--ipus | \
@@ -90,10 +93,16 @@ _ipucli_flag() {
     plan:--poprun | \
     schedule-plot:--poprun | \
     eval:--min-accuracy | \
+    predict:--top | \
     'ckpt prune:--keep' | \
     'config copy:--name' | \
     *:--norm-layer | \
     *:--dbn-replica-group-size | \
+    *:--download-mirror | \
+    *:--staging-time-limit | \
+    *:--image-size | \
+    *:--validation-split | \
+    *:--split-seed | \
     *:--num-classes | \
     *:--train-size | \
     *:--validation-size | \
@@ -143,6 +152,8 @@ _ipucli_flag() {
     schedule-plot:--run | \
     eval:--predictions | \
     'config list:--config-path' | \
+    'config list:--plugin' | \
+    'config schema:--plugin' | \
     *:--config-path | \
     *:--dataset-path | \
     *:--checkpoint-output-dir | \
@@ -156,6 +167,7 @@ _ipucli_flag() {
     plan:--format | \
     train:--format | \
     eval:--format | \
+    predict:--format | \
     'ckpt list:--format' | \
     'ckpt show:--format' | \
     'ckpt verify:--format' | \
@@ -173,6 +185,7 @@ _ipucli_flag() {
     schedule-plot:--format)
       [ $3 = 1 ] && values='text json csv' ;;
     *:--plugin | \
+    *:--class-names | \
     *:--device-mapping | \
     *:--available-memory-proportion | \
     *:--wandb-tags)
@@ -180,6 +193,8 @@ _ipucli_flag() {
     *:--model-name)
       [ $3 = 1 ] && values='resnet50 resnet34 resnet18 cifar_resnet8 cifar_resnet20 cifar_resnet32 cifar_resnet44 cifar_resnet56 toy_model toy_model_bn lenet5' ;;
     *:--stable-norm | \
+    *:--download | \
+    *:--augment | \
     *:--shuffle | \
     *:--deterministic | \
     *:--accelerator-side-preprocess | \
@@ -208,7 +223,7 @@ _ipucli_flag() {
     *:--gather-conv-output)
       [ $3 = 1 ] && values='true false' ;;
     *:--dataset)
-      [ $3 = 1 ] && values='imagenet cifar10 mnist fashion-mnist digits' ;;
+      [ $3 = 1 ] && values='imagenet cifar10 cifar100 mnist fashion-mnist digits folder' ;;
     *:--synthetic-data)
       [ $3 = 1 ] && values='host ipu' ;;
     *:--optimizer)

@@ -19,6 +19,7 @@ from ipucli.config.resolve import Resolver
 from ipucli.core.errors import ConfigError, InputError, IpucliError, UsageError
 from ipucli.core.findings import Finding
 from ipucli.core.kinds import Choice
+from ipucli.models.network import Network
 from ipucli.planning.exploring import Question, explore
 from ipucli.planning.planner import Verdict, preview
 from ipucli.planning.records import plan_record, validate_record
@@ -26,8 +27,8 @@ from ipucli.schedules import custom
 from ipucli.schedules.curve import Horizon
 
 __all__ = [
-    "ConfigError", "Horizon", "IpucliError", "evaluate", "get_scheduler", "plan",
-    "register_scheduler", "train", "validate",
+    "ConfigError", "Horizon", "IpucliError", "Network", "evaluate", "get_scheduler", "keras",
+    "plan", "register_model", "register_scheduler", "train", "validate",
 ]  # fmt: skip
 
 
@@ -86,7 +87,9 @@ def evaluate(
     from ipucli.engine import events, scoring
     from ipucli.reporting.metrics import as_json
 
-    request = scoring.Request(Path(path), predictions=Path(predictions) if predictions else None)
+    request = scoring.Request(
+        os.fspath(path), predictions=Path(predictions) if predictions else None
+    )
     job, checkpoints = scoring.prepare(request, keyword_layer(options))
     return as_json(scoring.score(request, job, checkpoints, lambda _: None, events.StopFlag())[0])
 
@@ -111,6 +114,31 @@ def get_scheduler(name: str) -> Callable[..., float]:
     except InputError as error:
         raise UsageError(f"there is no schedule {name!r}", error.hint) from None
     return custom.as_function(name, schedules[name])
+
+
+def register_model(
+    name: str,
+    function: Callable[..., Any],
+    *,
+    losses: Mapping[str, Callable[..., Any]] | None = None,
+    metrics: Mapping[str, Callable[..., Any]] | None = None,
+) -> None:
+    """Make `function(image_shape, classes)` a choice of `model-name`.
+
+    It returns a Network, or a functional model of `keras()` that ends in a softmax. `losses` and
+    `metrics` are functions of (labels, probabilities). The mean of each is logged under its name,
+    and that of a loss is also trained on. Raises IpucliError if the name is taken.
+    """
+    from ipucli.engine.own_models import own_model
+
+    plugins.add_model(name, own_model(name, function, losses or {}, metrics or {}))
+
+
+def keras() -> Any:
+    """The Keras 2 module that ipucli uses: `tf_keras`, or on the SDK's stack `keras`."""
+    from ipucli.engine.stack import keras as module
+
+    return module
 
 
 def _preview(config: str | None, options: Mapping[str, Any]) -> Verdict:

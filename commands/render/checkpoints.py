@@ -13,7 +13,8 @@ from ipucli.planning.memory import size_text
 from .console import err, out
 
 if TYPE_CHECKING:
-    from ipucli.reporting.scores import Pruning, Scored
+    from ipucli.reporting.retention import Pruning
+    from ipucli.reporting.scores import Scored
 
 _MAIN_OPTIONS = (
     "model_name",
@@ -25,7 +26,7 @@ _MAIN_OPTIONS = (
 )
 
 
-def show_list(checkpoints: Sequence[Scored]) -> None:
+def show_list(checkpoints: Sequence[Scored], *, is_whole_run: bool) -> None:
     from ipucli.reporting.scores import best_of
 
     best = best_of(checkpoints)
@@ -33,7 +34,11 @@ def show_list(checkpoints: Sequence[Scored]) -> None:
     rows = []
     for each in checkpoints:
         listed, score = each
-        marks = ["best"] * (each is best) + ["latest"] * (each is latest)
+        marks = [
+            word
+            for word, which in (("best", best), ("latest", latest))
+            if which is each and is_whole_run
+        ]
         numbers = [_number(listed.update), _number(listed.epoch)]
         figures = [f"{score.accuracy:.2%}" if score else "-", size_text(listed.size)]
         rows.append(
@@ -75,12 +80,12 @@ def show_verified(record: dict[str, Any]) -> None:
         out.hang("failed: ", "bold red", record["problem"], indent=2)
 
 
-def show_pruning(pruning: Pruning, *, dry_run: bool) -> None:
+def show_pruning(folder: Path, pruning: Pruning, *, dry_run: bool) -> None:
     verb = "would delete" if dry_run else "deleted"
     for each in pruning.doomed:
         out.say(f"{verb} {each.listed.path}")
     size = size_text(sum(each.listed.size for each in pruning.doomed))
-    summary = f"{verb} {count(len(pruning.doomed), 'checkpoint')}"
+    summary = f"{verb} {count(len(pruning.doomed), 'checkpoint')} of {folder}"
     out.say((f"{summary}, {size}" if pruning.doomed else summary, "bold"))
 
 
@@ -89,9 +94,7 @@ def explain_spared(run: Path, pruning: Pruning) -> None:
         message = f"kept {len(pruning.unscored)} with no score, since one of them may be the best"
         warn(f"{message}; --unscored deletes them anyway", how_to_score(run, pruning.unscored))
     if pruning.foreign:
-        warn(
-            f"kept {count(len(pruning.foreign), 'file')} that ipucli did not write under that name"
-        )
+        warn(f"kept {count(len(pruning.foreign), 'file')} that ipucli cannot read, or did not name")
 
 
 def show_comparison(record: dict[str, Any]) -> None:

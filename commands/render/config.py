@@ -83,7 +83,15 @@ def _show_errors(verdict: Verdict) -> None:
         show_findings(out, errors)
 
 
-def show_written(terminal: Terminal, file: Path, name: str) -> None:
-    command = shlex.join(["ipucli", "plan", "--config", f"{file}:{name}"])
+def show_written(terminal: Terminal, file: Path, name: str, plugins: Sequence[str] = ()) -> None:
+    command = shlex.join(
+        [
+            "ipucli",
+            "plan",
+            "--config",
+            f"{file}:{name}",
+            *(["--plugin", *plugins] if plugins else []),
+        ]
+    )
     terminal.say(f"Wrote {name} to {file}. To see it:")
     terminal.say((f"  {command}", "bold"))

@@ -16,7 +16,7 @@ _SYNTAX = (
     "Lists: --x a b c. Mappings: --x '{key: value}' replaces one, --x.key VALUE sets one key. "
     "null unsets."
 )
-_EFFECTS = {Effect.ON_IPU: "IPU only.", Effect.NOWHERE: "No effect in this version."}
+_EFFECTS = {Effect.ON_IPU: "IPU only."}
 
 
 def write_option_groups(formatter: Any) -> None:

@@ -62,6 +62,18 @@ def _show_whole(answer: Answer, plan: Plan) -> None:
         out.say()
         pipeline.show_memory(out, plan)
     _show_launch(answer, "Launch")
+    before = answer.before.plan
+    if (
+        answer.launch
+        and answer.launch.launcher
+        and any(finding.rule == "fails-under-poprun" for finding in answer.verdict.findings)
+    ):
+        out.say()
+        note = "that line validates as a pipeline; --instances N plans for it"
+        out.hang("Note".ljust(LABEL_WIDTH), "bold", note)
+    if before and before.training and before.batch.size != plan.batch.size:
+        was = f"batch {before.batch.size:,} and peak rate {before.training.peak_rate:.4g}"
+        out.hang("Changed".ljust(LABEL_WIDTH), "bold yellow", f"the config itself has {was}")
 
 
 def _show_launch(answer: Answer, label: str) -> None:

@@ -16,7 +16,7 @@ from ipucli.engine import events
 from ipucli.planning.plan import Plan
 from ipucli.reporting.metrics import TrainRecord
 
-from .console import Terminal
+from .console import Terminal, err, visible
 
 _SPEED_SMOOTHING = 0.8
 
@@ -92,13 +92,31 @@ class Reminder:
         self._ended.set()
 
     def show(self, event: events.Event) -> None:
-        is_wait = isinstance(event, events.Waiting)
-        self._waiting = (str(event[0]), time.monotonic()) if is_wait else None
+        self._waiting = None
+        if isinstance(event, events.Waiting):
+            self._waiting = event.activity, time.monotonic()
 
     def _remind(self) -> None:
         while not self._ended.wait(self._period):
             if waiting := self._waiting:
                 self._terminal.say(f"{waiting[0]} ({duration(time.monotonic() - waiting[1])})")
+
+
+class Transfer:
+    """The Progress of what comes before a run. It says nothing of what is over in a second."""
+
+    def __init__(self) -> None:
+        self._activity, self._next, self._has_spoken = "", 0.0, False
+
+    def __call__(self, activity: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if activity != self._activity:
+            self._activity, self._next, self._has_spoken = activity, now + 1, False
+        if now >= self._next or (done >= total and (self._has_spoken or "download" in activity)):
+            self._next, self._has_spoken = now + (0.2 if err.is_terminal else 15), True
+            line = visible(f"{activity}: {done / max(total, 1):.0%}")
+            in_place = err.is_terminal and done < total and len(line) < err.width
+            print(line, end="\r" if in_place else "\n", file=err.stream, flush=True)
 
 
 def _bar(label: str, done: int, total: int, status: str) -> Table:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import shlex
+from datetime import timedelta
 from pathlib import Path
 from typing import Iterator
 
@@ -19,7 +20,14 @@ from .findings import show_findings
 from .progress import ProgressBar, Reminder, duration
 from .summary import show_row, show_summary
 
-_HEADING = (events.FolderChosen, events.Resumed, events.DeviceChosen, events.Waiting, Finding)
+_HEADING = (
+    events.FolderChosen,
+    events.Resumed,
+    events.DeviceChosen,
+    events.Waiting,
+    events.Began,
+    Finding,
+)
 
 
 @contextlib.contextmanager
@@ -81,8 +89,15 @@ class _Lines:
             self._show_classes(event)
         elif isinstance(event, events.Resumed):
             show_row(terminal, "Resumed", f"after update {event.update:,}, from {event.path}")
+        elif isinstance(event, events.Summary):
+            self._show_summary(event)
         elif isinstance(event, events.Finished):
-            terminal.say(f"The run has already finished, at update {event.update:,}.")
+            past = (
+                f", past the {event.planned:,} now planned" if event.update > event.planned else ""
+            )
+            terminal.hang(
+                "", "", f"The run has already finished, at update {event.update:,}{past}."
+            )
         elif isinstance(event, TrainRecord):
             self._show_training(event)
         elif isinstance(event, EvalRecord):
@@ -104,8 +119,7 @@ class _Lines:
 
     def close(self) -> None:
         config = self._job.plan.config
-        own_scores = config.checkpoint_input_dir in (None, config.checkpoint_output_dir)
-        if self._folder and self._saved and self._saved.exists() and own_scores:
+        if self._folder and self._saved and self._saved.exists() and not config.validation:
             command = f"ipucli eval {shlex.quote(str(self._folder))}"
             self.terminal.say("To score it: ", (command, "bold"))
 
@@ -115,7 +129,7 @@ class _Lines:
             self.terminal.say(
                 f"update {record.update}, epoch: {record.epoch:.6g}, loss: {record.loss:.6f}, "
                 f"training_accuracy: {100 * record.accuracy:.2f} %, lr: {record.lr:.6g}, "
-                f"throughput: {record.samples_per_second:.1f} samples/sec"
+                f"throughput: {record.samples_per_second:.1f} samples/sec{_extras(record)}"
             )
         elif record.epoch.is_integer():
             self._logged = record  # It shares a line with the epoch's time, which comes next.
@@ -130,16 +144,35 @@ class _Lines:
         figures = _figures(logged) + "  " if logged else ""
         self.terminal.say(f"epoch {event.epoch:<7}", figures, (duration(event.seconds), "dim"))
 
+    def _show_summary(self, summary: events.Summary) -> None:
+        self.terminal.say()
+        if best := summary.best:
+            when = f" at epoch {figure(best.epoch)}" if best.epoch else ""
+            where = f", in {Path(best.checkpoint).name}" if best.checkpoint else ""
+            show_row(self.terminal, "Best", f"{best.accuracy:.2%}{when}{where}")
+        if summary.samples_per_second:
+            speed = f"{summary.samples_per_second:,.0f} samples/s"
+            show_row(self.terminal, "Time", f"{duration(summary.seconds)} to train, at {speed}")
+        show_row(self.terminal, "Files", summary.place)
+        if self._job.plan.config.mlperf_logging:
+            self.terminal.say(f"time to train = {timedelta(seconds=summary.seconds)}")
+
     def _show_classes(self, event: events.PerClass) -> None:
         if not self._as_text:
             classes = [each._asdict() for each in event.classes]
             print_json({"event": "classes", "checkpoint": event.checkpoint, "classes": classes})
             return
+        names = self._job.plan.dataset.class_names
         rows = [
-            [str(label), f"{samples:,}", f"{accuracy:.2%}", "-" if rival is None else str(rival)]
+            [
+                names[label] if names else str(label),
+                f"{samples:,}",
+                f"{accuracy:.2%}",
+                "-" if rival is None else names[rival] if names else str(rival),
+            ]
             for label, samples, accuracy, rival in event.classes
         ]
-        self.terminal.table(["Class", "Images", "Accuracy", "Most taken for"], rows, right="0123")
+        self.terminal.table(["Class", "Images", "Accuracy", "Most taken for"], rows, right="12")
 
     def _show_score(self, record: EvalRecord) -> None:
         right = round(record.accuracy * record.samples)
@@ -159,5 +192,10 @@ class _Lines:
 def _figures(record: TrainRecord) -> str:
     return (
         f"loss {record.loss:.4f}  accuracy {record.accuracy:6.1%}  rate {record.lr:<8.3g}"
-        f"{record.samples_per_second:>7,.0f}/s"
+        f"{record.samples_per_second:>7,.0f}/s{_extras(record)}"
     )
+
+
+def _extras(record: TrainRecord) -> str:
+    # With = and not a colon, so that the benchmark patterns do not take one for the loss.
+    return "".join(f", {name}={value:.6f}" for name, value in record.extras.items())

@@ -125,11 +125,15 @@ def in_words(line: Line) -> str:
         f"starts at {curve.rate(0):.4g}, peaks at {line.training.peak_rate:.4g} and ends at "
         f"{curve.rate(total - 1):.4g}, after {count(total, 'update')}"
     )
+    if curve.plateau:
+        text = (
+            f"peaks at {line.training.peak_rate:.4g}, and falls when {curve.plateau.monitor} stalls"
+        )
     text += f" with {curve.warmup:,} of warm-up" if 0 < curve.warmup <= total else ""
     if line.used:
         return f"{text}; the run was at {line.used[-1].lr:.4g} after {line.used[-1].update:,}"
     if curve.plateau:
-        return f"{text}, unless {curve.plateau.monitor} stalls; --run RUN shows what a run did"
+        return f"{text}; --run RUN shows what a run did"
     return text
 
 
@@ -151,6 +155,8 @@ def draw_plot(lines: Sequence[Line], axes: Axes, path: Path) -> None:
     panel.set_xlim(left=0)
     if axes.logarithmic:
         panel.set_yscale("log")
+        panel.yaxis.set_major_formatter("{x:g}")
+        panel.yaxis.set_minor_formatter(lambda *_: "")
     else:
         panel.set_ylim(bottom=0)
     panel.grid(alpha=0.25)

@@ -33,6 +33,11 @@ def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
         model += f" and {statistics:,} moving statistics"
     yield "Model", model
     name = f"synthetic {plan.dataset.name}" if config.synthetic_data else plan.dataset.name
+    if plan.dataset.assumed:
+        yield "Data", f"{name}, not read; the model is shown with {plan.dataset.classes} classes"
+        yield "Batch", str(plan.batch)
+        yield from _devices(plan) if with_ipus else ()
+        return
     if training:
         whole_passes = training.steps.updates_per_epoch == training.steps.updates_per_pass
         unused = f"{training.unused_images:,} unused in each {'epoch' if whole_passes else 'pass'}"

@@ -17,7 +17,13 @@ from ..main import app
 
 # What a value can be, beside words to choose from. ipucli itself is asked for the last two.
 ANYTHING, FILES, CONFIGS, LAYERS = "@anything", "@files", "@configs", "@layers"
-_BY_METAVAR = {"CONFIG": CONFIGS, "FILE": FILES, "RUN": FILES, "RULE": " ".join(RULE_NAMES)}
+_BY_METAVAR = {
+    "CONFIG": CONFIGS,
+    "FILE": FILES,
+    "RUN": FILES,
+    "IMAGE": FILES,
+    "RULE": " ".join(RULE_NAMES),
+}
 
 
 class Flag(NamedTuple):
@@ -49,7 +55,7 @@ def option_flags() -> Iterator[Flag]:
         kind, summary = BUILT_IN.complete(option.kind), _summary(option.help)
         values = {"config": CONFIGS, "pipeline-splits": LAYERS}.get(name) or _values(kind)
         yield Flag(f"--{name}", summary, values, isinstance(kind, ListOf))
-        if option.default is True:
+        if isinstance(kind, Boolean):
             yield Flag(f"--no-{name}", f"Turn {name} off", "")
 
 

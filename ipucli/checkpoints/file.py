@@ -198,10 +198,11 @@ def _open(path: Path) -> Iterator[Any]:
         with h5py.File(path, "r", **_without_locking()) as file:
             yield file
     except _FAULTS as error:
-        # A disk that fails now may work later, so that says nothing about the file.
-        if getattr(error, "errno", None) in (errno.EACCES, errno.EPERM, errno.EIO, errno.ESTALE):
-            cause = os.strerror(getattr(error, "errno", 0))
-            raise CheckError(f"cannot read {path}: {cause}", "check it and its disk") from None
+        # A disk or a machine that fails now may work later, so that says nothing of the file.
+        number = errno.ENOMEM if isinstance(error, MemoryError) else getattr(error, "errno", None)
+        if number and number not in (errno.EINVAL, errno.EOVERFLOW, errno.EISDIR):
+            message = f"cannot read {path}: {os.strerror(number)}"
+            raise CheckError(message, "check the file and its disk") from None
         if path.suffix != ".h5":
             hint = "name a run's folder or an .h5 file"
             raise DamageError(f"{path} is not a Keras weights file", hint) from error

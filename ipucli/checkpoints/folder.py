@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import re
 import time
 from pathlib import Path
-from typing import Iterable
+from typing import Sequence
 
-from ipucli.checkpoints.file import Header, State, write_checkpoint
-from ipucli.checkpoints.lookup import Listed, checkpoint_paths, list_checkpoints
+from ipucli.checkpoints.file import Header, State, read_whole, write_checkpoint
+from ipucli.checkpoints.lock import FolderLock
+from ipucli.checkpoints.lookup import Listed, checkpoint_paths, list_folder
+from ipucli.checkpoints.mirror import Mirror
 from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE, checkpoint_name
-from ipucli.core.errors import CheckError
+from ipucli.core.errors import CheckError, DamageError, MachineError
 from ipucli.storage.atomic import remove_partial_files, replace_file, sync, writing
 
 _CONFIG_HEADING = "# The effective config of this run, written by ipucli.\n"
@@ -63,51 +66,98 @@ class RunFolder:
         *,
         is_writer: bool = True,
         rank: int | None = None,
+        lock: FolderLock | None = None,
+        mirror: Mirror | None = None,
     ) -> None:
         self.path, self.metrics, self.is_writer = path, path / METRICS_FILE, is_writer
         self.best: str | None = None
         self._keep, self._saves = keep, is_writer or rank is not None
         self._checkpoints = path if rank is None else path / f"rank{rank}"
+        self._lock, self._mirror = lock, mirror
         self._own: list[Path] = []
         with writing(path):
             self._checkpoints.mkdir(parents=True, exist_ok=True)
-        if is_writer:
-            replace_file(path / CONFIG_FILE, (_CONFIG_HEADING + config).encode())
+        self._config = (_CONFIG_HEADING + config).encode()
+        self._others: set[Path] = set()
+
+    @property
+    def has_this_config(self) -> bool:
+        with contextlib.suppress(OSError):
+            return (self.path / CONFIG_FILE).read_bytes() == self._config
+        return False
+
+    def write_config(self) -> None:
+        if self.is_writer:
+            replace_file(self.path / CONFIG_FILE, self._config)
 
     @property
     def names(self) -> set[str]:
         """Of the checkpoints that this run has."""
         return {path.name for path in self._own}
 
-    def take_over(self, seed: int, update: int, damaged: Iterable[Listed]) -> None:
+    def take_over(self, seed: int, update: int, damaged: Sequence[Listed]) -> None:
         """From the earlier part of this run, which ended at `update`."""
         with writing(self.path):
             if self.is_writer:  # Kept for whoever wants to salvage it, under no checkpoint's name.
                 for path in (each.path for each in damaged if each.path.exists()):
                     path.replace(path.with_name(f"{path.name}.damaged"))
+                    if self._mirror:
+                        self._mirror.forget(path)
             if self._saves:
                 remove_partial_files(self._checkpoints)
-        for each in list_checkpoints(self._checkpoints):
+        for each in list_folder(self._checkpoints):
             is_earlier = (
                 each.progress and each.progress.seed == seed and each.progress.update <= update
             )
             if is_earlier and each.is_as_written:
                 self._own.append(each.path)
+            elif not each.fault:
+                self._others.add(each.path)
+        self._others -= {each.path for each in damaged}
+
+    def disown_if_damaged(self, name: str) -> CheckError | None:
+        """It is then neither kept as the best nor deleted."""
+        path = self._checkpoints / name
+        try:
+            read_whole(path)
+        except DamageError as error:
+            self._own.remove(path)
+            return error
+        return None
+
+    def check_lock(self) -> None:
+        if self._lock:
+            self._lock.check()
 
     def save(self, header: Header, state: State) -> Path:
-        path = self._checkpoints / checkpoint_name(header.progress.epoch)
+        self.check_lock()
+        _, update, epoch = header.progress
+        path = self._checkpoints / checkpoint_name(epoch)
+        if path in self._own or path in self._others:
+            path = self._checkpoints / checkpoint_name(epoch, update)
         if self._saves:
             sync(self.metrics)  # A checkpoint that outlives a power cut needs its records too.
             write_checkpoint(path, header, state)
-        self._own = [*(own for own in self._own if own != path), path]
+        self._own.append(path)
         self.prune()  # Only now: the new file is safe on disk before an old one goes.
         return path
+
+    def upload(self) -> MachineError | None:
+        """Send all that the run's URL lacks, if it has one. Returns why that failed."""
+        if not (mirror := self._mirror):
+            return None
+        # The records go first, so that no checkpoint is ever there without them.
+        small = [self.path / CONFIG_FILE, self.metrics, self.path / "mlperf.log"] * self.is_writer
+        fault = mirror.send([*small, *(path for path in self._own[::-1] if not mirror.has(path))])
+        self.prune()
+        return fault
 
     def wrote(self, path: Path) -> bool:
         return path.name in self.names and self.path.resolve() in path.resolve().parents
 
     def prune(self) -> None:
-        if self._keep:
+        """With a URL, nothing is deleted on either side until all is on both."""
+        if self._keep and (not self._mirror or all(map(self._mirror.has, self._own))):
             self._delete([path for path in self._own[: -self._keep] if path.name != self.best])
 
     def delete_checkpoints(self) -> None:
@@ -116,6 +166,9 @@ class RunFolder:
     def _delete(self, paths: list[Path]) -> None:
         for path in paths:
             self._own.remove(path)
-            if self._saves and path.parent == self._checkpoints:
+            if self._saves:
                 with writing(path):
                     path.unlink(missing_ok=True)
+            if self._mirror:
+                with contextlib.suppress(MachineError):  # One file too many there is no harm.
+                    self._mirror.delete(path)

@@ -41,10 +41,9 @@ class FolderLock:
 
     def check(self) -> None:
         """A job that was suspended for long may have been taken for dead."""
-        holder = self._read()[:3]
-        if holder and holder != self._holder:
-            message = f"another run has taken over {self._folder}"
-            raise RunError(message, "let that one finish; this one has stopped without saving")
+        if self._read()[:3] != self._holder:
+            message = f"{self._folder} was taken over by another run, or moved or removed"
+            raise RunError(message, "this run has stopped without saving there")
 
     def release(self) -> None:
         self._released.set()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from pathlib import Path
-from typing import Mapping, NamedTuple
+from typing import Iterable, Mapping, NamedTuple
 
 from ipucli.checkpoints.file import Header, Progress, read_header, read_progress, read_weights
 from ipucli.checkpoints.names import checkpoint_name
@@ -33,12 +33,15 @@ class Listed(NamedTuple):
 
     @property
     def epoch(self) -> float | None:
-        return self.progress.epoch if self.progress else _epoch_in_name(self.path)
+        return self.progress.epoch if self.progress else epoch_in_name(self.path)
 
     @property
     def is_as_written(self) -> bool:
         """Whether ipucli wrote it under this name. A copy under another is somebody's keepsake."""
-        return self.progress is not None and self.path.name == checkpoint_name(self.progress.epoch)
+        if self.progress is None:
+            return False
+        _, update, epoch = self.progress
+        return self.path.name in (checkpoint_name(epoch), checkpoint_name(epoch, update))
 
 
 class Checkpoint(NamedTuple):
@@ -53,7 +56,7 @@ class Checkpoint(NamedTuple):
 
     @property
     def epoch(self) -> float | None:
-        return self.header.progress.epoch if self.header else _epoch_in_name(self.path)
+        return self.header.progress.epoch if self.header else epoch_in_name(self.path)
 
     def weights_for(self, graph: Graph, model_name: str) -> dict[str, Array]:
         return self.fitted(read_weights(self.path), graph, model_name)
@@ -104,13 +107,27 @@ def checkpoint_folders(run: Path) -> list[Path]:
 
 
 def checkpoint_paths(run: Path) -> list[Path]:
-    """Those of the first folder that has any: every rank's are the same."""
-    return next((_files_in(folder) for folder in checkpoint_folders(run)), [])
+    return [path for folder in checkpoint_folders(run) for path in _files_in(folder)]
+
+
+def list_folder(folder: Path) -> list[Listed]:
+    return _oldest_first(map(_listed, _files_in(folder)))
+
+
+def every_copy(run: Path) -> list[Listed]:
+    """With each rank's. Among copies, the first rank's comes last, where the newest is sought."""
+    return _oldest_first(map(_listed, checkpoint_paths(run)[::-1]))
 
 
 def list_checkpoints(run: Path) -> list[Listed]:
-    """Oldest first. Those that do not say how old they are come before the others."""
-    found = [each for path in checkpoint_paths(run) if (each := _listed(path))]
+    """One copy of each."""
+    copies = sorted(every_copy(run), key=lambda each: not each.fault)
+    return _oldest_first({each.path.name: each for each in copies}.values())
+
+
+def _oldest_first(listed: Iterable[Listed | None]) -> list[Listed]:
+    """Those that do not say how old they are come before the others."""
+    found = [each for each in listed if each]
     # A run that was forced onto another batch has epochs of another length.
     by_update = all(each.progress for each in found)
     return sorted(found, key=lambda c: ((c.update if by_update else c.epoch) or 0, c.is_as_written))
@@ -160,7 +177,7 @@ def _listed(path: Path) -> Listed | None:
         return Listed(path, size, None, error) if path.is_file() else None
 
 
-def _epoch_in_name(path: Path) -> float | None:
+def epoch_in_name(path: Path) -> float | None:
     match = _EPOCH_IN_NAME.search(path.name)
     return float(match.group(1)) if match else None
 

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from ipucli.cluster.launch import poprun_flags, with_poprun_flags
 from ipucli.config.files import ConfigFile, UnusableError
+from ipucli.config.merge import Merged
 from ipucli.config.option import Group
 from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolved
 from ipucli.config.writer import plain, yaml_text
 from ipucli.core.errors import CheckError
 from ipucli.core.findings import COMMAND_LINE
+from ipucli.core.kinds import PathText
 from ipucli.core.words import quote
 from ipucli.storage.atomic import write_output
 
@@ -19,7 +22,13 @@ def copy_resolved(resolved: Resolved, path: Path, name: str, comment: str) -> No
     config = resolved.config
     chosen = (n for n, o in OPTIONS.items() if config.is_set(n) and o.group is not Group.SOURCE)
     values = {option: plain(config.value(option), str) for option in chosen}
-    values.update({"poprun": resolved.poprun_arguments, "ignore": list(resolved.ignore) or None})
+    # Paths stay as they were written, with ~ and variables, so that the file can be shared.
+    texts = Merged(resolved.layers).texts
+    values.update({n: texts[n] for n in values if isinstance(OPTIONS[n].kind, PathText)})
+    poprun = resolved.poprun_arguments
+    if poprun and poprun_flags(poprun).get("--host", "").startswith("host1,"):  # Stand-ins.
+        poprun = with_poprun_flags(poprun, {"--host": None})
+    values.update({"poprun": poprun, "ignore": list(resolved.ignore) or None})
     kept = {option: value for option, value in values.items() if value is not None}
     _add_entry(path, name, kept, " ".join(comment.split()))
 

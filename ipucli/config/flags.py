@@ -7,6 +7,7 @@ optional, and a wrong one must become a finding.
 from __future__ import annotations
 
 import re
+from itertools import takewhile
 from typing import Callable, Sequence
 
 from ipucli.config.layer import Layer, parse_inline
@@ -69,6 +70,8 @@ def _parse_flag(
         taken = 0
     elif isinstance(kind, Boolean) and following:
         taken = int(following[0].lower() in Boolean.WORDS or not is_argument(following[0]))
+    elif name == "plugin":
+        taken = max(1, len([*takewhile(lambda word: word.endswith(".py"), following)]))
     elif isinstance(kind, ListOf) or key is not None:
         taken = len(following)
         while taken > 1 and is_argument(following[taken - 1]):

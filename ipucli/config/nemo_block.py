@@ -8,12 +8,13 @@ from ipucli.config import yaml_tree
 from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Raw, Text
-from ipucli.core.words import listing, quote
+from ipucli.core.words import quote
 
 Block = Dict[str, Pair]
 
 # NeMo fills these in as it runs, or hands them to Lightning.
-_RUN_TIME_KEYS = ("iters_per_batch", "reduce_on_plateau", "interval", "verbose", "scale_mode")
+_RUN_TIME_KEYS = ("iters_per_batch", "reduce_on_plateau", "verbose", "scale_mode")
+_UNSET = (("max_steps", "-1"), ("last_epoch", "-1"), ("interval", "step"))
 # PyTorch's further switches, with the values at which they do nothing.
 _NEUTRAL = {"dampening": ("0", "0.0"), "amsgrad": ("false",), "centered": ("false",)}
 _RENAMED = {"eps": "epsilon", "alpha": "rho"}
@@ -38,12 +39,10 @@ class Translated(NamedTuple):
 def translate(node: Node) -> Iterator[Translated]:
     name, given = _unpack(node, "optim")
     sched, lr = given.pop("sched", None), given.pop("lr", None)
-    if name.value.lower() not in _OPTIMIZERS:
-        message = f"there is no optimizer {quote(name.value)}"
-        raise InputError(
-            "invalid-choice", message, f"choose {listing(_OPTIMIZERS, 'or')}", name.line
-        )
-    yield from _optimizer(name.value.lower(), given)
+    if name.value.lower() in _OPTIMIZERS:
+        yield from _optimizer(name.value.lower(), given)
+    else:  # The resolver refuses it, and still reads the schedule.
+        yield Translated("optimizer", name.value, pair=name.pair)
 
     schedule, parameters = _unpack(sched.node, "sched") if sched else (None, {})
     yield Translated("lr-schedule", schedule.value if schedule else "WarmupPolicy", pair=sched)
@@ -55,7 +54,7 @@ def translate(node: Node) -> Iterator[Translated]:
         parameters["lr"] = lr
     for key, pair in parameters.items():
         value = yaml_tree.plain(pair.node)
-        is_idle = key in _RUN_TIME_KEYS or key.startswith("t_") or value == "-1"
+        is_idle = key in _RUN_TIME_KEYS or key.startswith("t_") or (key, value) in _UNSET
         if not is_idle and (key != "monitor" or kind == "reducelronplateau"):
             yield Translated("lr-schedule-params", value, key, pair)
 
@@ -74,6 +73,7 @@ def _optimizer(name: str, given: Block) -> Iterator[Translated]:
     ours, defaults = _OPTIMIZERS[name]
     yield Translated("optimizer", ours)
     yield Translated("optimizer-params", {})
+    yield from (Translated(decay, None) for decay in ("l2-regularization", "weight-decay"))
     yield from (Translated("optimizer-params", text, key) for key, text in defaults.items())
     for key, pair in given.items():
         value = yaml_tree.plain(pair.node)
@@ -88,7 +88,7 @@ def _optimizer(name: str, given: Block) -> Iterator[Translated]:
 
 class _Name(NamedTuple):
     value: str
-    line: int
+    pair: Pair
 
 
 def _unpack(node: Node, what: str) -> tuple[_Name, Block]:
@@ -101,7 +101,7 @@ def _unpack(node: Node, what: str) -> tuple[_Name, Block]:
         name = Text().read(yaml_tree.plain(pair.node)).rpartition(".")[2]
         if name != "auto":
             name = name[: -len("Params")] if name.endswith("Params") else name
-            return _Name(name, pair.line), {**block, **args, **params}
+            return _Name(name, pair), {**block, **args, **params}
     raise InputError("missing-parameter", f"{what} has no name", "add name: NAME", node.line)
 
 

@@ -31,7 +31,6 @@ class Effect(Enum):
 
     ANYWHERE = "anywhere"
     ON_IPU = "on an IPU"
-    NOWHERE = "nowhere in this version"
 
 
 class Option(NamedTuple):

@@ -26,6 +26,7 @@ from ipucli.core.kinds import (
     Text,
 )
 
+_PATH_OR_URL = PathText(takes_urls=True)
 _PIPELINE_SCHEDULE = Choice(["Grouped", "Interleaved", "Sequential"])
 
 
@@ -46,7 +47,7 @@ class Config:
         help="The file of named entries. IPUCLI_CONFIG_PATH sets the default.")
     plugin: tuple[str, ...] = option(
         Group.SOURCE, ListOf(PathText()), (), own=True,
-        help="Python files to run first, which register schedules.")
+        help="Python files to run first, which register schedules or models.")
 
     model_name: str = option(
         Group.MODEL, Named("models"), "toy_model",
@@ -66,8 +67,32 @@ class Config:
         Group.DATA, Named("datasets"), "cifar10",
         help="The data set.")
     dataset_path: str = option(
-        Group.DATA, PathText(), ".",
-        help="The folder that holds the data set.")
+        Group.DATA, _PATH_OR_URL, ".",
+        help="The folder that holds the data set, or its URL.")
+    download: bool = option(
+        Group.DATA, Boolean(), False, own=True,
+        help="Fetch MNIST, Fashion-MNIST or CIFAR if it is missing.")
+    download_mirror: str | None = option(
+        Group.DATA, Text(), None, own=True,
+        help="The URL of a folder with the published files, in place of the publisher's.")
+    staging_time_limit: float = option(
+        Group.DATA, Duration(), 7200.0, own=True,
+        help="How long to wait while another process downloads or copies the data.")
+    image_size: int | None = option(
+        Group.DATA, Integer(8, 4096), None, own=True,
+        help="The side of the square that pictures become, for folder and imagenet. 224 if unset.")
+    augment: bool | None = option(
+        Group.DATA, Boolean(), None, own=True,
+        help="Flip and crop the training images at random. If unset, only CIFAR and ImageNet do.")
+    validation_split: float | None = option(
+        Group.DATA, Number(above=0, below=1), None, own=True,
+        help="The share of each class to hold out, where a folder has no val/. 0.1 if unset.")
+    split_seed: int = option(
+        Group.DATA, Integer(0), 0, own=True,
+        help="Chooses which pictures are held out. It is apart from seed, so that runs compare.")
+    class_names: tuple[str, ...] | None = option(
+        Group.DATA, ListOf(Text()), None, own=True,
+        help="In the order of their labels. For folder, a run finds and records them.")
     synthetic_data: str | None = option(
         Group.DATA, Choice(["host", "ipu"]), None,
         help="Use noise in place of images, made on the host or on the IPU.")
@@ -157,7 +182,7 @@ class Config:
         Group.OPTIMIZER, Boolean(), False,
         help="Change the rate only when an epoch begins.")
     weight_decay: float = option(
-        Group.OPTIMIZER, Number(0), 0,
+        Group.OPTIMIZER, Number(0), 0.0,
         help="Shrink every trained weight by this times the rate, at each update.")
     l2_regularization: float = option(
         Group.OPTIMIZER, Number(0), 0.0,
@@ -226,10 +251,10 @@ class Config:
         help="Validate through the pipeline, not on one IPU for each replica.")
 
     checkpoint_output_dir: str | None = option(
-        Group.CHECKPOINTS, PathText(), None,
-        help="The run's folder. If unset, a new one under runs/.")
+        Group.CHECKPOINTS, _PATH_OR_URL, None,
+        help="The run's folder, or a URL to keep it at. If unset, a new one under runs/.")
     checkpoint_input_dir: str | None = option(
-        Group.CHECKPOINTS, PathText(), None,
+        Group.CHECKPOINTS, _PATH_OR_URL, None,
         help="Validate every checkpoint in this folder, in place of the final weights.")
     ckpts_per_epoch: Fraction = option(
         Group.CHECKPOINTS, Ratio(0), Fraction(1),
@@ -247,7 +272,7 @@ class Config:
         Group.CHECKPOINTS, Boolean(), False, own=True,
         help="Go on from the newest whole checkpoint in checkpoint-output-dir, if it has one.")
     init_from: str | None = option(
-        Group.CHECKPOINTS, PathText(), None, own=True,
+        Group.CHECKPOINTS, _PATH_OR_URL, None, own=True,
         help="Start with the weights of this checkpoint, for the layers that it has.")
     ckpt_all_instances: bool = option(
         Group.CHECKPOINTS, Boolean(), False,
@@ -263,29 +288,29 @@ class Config:
         Group.REPORTING, Boolean(), False, effect=Effect.ON_IPU,
         help="Under poprun, add up the training metrics on the IPUs and not on the hosts.")
     wandb: bool = option(
-        Group.REPORTING, Boolean(), False, effect=Effect.NOWHERE,
+        Group.REPORTING, Boolean(), False,
         help="Report to Weights & Biases.")
     wandb_run_name: str | None = option(
-        Group.REPORTING, Text(), None, effect=Effect.NOWHERE,
+        Group.REPORTING, Text(), None,
         help="The run's name in Weights & Biases.")
     wandb_tags: tuple[str, ...] | None = option(
-        Group.REPORTING, ListOf(Text()), None, effect=Effect.NOWHERE,
+        Group.REPORTING, ListOf(Text()), None,
         help="The run's tags in Weights & Biases.")
     wandb_project: str | None = option(
-        Group.REPORTING, Text(), None, effect=Effect.NOWHERE, own=True,
+        Group.REPORTING, Text(), None, own=True,
         help="The project in Weights & Biases.")
     wandb_entity: str | None = option(
-        Group.REPORTING, Text(), None, effect=Effect.NOWHERE, own=True,
+        Group.REPORTING, Text(), None, own=True,
         help="The team or user in Weights & Biases.")
     mlperf_logging: bool = option(
-        Group.REPORTING, Boolean(), False, effect=Effect.NOWHERE,
-        help="Time the run as MLPerf does, without compilation.")
+        Group.REPORTING, Boolean(), False,
+        help="Time the run without compilation, and write MLPerf's events to mlperf.log.")
     sweep: bool = option(
         Group.REPORTING, Boolean(), False,
         help="Report how soon the run reached target-accuracy.")
     target_accuracy: float = option(
         Group.REPORTING, Number(0, 1), 0.759,
-        help="The accuracy that a sweep aims for, as a fraction.")
+        help="The accuracy that a sweep or MLPerf aims for, as a fraction.")
 
     backend: str = option(
         Group.DEVICE, Choice(["auto", "ipu", "cpu", "gpu"]), "auto", own=True,

@@ -6,25 +6,35 @@ import re
 import runpy
 import traceback
 from pathlib import Path
-from typing import Callable
+from typing import Callable, Iterable
 
 from ipucli.config.catalogue import BUILT_IN
 from ipucli.core.errors import CheckError, IpucliError, UsageError
 from ipucli.core.words import quote
+from ipucli.models.catalogue import Model
 from ipucli.schedules.catalogue import Schedule
 
 ENTRY_POINTS = "ipucli.plugins"
-_schedules = dict(BUILT_IN.schedules)
+_schedules, _models = dict(BUILT_IN.schedules), dict(BUILT_IN.models)
 _loaded: set[object] = set()
 
 
 def add_schedule(name: str, schedule: Schedule) -> None:
+    _check_name(name, "schedule", _schedules)
+    _schedules[name] = schedule
+
+
+def add_model(name: str, model: Model) -> None:
+    _check_name(name, "model", _models)
+    _models[name] = model
+
+
+def _check_name(name: str, kind: str, taken: Iterable[str]) -> None:
     if not re.fullmatch(r"[A-Za-z][\w.-]*", name):
         hint = "use letters, digits, dots, dashes and underscores"
-        raise UsageError(f"{quote(name)} cannot be a schedule's name", hint)
-    if name.lower() in map(str.lower, _schedules):  # Configs may write it in any letter case.
-        raise UsageError(f"there is already a schedule named {name}", "choose another name")
-    _schedules[name] = schedule
+        raise UsageError(f"{quote(name)} cannot be a {kind}'s name", hint)
+    if name.lower() in map(str.lower, taken):  # Configs may write it in any letter case.
+        raise UsageError(f"there is already a {kind} named {name}", "choose another name")
 
 
 def load_file(path: Path) -> None:
@@ -63,4 +73,4 @@ def _load_once(key: object, name: str, load: Callable[[], object]) -> None:
     _loaded.add(key)
 
 
-CATALOGUE = BUILT_IN._replace(schedules=_schedules, discover=load_entry_points)
+CATALOGUE = BUILT_IN._replace(schedules=_schedules, models=_models, discover=load_entry_points)

@@ -18,7 +18,7 @@ from ipucli.config.library import Library, is_abstract, renaming_note
 from ipucli.config.merge import Merged
 from ipucli.config.options import OPTIONS, Config
 from ipucli.config.typed import read_config, read_value
-from ipucli.core.errors import InputError, UsageError
+from ipucli.core.errors import CheckError, InputError, UsageError
 from ipucli.core.findings import COMMAND_LINE, Finding, Origin, Severity
 from ipucli.core.kinds import ListOf, PathText, Text
 
@@ -92,8 +92,7 @@ class Resolver:
         self.name: str | None = read_value(alone, "config", Text())
         self._path: str | None = read_value(alone, "config-path", PathText())
         self._unusable = bool(alone.broken & {"config", "config-path"})
-        for path in read_value(alone, "plugin", OPTIONS["plugin"].kind) or ():
-            plugins.load_file(Path(path))
+        self._plugins = _load_plugins(read_value(alone, "plugin", OPTIONS["plugin"].kind) or ())
 
     def one(self) -> Resolved:
         """The config that `--config` names, or that the flags make alone."""
@@ -199,8 +198,22 @@ class Resolver:
         if not usable:
             layers = [*layers, Layer()]
             layers[-1].unreadable.update(OPTIONS)
-        every = [*self._base, *layers, self._flags]
+        every = [*self._base, *self._plugins, *layers, self._flags]
         return _resolve(name, origin, every, self._catalogue, self._ignore)
+
+
+def _load_plugins(paths: Sequence[str]) -> list[Layer]:
+    """A layer, with the finding, for each that fails."""
+    failures = []
+    for path in paths:
+        try:
+            plugins.load_file(Path(path))
+        except CheckError as error:
+            fault = InputError("plugin-failed", error.message, error.hint)
+            failures.append(Layer())
+            failures[-1].findings.append(fault.finding(COMMAND_LINE, "plugin"))
+            failures[-1].unreadable.add("plugin")
+    return failures
 
 
 def _resolve(

@@ -22,9 +22,9 @@ _NORM_NAME = Signature({"name": Parameter(Choice(NORMS))})
 def read_config(merged: Merged, catalogue: Catalogue) -> Config:
     """A value that is refused leaves a finding in `merged`, and its default in the Config."""
     values = dict(_DEFAULTS)
-    schedule = str(merged.texts.get("lr-schedule", "const")).lower()
-    if schedule not in map(str.lower, catalogue.schedules):
-        catalogue.discover()
+    for name, known in (("lr-schedule", catalogue.schedules), ("model-name", catalogue.models)):
+        if name in merged.texts and str(merged.texts[name]).lower() not in map(str.lower, known):
+            catalogue.discover()
     for name in merged.texts:
         option = OPTIONS.get(name)
         if option and not isinstance(option.kind, Parameters):
@@ -57,8 +57,12 @@ def read_value(merged: Merged, name: str, kind: Kind) -> Any:
     try:
         return kind.read(merged.texts[name])
     except InputError as error:
-        merged.findings.append(error.finding(merged.origins[name], name, about=name))
         merged.broken.add(name)
+        if name in ("lr-schedule", "model-name"):
+            if "plugin" in merged.broken:
+                return None  # It may be the plug-in's, whose failure is the one mistake.
+            error.hint = f"{error.hint} (--plugin FILE loads your own)"
+        merged.findings.append(error.finding(merged.origins[name], name, about=name))
         return None
 
 

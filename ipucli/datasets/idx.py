@@ -13,9 +13,8 @@ from typing import Iterator
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.core.errors import MachineError
 from ipucli.datasets.catalogue import Dataset, Split
-from ipucli.datasets.images import Images, damaged, read_bytes
+from ipucli.datasets.images import Images, MissingError, damaged, read_bytes
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _UNSIGNED_BYTES = b"\0\0\x08"
@@ -29,12 +28,12 @@ def read(dataset: Dataset, folder: Path | None, split: Split) -> Images:
             for inner in (place, place / subfolder):
                 if images := _find(inner, f"{prefix}-images", 3):
                     return _read_pair(images, prefix)._replace(source=place)
-    hint = "set dataset-path to the folder with the four IDX files, gzipped or not"
+    hint = "add --download, or set dataset-path to the folder with the four IDX files"
     if dataset.name == "fashion-mnist":
         hint += "; on Debian and Ubuntu, `apt install dataset-fashion-mnist` needs no path"
     place = (folder or Path()).absolute()
     message = f"no {dataset.name} in {place}: {prefix}-images-idx3-ubyte is not there"
-    raise MachineError(f"{message}, nor in {subfolder}/", hint)
+    raise MissingError(f"{message}, nor in {subfolder}/", hint)
 
 
 def read_array(path: Path, dimensions: int) -> Array:
@@ -76,7 +75,7 @@ def _read_pair(images: Path, prefix: str) -> Images:
     labels_file = _find(images.parent, f"{prefix}-labels", 1)
     if labels_file is None:
         message = f"{images} has no {prefix}-labels-idx1-ubyte beside it"
-        raise MachineError(message, "put the labels in the same folder as the images")
+        raise MissingError(message, "put the labels in the same folder as the images")
     pixels, labels = read_array(images, 3), read_array(labels_file, 1)
     if len(pixels) != len(labels):
         raise damaged(labels_file, f"has {len(labels):,} labels for {len(pixels):,} images")

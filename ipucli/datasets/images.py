@@ -22,6 +22,10 @@ class Images(NamedTuple):
     source: Path | None = None
 
 
+class MissingError(MachineError):
+    """The data set is not there at all, so it may be downloaded."""
+
+
 def damaged(path: Path, cause: str) -> MachineError:
     return MachineError(f"{path} {cause}", "copy or download the file again")
 

@@ -9,16 +9,19 @@ from ipucli.checkpoints.folder import check_usable
 from ipucli.config.resolve import Resolved
 from ipucli.core.errors import IpucliError
 from ipucli.core.findings import Finding, Severity
+from ipucli.core.kinds import is_url
 from ipucli.engine.job_data import Data, check_weights_to_validate, load_data
 from ipucli.engine.resuming import first_start
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, preview
+from ipucli.storage.cache import Progress, silently
 
 
 class DiskCheck:
     """Entries that use the same data share one reading of it."""
 
-    def __init__(self) -> None:
+    def __init__(self, progress: Progress = silently) -> None:
+        self._progress = progress
         self._read: dict[object, Data | IpucliError] = {}
 
     def preview(self, resolved: Resolved) -> Verdict:
@@ -31,19 +34,29 @@ class DiskCheck:
             verdict = preview(resolved.amended(sizes)) if sizes else verdict
         else:
             found = [_finding("unusable-data", "dataset-path", data, plan)]
-        found = [each for each in (*found, *_folders(plan)) if not resolved.ignores(each)]
+        found = [
+            each for each in (*found, *_folders(verdict.plan or plan)) if not resolved.ignores(each)
+        ]
         is_sound = all(finding.severity is not Severity.ERROR for finding in found)
         findings = (*verdict.findings, *found)
         return verdict._replace(findings=findings, plan=verdict.plan if is_sound else None)
 
     def _data(self, plan: Plan) -> Data | IpucliError:
         config = plan.config
-        options = ("training", "validation", "synthetic-data", "compile-only", "dataset-path")
+        options = (
+            "training",
+            "validation",
+            "synthetic-data",
+            "compile-only",
+            "dataset-path",
+            "download",
+        )
         chosen = map(config.is_set, ("dataset-path", "train-size", "validation-size"))
         key = (plan.dataset, *map(config.value, options), *chosen)
         if key not in self._read:
             try:
-                self._read[key] = load_data(plan)._replace(splits={})
+                data = load_data(plan, self._progress, name_each=True)
+                self._read[key] = data._replace(splits={})
             except IpucliError as error:
                 self._read[key] = error
         return self._read[key]
@@ -62,7 +75,11 @@ def _folders(plan: Plan) -> Iterator[Finding]:
     except IpucliError as error:
         yield _finding("unusable-checkpoints", "init-from", error, plan)
     try:
-        if config.checkpoint_output_dir and plan.training:
+        if (
+            plan.training
+            and config.checkpoint_output_dir
+            and not is_url(config.checkpoint_output_dir)
+        ):
             check_usable(Path(config.checkpoint_output_dir), resume=config.resume)
     except IpucliError as error:
         yield _finding("unusable-checkpoints", "checkpoint-output-dir", error, plan)

@@ -9,7 +9,7 @@ from typing import Callable, NamedTuple, Union
 
 from ipucli.core.errors import IpucliError
 from ipucli.core.findings import Finding
-from ipucli.reporting.metrics import Record, TrainRecord
+from ipucli.reporting.metrics import EvalRecord, Record, TrainRecord
 from ipucli.reporting.predictions import ClassScore
 
 
@@ -38,10 +38,24 @@ class Resumed(NamedTuple):
     update: int
 
 
+class Began(NamedTuple):
+    """Training's clock starts."""
+
+
+class Summary(NamedTuple):
+    """Of this part of a run. `seconds` is the time to train; the speed leaves out all pauses."""
+
+    best: EvalRecord | None
+    seconds: float
+    samples_per_second: float
+    place: str
+
+
 class Finished(NamedTuple):
     """A resumed run had nothing left to do."""
 
     update: int
+    planned: int
 
 
 class PerClass(NamedTuple):
@@ -71,7 +85,7 @@ class Validating(NamedTuple):
 
 Event = Union[
     Waiting, Compiled, DeviceChosen, FolderChosen, Trained, EpochEnded, Saved, Validating,
-    Resumed, Finished, PerClass, Finding, Record,
+    Resumed, Finished, Began, Summary, PerClass, Finding, Record,
 ]  # fmt: skip
 Emit = Callable[[Event], None]
 
@@ -85,7 +99,7 @@ class StopFlag:
 class StoppedError(IpucliError):
     """SIGALRM stands for the time limit. `folder` is where the run can be resumed."""
 
-    def __init__(self, signal: int, when: str, folder: Path | None = None) -> None:
+    def __init__(self, signal: int, when: str, folder: str | None = None) -> None:
         why = " for the time limit" if signal == SIGALRM else ""
         again = f"--resume --checkpoint-output-dir {shlex.quote(str(folder))}"
         super().__init__(f"stopped{why} {when}", f"ipucli train {again}" if folder else None)

@@ -11,8 +11,7 @@ import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError, RunError
-from ipucli.engine import preprocessing
-from ipucli.engine.keras_model import assign, build_model, named_weights
+from ipucli.engine.classifying import classifier
 from ipucli.engine.stack import Tensor, tf
 from ipucli.planning.plan import Plan
 from ipucli.storage.atomic import writing
@@ -22,15 +21,10 @@ _TOLERANCE = 1e-5
 
 def export(plan: Plan, weights: Mapping[str, Array], path: Path) -> float:
     """Returns how far the reloaded model's outputs are from the original's."""
-    config, shape = plan.config, plan.dataset.image_shape
-    model = build_model(plan, None, "float32")
-    assign(named_weights(model), weights)
+    shape, (model, probabilities) = plan.dataset.image_shape, classifier(plan, weights)
 
     def classify(images: Tensor) -> dict[str, Tensor]:
-        inputs = images if config.eight_bit_transfer else tf.cast(images, tf.float32)
-        if not config.accelerator_side_preprocess:
-            inputs = preprocessing.normalise(inputs, plan.dataset.scaling)
-        return {"probabilities": model(inputs, training=False)}
+        return {"probabilities": probabilities(images)}
 
     # Only the variables are tracked, so that loading it needs nothing of Keras or of ipucli.
     module = tf.Module()

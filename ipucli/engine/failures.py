@@ -23,6 +23,7 @@ _NO_DEVICE = re.compile(
     r"No device matches|no hardware IPU found|find an available device|Unable to open Poplar device"
     r"|(attach to|[Cc]ould not find|Failed to create).{0,40}(device|IPU)"
 )
+_BAD_DATA = re.compile(r"PyFunc|JPEG|Jpeg|ParseExample")
 _LONGEST_CAUSE = 300
 
 
@@ -40,6 +41,9 @@ def explaining_failures(plan: Plan, *, training: bool, on_ipu: bool = True) -> I
             hint = listing(_ways_to_save_memory(plan.config, training=training), "or")
             raise DeviceError(message, hint, raw) from error
         cause = " ".join(raw.split())[:_LONGEST_CAUSE]
+        if _BAD_DATA.search(raw):
+            hint = "a file has changed or is damaged: `ipucli validate --check-data` may name it"
+            raise MachineError(f"{phase} cannot read its data: {cause}", hint) from error
         if on_ipu and _NO_DEVICE.search(raw):
             hint = "check the partition with `gc-monitor`, or run `ipucli doctor`"
             raise MachineError(f"no IPUs for {phase}: {cause}", hint) from error

@@ -11,11 +11,12 @@ from __future__ import annotations
 import os
 from typing import Any
 
-import numpy as np
-
 from ipucli.core.kinds import INT32_MAX
+from ipucli.datasets.catalogue import Dataset
+from ipucli.datasets.folders import Files
 from ipucli.datasets.images import Images
-from ipucli.engine import preprocessing
+from ipucli.datasets.loading import Samples
+from ipucli.engine import decoding, preprocessing
 from ipucli.engine.stack import Tensor, tf, without_autotuning
 from ipucli.planning.batch import Batch
 from ipucli.planning.plan import Plan
@@ -24,10 +25,12 @@ _ORDER, _AUGMENTATION = 0, 1
 _PREFETCHED_MICRO_BATCHES = 16
 
 
-def training_input(plan: Plan, images: Images, start: int, dtype: str) -> Any:
+def training_input(plan: Plan, images: Samples, start: int, dtype: str) -> Any:
     """This instance's micro batches from update `start` on, without end."""
     assert plan.training is not None
-    per_pass, shift = plan.training.steps.updates_per_pass, plan.dataset.shift
+    per_pass, ways = plan.training.steps.updates_per_pass, INT32_MAX
+    if isinstance(images, Images):
+        ways = preprocessing.augmentation_choices(plan.dataset.shift)
     used = per_pass * plan.batch.size
     first_pass, updates_done = divmod(start, per_pass)
 
@@ -39,22 +42,23 @@ def training_input(plan: Plan, images: Images, start: int, dtype: str) -> Any:
         order = tf.range(images.size)
         if plan.config.shuffle:
             order = tf.math.top_k(draw(number, _ORDER, images.size, INT32_MAX), images.size).indices
-        choices = draw(number, _AUGMENTATION, used, preprocessing.augmentation_choices(shift))
+        choices = draw(number, _AUGMENTATION, used, ways)
         skipped = tf.where(number == first_pass, updates_done * plan.batch.local_micro_batches, 0)
         shares = (_share(x, plan.batch, plan.launch.instance) for x in (order[:used], choices))
         return tf.data.Dataset.from_tensor_slices(tuple(share[skipped:] for share in shares))
 
     passes = tf.data.Dataset.range(first_pass, INT32_MAX)
-    return _load(passes.flat_map(one_pass), plan, images, shift, dtype)
+    return _load(passes.flat_map(one_pass), plan, images, plan.dataset, dtype)
 
 
-def validation_input(plan: Plan, images: Images, dtype: str) -> Any:
+def validation_input(plan: Plan, images: Samples, dtype: str) -> Any:
     """This instance's micro batches. The last image stands in for the padding."""
     assert plan.validation is not None
     batch = plan.validation.batch
     order = tf.minimum(tf.range(plan.validation.batches * batch.size), images.size - 1)
     share = _share(order, batch, plan.launch.instance)
-    return _load(tf.data.Dataset.from_tensor_slices((share, share)), plan, images, 0, dtype)
+    positions = tf.data.Dataset.from_tensor_slices((share, share))
+    return _load(positions, plan, images, plan.dataset._replace(augments=False), dtype)
 
 
 def _share(positions: Tensor, batch: Batch, instance: int) -> Tensor:
@@ -63,21 +67,20 @@ def _share(positions: Tensor, batch: Batch, instance: int) -> Tensor:
     return tf.reshape(by_instance[:, instance], [-1, batch.micro])
 
 
-def _load(positions: Any, plan: Plan, images: Images, shift: int, dtype: str) -> Any:
+def _load(positions: Any, plan: Plan, samples: Samples, dataset: Dataset, dtype: str) -> Any:
     config = plan.config
-    with tf.device("/CPU:0"):
-        pixels, labels = tf.constant(images.pixels), tf.constant(images.labels.astype(np.int32))
-
-    def load(indices: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
-        rows = indices % len(images.pixels)
-        batch = tf.gather(pixels, rows)
-        if shift:
-            batch = preprocessing.augment(batch, choices, shift)
-        if not config.accelerator_side_preprocess:
-            batch = preprocessing.normalise(tf.cast(batch, tf.float32), plan.dataset.scaling)
-        sent = batch if config.eight_bit_transfer else tf.cast(batch, dtype)
-        return sent, tf.gather(labels, rows)
-
     parallel = min(config.pipeline_num_parallel, os.cpu_count() or 1)
-    loaded = positions.map(load, num_parallel_calls=parallel, deterministic=True)
-    return without_autotuning(loaded.prefetch(_PREFETCHED_MICRO_BATCHES))
+    if isinstance(samples, Images):
+        decoded = decoding.from_memory(positions, samples, dataset, parallel)
+    elif isinstance(samples, Files):
+        decoded = decoding.from_files(positions, samples, dataset, parallel)
+    else:
+        decoded = decoding.from_records(positions, samples, dataset, parallel)
+
+    def finish(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        if not config.accelerator_side_preprocess:
+            images = preprocessing.normalise(tf.cast(images, tf.float32), dataset.scaling)
+        return tf.cast(images, tf.uint8 if config.eight_bit_transfer else dtype), labels
+
+    finished = decoded.map(finish, parallel, deterministic=True)
+    return without_autotuning(finished.prefetch(_PREFETCHED_MICRO_BATCHES))

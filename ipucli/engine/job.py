@@ -7,25 +7,31 @@ import time
 from pathlib import Path
 from typing import Callable, Mapping, NamedTuple
 
-from ipucli.checkpoints.lookup import Checkpoint
+from ipucli.checkpoints.lookup import Checkpoint, every_copy, open_checkpoint
+from ipucli.checkpoints.mirror import Mirror, local_folder
 from ipucli.checkpoints.names import CONFIG_FILE
 from ipucli.cluster import mpi
 from ipucli.cluster.group import Group
 from ipucli.cluster.launch import Launch
 from ipucli.config.layer import Layer
 from ipucli.config.resolve import Resolved, Resolver
+from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, ConfigError
 from ipucli.core.findings import Finding
-from ipucli.core.kinds import INT32_MAX
+from ipucli.core.kinds import INT32_MAX, is_url
 from ipucli.datasets.catalogue import Split
-from ipucli.datasets.images import Images
+from ipucli.datasets.loading import Samples
 from ipucli.engine.backends import choice
+from ipucli.engine.backends.ipu.environment import set_poplar_flags
 from ipucli.engine.installation import find_installation
 from ipucli.engine.job_data import load_data
+from ipucli.engine.reporters import check_extras
 from ipucli.engine.resuming import stored_seed
-from ipucli.engine.stored_config import layer_for_scoring
+from ipucli.engine.stored_config import layer_for_scoring, stored_layer
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, judge
+from ipucli.storage.cache import Progress, silently
+from ipucli.storage.remote import on_this_machine
 
 
 class Job(NamedTuple):
@@ -35,7 +41,7 @@ class Job(NamedTuple):
     source: str
     findings: tuple[Finding, ...]
     plan: Plan
-    data: Mapping[Split, Images]
+    data: Mapping[Split, Samples]
     group: Group
     backend: choice.Choice
     seed_was_drawn: bool
@@ -43,28 +49,46 @@ class Job(NamedTuple):
     ignores: Callable[[Finding], bool]
 
 
-def prepare_training(flags: Layer) -> Job:
+def prepare_training(flags: Layer, progress: Progress = silently) -> Job:
     """A resumed run that names no config has its folder's."""
     resolved = Resolver(flags).one()
     config = resolved.config
-    stored = Path(config.checkpoint_output_dir or "", CONFIG_FILE)
-    if config.resume and config.checkpoint_output_dir and not resolved.name and stored.is_file():
-        resolved = Resolver(flags).named(str(stored))
-    return _prepare(resolved)
+    if config.resume and config.checkpoint_output_dir:
+        stored = _resumed_folder(config.checkpoint_output_dir) / CONFIG_FILE
+        if is_url(config.checkpoint_output_dir):
+            Mirror(config.checkpoint_output_dir, stored.parent).fetch_config()
+        if not resolved.name:
+            resolved = _with_stored_config(resolved, flags, stored)
+    return _prepare(resolved, progress)
 
 
-def prepare_evaluation(flags: Layer, checkpoint: Checkpoint) -> Job:
+def _with_stored_config(resolved: Resolved, flags: Layer, file: Path) -> Resolved:
+    if file.is_file() and file.stat().st_size:
+        return Resolver(flags).named(str(file))
+    if own := [each.path for each in every_copy(file.parent) if each.is_as_written]:
+        return Resolver(flags, base=[stored_layer(open_checkpoint(own[-1]))]).one()
+    if not any(
+        map(resolved.config.is_set, ("model-name", "dataset", "dataset-path", "synthetic-data"))
+    ):
+        hint = "check the path; or add --config NAME to start a run there"
+        raise CheckError(f"{resolved.config.checkpoint_output_dir} holds no run to resume", hint)
+    return resolved
+
+
+def prepare_evaluation(flags: Layer, checkpoint: Checkpoint, progress: Progress = silently) -> Job:
     resolved = _for_scoring(flags, checkpoint)
-    job = _prepare(resolved)
+    job = _prepare(resolved, progress)
     source = job.source if resolved.name else f"the config in {checkpoint.path}"
     return job._replace(source=source if checkpoint.header else job.source)
 
 
-def plan_for_export(flags: Layer, checkpoint: Checkpoint) -> Plan:
-    """It needs no data, and is always made on the host."""
+def open_for_host(path: str, flags: Layer) -> tuple[Plan, dict[str, Array], Checkpoint]:
+    """A checkpoint's plan and weights, for a use that needs no data and no IPU."""
     if fault := find_installation().host_fault():
         raise fault
-    return _plan(judge(_for_scoring(flags, checkpoint).settled(backend="cpu"), Launch()))
+    checkpoint = open_checkpoint(on_this_machine(path))
+    plan = _plan(judge(_for_scoring(flags, checkpoint).settled(backend="cpu"), Launch()))
+    return plan, checkpoint.weights_for(plan.graph, plan.config.model_name), checkpoint
 
 
 def _for_scoring(flags: Layer, checkpoint: Checkpoint) -> Resolved:
@@ -78,13 +102,16 @@ def _for_scoring(flags: Layer, checkpoint: Checkpoint) -> Resolved:
     return resolved.settled(checkpoint_input_dir=str(checkpoint.path.parent), **scoring)
 
 
-def _prepare(resolved: Resolved) -> Job:
+def _prepare(resolved: Resolved, progress: Progress) -> Job:
     began, launch, installation = time.monotonic(), resolved.launch, find_installation()
     group = mpi.join(launch)
     backend = choice.choose(resolved.config, launch, installation)
+    if backend.on_ipu:  # Judging a Keras model of the user's loads TensorFlow.
+        set_poplar_flags(resolved.config)
     plan = _plan(judge(resolved, launch, host_by_default=not backend.on_ipu))
     choice.check_installed(plan, installation, on_ipu=backend.on_ipu)
-    data = load_data(plan)
+    check_extras(plan)
+    data = load_data(plan, progress)
     if launch.poprun:  # Joined last, since popdist needs TensorFlow. poprun ends the others.
         group = choice.join_poprun(plan)
 
@@ -112,8 +139,12 @@ def _prepare(resolved: Resolved) -> Job:
 def _known_seed(plan: Plan) -> int | None:
     config = plan.config
     if config.seed is None and config.resume and config.checkpoint_output_dir:
-        return stored_seed(Path(config.checkpoint_output_dir))
+        return stored_seed(_resumed_folder(config.checkpoint_output_dir))
     return config.seed
+
+
+def _resumed_folder(place: str) -> Path:
+    return local_folder(place) if is_url(place) else Path(place)
 
 
 def _plan(verdict: Verdict) -> Plan:

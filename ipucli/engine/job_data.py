@@ -3,63 +3,74 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Iterator, NamedTuple
 
 from ipucli.checkpoints.lookup import checkpoints_in
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.core.findings import Finding, Severity
+from ipucli.core.kinds import is_url
+from ipucli.core.words import count
 from ipucli.datasets import loading
 from ipucli.datasets.catalogue import Split
-from ipucli.datasets.images import Images
+from ipucli.datasets.folders import Files
+from ipucli.datasets.loading import Samples
 from ipucli.planning.plan import Plan
+from ipucli.storage.cache import Progress, silently
+from ipucli.storage.remote import on_this_machine
 
 _SIZE_OPTIONS = {Split.TRAIN: "train-size", Split.VALIDATION: "validation-size"}
+_MOST_NAMED = 50
 
 
 class Data(NamedTuple):
-    """`settles` holds options by attribute: the path in full, and sizes that are not published."""
+    """`settles` holds options by attribute: the path in full, and what is not published."""
 
-    splits: dict[Split, Images]
+    splits: dict[Split, Samples]
     settles: dict[str, Any]
     notes: list[Finding]
 
 
-def load_data(plan: Plan) -> Data:
+def load_data(plan: Plan, progress: Progress = silently, *, name_each: bool = False) -> Data:
+    """With `name_each`, every picture that cannot be read gets a finding of its own."""
     config = plan.config
     splits = [Split.TRAIN] * config.training + [Split.VALIDATION] * config.validation
     if config.synthetic_data:
         return _noise(plan, splits)
-    folder = Path(config.dataset_path) if config.is_set("dataset-path") else None
+    folder = (
+        local_path(config.dataset_path, plan, progress) if config.is_set("dataset-path") else None
+    )
+    download = loading.Download(config.download_mirror, config.staging_time_limit)
+    dataset = plan.dataset
+    if not (config.validation or config.validation_split):
+        dataset = dataset._replace(validation_split=0)  # Nothing is held out.
     try:
-        data = Data({split: loading.load(plan.dataset, folder, split) for split in splits}, {}, [])
+        loaded = {
+            split: loading.load(
+                dataset, folder, split, download if config.download else None, progress
+            )
+            for split in splits
+        }
     except MachineError as error:
-        if not config.compile_only:
+        if not config.compile_only or plan.dataset.assumed:
             raise
         message = f"compiling for the planned sizes, since {error.message}"
         return _noise(plan, splits, Finding("dataset-size", Severity.NOTE, message))
-    for split, images in data.splits.items():
+    data, skipped = Data(loaded, {}, []), []
+    for split, samples in loaded.items():
         # A system's own copy is found again on any machine; any other place must be recorded.
-        if images.source and (folder or not images.source.is_absolute()):
-            data.settles["dataset_path"] = str((folder or images.source).absolute())
-        _settle_size(plan, split, images, data)
+        is_local = not is_url(config.dataset_path)
+        if samples.source and is_local and (folder or not samples.source.is_absolute()):
+            data.settles["dataset_path"] = str((folder or samples.source).absolute())
+        _settle_size(plan, split, samples, data)
+        if isinstance(samples, Files):
+            data.settles["class_names"] = samples.class_names
+            skipped += samples.skipped
+    data.notes.extend(_unreadable(list(dict.fromkeys(skipped)), name_each=name_each))
     return data
 
 
-def _noise(plan: Plan, splits: list[Split], *notes: Finding) -> Data:
-    return Data({split: loading.synthetic(plan.dataset, split) for split in splits}, {}, [*notes])
-
-
-def _settle_size(plan: Plan, split: Split, images: Images, data: Data) -> None:
-    option, planned = _SIZE_OPTIONS[split], plan.dataset.size(split)
-    if images.size == planned:
-        return
-    found = f"{images.source or plan.dataset.name} has {images.size:,} {split.value} images"
-    if plan.config.is_set(option):
-        hint = f"check dataset-path, or set {option}: {images.size}"
-        raise MachineError(f"{option} is {planned:,}, but {found}", hint)
-    data.settles[option.replace("-", "_")] = images.size
-    message = f"{found}, not the published {planned:,}; the plan is for those"
-    data.notes.append(Finding("dataset-size", Severity.NOTE, message, option=option))
+def local_path(path: str, plan: Plan, progress: Progress = silently) -> Path:
+    return on_this_machine(path, plan.config.staging_time_limit, progress)
 
 
 def check_weights_to_validate(plan: Plan) -> None:
@@ -72,8 +83,43 @@ def check_weights_to_validate(plan: Plan) -> None:
             hint = "set checkpoint-input-dir, or use `ipucli eval`"
             raise CheckError("training is off, so there are no weights to validate", hint)
         return
-    folder, output = Path(config.checkpoint_input_dir), config.checkpoint_output_dir
+    folder, output = config.checkpoint_input_dir, config.checkpoint_output_dir
     will_be_filled = output and plan.training and plan.training.steps.checkpoint_count
-    if not (will_be_filled and folder.resolve() == Path(output or "").resolve()):
-        for checkpoint in checkpoints_in(folder):
+    if not (will_be_filled and Path(folder).resolve() == Path(output or "").resolve()):
+        for checkpoint in checkpoints_in(local_path(folder, plan)):
             checkpoint.weights_for(plan.graph, config.model_name)
+
+
+def _noise(plan: Plan, splits: list[Split], *notes: Finding) -> Data:
+    sizes = {"num_classes": plan.dataset.classes, "train_size": plan.dataset.train_size}
+    sizes["validation_size"] = plan.dataset.validation_size
+    noise: dict[Split, Samples] = {each: loading.synthetic(plan.dataset, each) for each in splits}
+    return Data(noise, sizes if plan.dataset.assumed else {}, [*notes])
+
+
+def _settle_size(plan: Plan, split: Split, samples: Samples, data: Data) -> None:
+    option, planned = _SIZE_OPTIONS[split], plan.dataset.size(split)
+    is_assumed = option in plan.dataset.assumed
+    if samples.size == planned and not is_assumed:
+        return
+    found = f"{samples.source or plan.dataset.name} has {samples.size:,} {split.value} images"
+    if plan.config.is_set(option):
+        hint = f"check dataset-path, or set {option}: {samples.size}"
+        raise MachineError(f"{option} is {planned:,}, but {found}", hint)
+    data.settles[option.replace("-", "_")] = samples.size
+    if not is_assumed:
+        message = f"{found}, not the published {planned:,}; the plan is for those"
+        data.notes.append(Finding("dataset-size", Severity.NOTE, message, option=option))
+
+
+def _unreadable(faults: list[str], *, name_each: bool) -> Iterator[Finding]:
+    def warning(message: str, hint: str | None = None) -> Finding:
+        return Finding("unreadable-picture", Severity.WARNING, message, hint, "dataset-path")
+
+    if name_each:
+        yield from map(warning, faults[:_MOST_NAMED])
+        if faults[_MOST_NAMED:]:
+            yield warning(f"{len(faults) - _MOST_NAMED:,} more pictures cannot be read")
+    elif faults:
+        message = f"skipping {count(len(faults), 'picture')}; the first, {faults[0]}"
+        yield warning(message, "`ipucli validate --check-data` names them")

@@ -57,6 +57,8 @@ def assign(variables: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
 
 def _keras_layer(kind: op.Operation, name: str, plan: Plan, dtype: str, parts: DeviceParts) -> Any:
     layers = keras.layers
+    if isinstance(kind, op.Opaque):
+        return kind.make()
     if isinstance(kind, op.Conv):
         return layers.Conv2D(
             kind.filters, kind.kernel, kind.stride, kind.padding, name=name,

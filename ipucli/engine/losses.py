@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from ipucli.engine.stack import Tensor, tf
+from ipucli.models.graph import Measures
+from ipucli.planning.plan import Plan
 
 _LEAST_PROBABILITY = 1e-7
 
@@ -20,6 +24,30 @@ def cross_entropy(labels: Tensor, probabilities: Tensor, smoothing: float | None
 
 def accuracy(labels: Tensor, probabilities: Tensor) -> Tensor:
     return tf.reduce_mean(tf.cast(_predicted(probabilities) == _flat(labels), tf.float32))
+
+
+def objective(plan: Plan, labels: Tensor, probabilities: Tensor) -> Tensor:
+    """For each image, what training minimises, but for the losses of Keras's own layers."""
+    own = _means(plan.graph.losses, labels, probabilities)
+    return sum(own, cross_entropy(labels, probabilities, plan.config.label_smoothing))
+
+
+def extra_names(plan: Plan, model: Any) -> list[str]:
+    names = [name for name, _ in (*plan.graph.losses, *plan.graph.metrics)]
+    return [*names, "regularization"] if model.losses else names
+
+
+def measures(plan: Plan, model: Any, labels: Tensor, probabilities: Tensor) -> Tensor:
+    """A micro batch's cross-entropy, its accuracy, and then the extras."""
+    loss = tf.reduce_mean(cross_entropy(labels, probabilities, plan.config.label_smoothing))
+    own = _means((*plan.graph.losses, *plan.graph.metrics), labels, probabilities)
+    layers = [sum(tf.cast(each, tf.float32) for each in model.losses)] if model.losses else []
+    return tf.stack([loss, accuracy(labels, probabilities), *own, *layers])
+
+
+def _means(functions: Measures, labels: Tensor, probabilities: Tensor) -> list[Tensor]:
+    values = (each(_flat(labels), tf.cast(probabilities, tf.float32)) for _, each in functions)
+    return [tf.reduce_mean(tf.cast(value, tf.float32)) for value in values]
 
 
 def scores(labels: Tensor, probabilities: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, Callable
 
 from ipucli.engine.stack import Tensor, keras, tf
@@ -65,8 +66,9 @@ class StridedGroupNorm(_Norm):
         self.gamma, self.beta = self._add_weights(shape, "gamma", "beta")
 
     def call(self, inputs: Tensor) -> Tensor:
+        shape = inputs.shape[1:]
         # With the groups as the last axis, channel c falls into group c mod groups.
-        grouped = tf.reshape(inputs, [inputs.shape[0], -1, self.groups])
+        grouped = tf.reshape(inputs, [-1, math.prod(shape) // self.groups, self.groups])
         mean, variance = tf.nn.moments(grouped, [1], keepdims=True)
         normalised = (grouped - mean) * tf.math.rsqrt(variance + NORM_EPSILON)
-        return tf.reshape(normalised, inputs.shape) * self.gamma + self.beta
+        return tf.reshape(normalised, [-1, *shape]) * self.gamma + self.beta

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import re
 from pathlib import Path
 from typing import Any, Iterator, Mapping, NamedTuple
 
 import numpy as np
 
 from ipucli.checkpoints.file import Header, Progress, State, read_whole
-from ipucli.checkpoints.lookup import Checkpoint, Listed, list_checkpoints, open_checkpoint
+from ipucli.checkpoints.lookup import Checkpoint, Listed, every_copy, open_checkpoint
+from ipucli.checkpoints.names import CONFIG_FILE
 from ipucli.cluster.group import Group
 from ipucli.config.layer import Layer
 from ipucli.config.option import Group as Heading
@@ -23,13 +26,15 @@ from ipucli.engine.stored_config import stored_layer
 from ipucli.models.initial_weights import initial_weights
 from ipucli.models.operations import BatchNorm
 from ipucli.planning.plan import Plan
+from ipucli.storage.remote import on_this_machine
 
 # What decides the weights. All the rest may change when a run is resumed.
 _MATHEMATICAL = {
     *(name for name, option in OPTIONS.items() if option.group is Heading.OPTIMIZER),
     "model-name", "norm-layer", "dbn-replica-group-size", "dataset", "synthetic-data",
     "num-classes", "train-size", "shuffle", "seed", "fused-preprocessing", "global-batch-size",
-    "weight-updates-per-epoch", "limit-train-batches", "precision",
+    "weight-updates-per-epoch", "limit-train-batches", "precision", "image-size", "augment",
+    "validation-split", "split-seed", "class-names", "auto-loss-scaling", "stochastic-rounding",
 }  # fmt: skip
 # A stored config leaves these out, or has only what they came to.
 _NOT_COMPARED = {
@@ -49,11 +54,15 @@ class Start(NamedTuple):
 
 
 class Found(NamedTuple):
-    """The newest whole checkpoint, if there is one, and the newer ones that are not whole."""
+    """The newest whole checkpoint, if there is one, and the newer ones that are not whole.
+
+    `owner` is the first instance that has it on its disk.
+    """
 
     checkpoint: Checkpoint | None
     state: State | None
     damaged: list[Listed]
+    owner: int = 0
 
 
 class Change(NamedTuple):
@@ -66,7 +75,12 @@ class Change(NamedTuple):
 
 
 def stored_seed(folder: Path) -> int | None:
-    saved = [each.progress for each in list_checkpoints(folder) if each.progress]
+    saved = [each.progress for each in every_copy(folder) if each.progress and each.is_as_written]
+    with contextlib.suppress(OSError):  # Its checkpoints may still be at the run's URL.
+        if not saved and (
+            seed := re.search(r"^seed: (-?\d+)$", (folder / CONFIG_FILE).read_text(), re.M)
+        ):
+            return int(seed[1])
     return saved[-1].seed if saved else None
 
 
@@ -82,7 +96,10 @@ def find_newest(folder: Path, group: Group) -> Found:
     path, config, progress, memo = group.gather(mine)[owner]  # type: ignore[misc]
     state = State(*(_broadcast(arrays, owner, group) for arrays in state))
     return Found(
-        Checkpoint(Path(path), Header(config, Progress(*progress), memo)), state, found.damaged
+        Checkpoint(Path(path), Header(config, Progress(*progress), memo)),
+        state,
+        found.damaged,
+        owner,
     )
 
 
@@ -97,7 +114,9 @@ def changes_since(checkpoint: Checkpoint, config: Config) -> list[Change]:
 def check_changes(changes: list[Change], plan: Plan, *, force: bool) -> Iterator[Finding]:
     """Raises ConfigError if one would change the mathematics, unless that is forced."""
     normalises = any(isinstance(layer.operation, BatchNorm) for layer in plan.graph.layers)
+    plateau = plan.training.curve.plateau if plan.training else None
     binding = _MATHEMATICAL | ({"micro-batch-size"} if normalises else set())
+    binding |= {"validations-per-epoch"} if plateau and plateau.follows_validation else set()
     findings = []
     for change in changes:
         severity, message, hint = Severity.NOTE, str(change), None
@@ -119,7 +138,7 @@ def first_start(plan: Plan) -> tuple[Start, list[Finding]]:
     weights = initial_weights(plan.graph, config.seed or 0)
     if not config.init_from:
         return Start(State(weights, {})), []
-    checkpoint = open_checkpoint(Path(config.init_from))
+    checkpoint = open_checkpoint(on_this_machine(config.init_from, config.staging_time_limit))
     taken, left_out = checkpoint.layers_for(plan.graph, config.model_name)
     message = f"{count(len(taken), 'tensor')} come from {checkpoint.path}"
     if left_out:
@@ -131,17 +150,17 @@ def first_start(plan: Plan) -> tuple[Start, list[Finding]]:
 def _newest_here(folder: Path) -> Found:
     damaged: list[Listed] = []
     foreign = None
-    for listed in reversed(list_checkpoints(folder)):
+    # A file under another name is not ours to resume, to judge or to rename.
+    for listed in (
+        each for each in every_copy(folder)[::-1] if each.path.name.startswith("epoch_")
+    ):
         try:
-            if not listed.progress and not listed.fault:
-                foreign = listed.path
-                continue
-            header, state = read_whole(listed.path)
-            if header:
+            if listed.is_as_written or listed.fault:
+                header, state = read_whole(listed.path)
                 return Found(Checkpoint(listed.path, header), state, damaged)
+            foreign = foreign if listed.progress else listed.path
         except DamageError as error:
-            # A file under another name is not ours to judge, or to rename.
-            damaged += [listed._replace(fault=error)] * listed.path.name.startswith("epoch_")
+            damaged.append(listed._replace(fault=error))
     if foreign:
         hint = "start from its weights with --init-from, in another checkpoint-output-dir"
         raise CheckError(f"{foreign} has only weights, so its run cannot be resumed", hint)

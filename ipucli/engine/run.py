@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import time
-from pathlib import Path
 from typing import Iterator, Sequence
 
 from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
-from ipucli.core.errors import CheckError
+from ipucli.core.errors import CheckError, DamageError
 from ipucli.datasets.catalogue import Split
 from ipucli.engine.backends.choice import open_backend
 from ipucli.engine.backends.interface import Backend
 from ipucli.engine.events import Compiled, DeviceChosen, Emit, Finished, StopFlag, Waiting
 from ipucli.engine.job import Job
-from ipucli.engine.job_data import check_weights_to_validate
-from ipucli.engine.resuming import first_start
+from ipucli.engine.job_data import check_weights_to_validate, local_path
+from ipucli.engine.resuming import Start, first_start
 from ipucli.engine.session import Session
 from ipucli.engine.training import Trainer
 from ipucli.engine.validation import Evaluation, Subject, validate
@@ -34,6 +33,7 @@ def train(job: Job, emit: Emit, stop: StopFlag, *, force: bool = False) -> None:
         if plan.training:
             _train(session, force=force)
         elif plan.config.checkpoint_input_dir:
+            session.open_reporters()
             _validate_folder(session, _open_backend(session))
         else:  # Untrained weights are scored only on synthetic data, to measure the speed.
             weights = first_start(plan)[0].state.weights
@@ -51,13 +51,22 @@ def evaluate(
         raise CheckError("with compile-only, eval would score nothing", hint)
     session = Session(job, emit, stop)
     job.group.check_same("the checkpoints", [each.path.name for each in checkpoints])
+    whole, faults = [], []
     for checkpoint in checkpoints:  # Find a wrong or damaged one now, and not after an hour.
-        subject = Subject.of(checkpoint, job.plan)
+        try:
+            checkpoint.weights_for(job.plan.graph, job.plan.config.model_name)
+            whole.append(checkpoint)
+        except DamageError as error:
+            faults.append(error)
+    job.group.check_same("the whole checkpoints", len(whole))
     with session.running():
-        backend = _open_backend(session)
-        for checkpoint in checkpoints:
-            subject = Subject.of(checkpoint, job.plan) if checkpoints[1:] else subject
-            yield validate(session, backend, subject)
+        if whole:
+            backend = _open_backend(session)
+            session.open_reporters()
+        for checkpoint in whole:
+            yield validate(session, backend, Subject.of(checkpoint, job.plan))
+        if faults:
+            raise DamageError("; ".join(fault.message for fault in faults), faults[0].hint)
         _finish(session)
 
 
@@ -68,10 +77,8 @@ def _train(session: Session, *, force: bool) -> None:
     # What can be refused comes before TensorFlow loads, and a new folder is made only after.
     fresh = None if config.resume else first_start(plan)
     start = session.open_folder(force=force) if config.checkpoint_output_dir else None
-    done = start.update if start else total * session.has_scored(total)
-    is_owed = plan.validation and (config.checkpoint_input_dir or not session.has_scored(done))
-    if done >= total and not (start and is_owed):
-        session.emit(Finished(done))
+    if _has_nothing_to_do(session, start):
+        session.emit(Finished(start.update if start else total, total))
         return
     if start is None:
         start, notes = fresh or first_start(plan)
@@ -79,6 +86,9 @@ def _train(session: Session, *, force: bool) -> None:
     backend = _open_backend(session)
     if not session.folder:
         session.open_folder()
+    assert session.folder is not None
+    session.folder.write_config()
+    session.open_reporters()
 
     trainer = Trainer(session, backend, start)
     trainer.run()
@@ -86,11 +96,26 @@ def _train(session: Session, *, force: bool) -> None:
         _validate_folder(session, backend)
     elif plan.validation:
         trainer.validate()
+    trainer.summarise()
+
+
+def _has_nothing_to_do(session: Session, start: Start | None) -> bool:
+    plan = session.job.plan
+    assert plan.training is not None
+    total = plan.training.steps.total_updates
+    if start is None:
+        return session.has_scored(total)
+    is_scored = session.has_scored(start.update) and not plan.config.checkpoint_input_dir
+    return start.update >= total and (is_scored or not plan.validation)
 
 
 def _validate_folder(session: Session, backend: Backend) -> None:
     plan, folder = session.job.plan, session.folder
-    checkpoints = checkpoints_in(Path(plan.config.checkpoint_input_dir or ""))
+    place = plan.config.checkpoint_input_dir or ""
+    is_own_folder = folder and place == plan.config.checkpoint_output_dir
+    checkpoints = checkpoints_in(
+        folder.path if folder and is_own_folder else local_path(place, plan)
+    )
     session.job.group.check_same("the checkpoints", [each.path.name for each in checkpoints])
     for checkpoint in checkpoints:
         is_own = folder and folder.wrote(checkpoint.path)

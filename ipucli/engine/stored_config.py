@@ -22,7 +22,8 @@ _KEPT = {
     "model-name", "norm-layer", "stable-norm", "dataset", "dataset-path", "synthetic-data",
     "num-classes", "seed", "accelerator-side-preprocess", "eight-bit-transfer",
     "fused-preprocessing", "prefetch-depth", "micro-batch-size", "num-replicas", "precision",
-    "half-partials", "fp-exceptions", "nanoo", "chip",
+    "half-partials", "fp-exceptions", "nanoo", "chip", "image-size", "validation-split",
+    "split-seed", "class-names",
 } - {"ipu-options", "validations-per-epoch"}  # fmt: skip
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ipucli.engine.backends.interface import Execution
 
@@ -15,11 +15,14 @@ class Tally:
     loss: float = 0.0
     accuracy: float = 0.0
     seconds: float = 0.0
+    extras: dict[str, float] = field(default_factory=dict)
 
     def add(self, execution: Execution) -> Tally:
         for loss, accuracy in zip(execution.losses.tolist(), execution.accuracies.tolist()):
             self.loss += loss
             self.accuracy += accuracy
+        for name, values in execution.extras.items():
+            self.extras[name] = sum(values.tolist(), self.extras.get(name, 0.0))
         self.updates += len(execution.losses)
         self.seconds += execution.seconds
         return self

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import astuple
 from pathlib import Path
+from signal import SIGALRM
 
 import numpy as np
 
 from ipucli.checkpoints.file import State
-from ipucli.core.errors import RunError
+from ipucli.core.errors import CheckError, RunError
 from ipucli.datasets.catalogue import Split
 from ipucli.engine.backends.interface import Backend, Execution
-from ipucli.engine.events import Compiled, EpochEnded, StoppedError, Trained, Waiting
+from ipucli.engine.events import (
+    Began,
+    Compiled,
+    EpochEnded,
+    StoppedError,
+    Summary,
+    Trained,
+    Waiting,
+)
 from ipucli.engine.resuming import Start
 from ipucli.engine.session import Session
 from ipucli.engine.tally import Tally
 from ipucli.engine.validation import Subject, validate
-from ipucli.models.operations import BatchNorm
 from ipucli.reporting.metrics import TrainRecord
+from ipucli.reporting.scores import best_score
 
 
 class Trainer:
@@ -35,6 +45,8 @@ class Trainer:
         self._unlogged, self._epoch = (Tally(*start.memo.get(k, ())) for k in ("log", "epoch"))
         self._monitored: list[float] = [*start.memo.get("monitored", ())]
         self._epoch_seconds, self._compiling, self._rate_factor = 0.0, backend.compiles, 1.0
+        self._whole, self._seconds = Tally(), 0.0
+        self._seconds_to_execute = self._seconds_to_validate = 0.0
         self._stopped: StoppedError | None = None
 
     def run(self) -> None:
@@ -45,7 +57,14 @@ class Trainer:
         self._backend.prepare_training(session.job.data[Split.TRAIN])
         self._backend.load(self._state)
         self._follow_plateau()
-        session.stop_if_asked("before training began")
+        if self._plan.config.mlperf_logging:
+            self._compile_beforehand()
+        if (number := session.agreed_signal()) == SIGALRM:  # Starting again would end the same.
+            raise CheckError("the time limit passed before training began", "raise time-limit")
+        if number:
+            raise StoppedError(number, "before training began")
+        session.emit(Began())
+        began = time.monotonic()
         while self._update < steps.total_updates:
             if steps.validates_at(self._update):
                 self._validate_on_the_way()
@@ -59,6 +78,12 @@ class Trainer:
             if self._stopped:
                 raise self._stopped
             self._state = self._finite_state()
+        self._seconds = time.monotonic() - began
+
+    def summarise(self) -> None:
+        session, whole = self._session, self._whole
+        speed = self._plan.batch.size / whole.mean("seconds") if whole.updates else 0
+        session.emit(Summary(best_score(session.scores), self._seconds, speed, self._place))
 
     def validate(self) -> None:
         """Score the weights as they are, unless that is on record."""
@@ -68,16 +93,35 @@ class Trainer:
         path = path if saved == update else None
         subject = Subject(self._state.weights, update, self._steps.epoch(update), path)
         try:
+            self._session.stop_if_asked("before validation", self._seconds_to_validate)
+            began = time.monotonic()
             validate(self._session, self._backend, subject)
+            self._seconds_to_validate = time.monotonic() - began
+            if update < self._steps.total_updates:  # On IPUs, the next chance is far off.
+                self._session.stop_if_asked("after validation", self._seconds_to_execute)
         except StoppedError as stopped:
             if not path:
                 self._save(self._state)
             raise self._stop(stopped.signal) from None
 
+    def _compile_beforehand(self) -> None:
+        """An execution that is thrown away, so that the clock does not see the compiler."""
+        backend, began, state = self._backend, time.monotonic(), self._backend.state()
+        self._session.emit(Waiting("compiling"))
+        backend.train(self._update, self._steps.stretch_end(self._update), lambda _: False)
+        backend.load(state)
+        self._compiling = False
+        self._session.emit(Compiled(time.monotonic() - began))
+
+    @property
+    def _place(self) -> str:
+        assert self._session.folder is not None
+        return self._plan.config.checkpoint_output_dir or str(self._session.folder.path)
+
     def _validate_on_the_way(self) -> None:
         self.validate()
         if (plateau := self._curve.plateau) and plateau.follows_validation:
-            score = next(s for s in self._session.scores[::-1] if s.update == self._update)
+            score = next(s for s in self._session.own_scores[::-1] if s.update == self._update)
             self._follow_plateau(getattr(score, plateau.monitor[len("val_") :]))
 
     def _after_execution(self, execution: Execution) -> bool:
@@ -90,6 +134,7 @@ class Trainer:
             raise self._diverged(f"the loss of update {start + 1 + int(finite.argmin()):,} is")
         session.emit(Trained(self._summary(Tally().add(execution))))
         self._unlogged.add(execution)
+        self._whole.add(execution)
         if steps.logs_at(update):
             session.record(self._summary(self._unlogged))
             self._unlogged = Tally()
@@ -100,7 +145,8 @@ class Trainer:
                 self._follow_plateau(self._epoch.mean(plateau.monitor))
                 self._epoch = Tally()
         # After the last update, only validation is left, and that looks for itself.
-        signal = session.agreed_signal(execution.seconds * (update < steps.total_updates))
+        self._seconds_to_execute = execution.seconds if update < steps.total_updates else 0
+        signal = session.agreed_signal(self._seconds_to_execute)
         if steps.saves_at(update) or signal:
             self._save(self._finite_state())
         self._stopped = self._stop(signal) if signal else None
@@ -119,8 +165,7 @@ class Trainer:
 
     def _stop(self, signal: int) -> StoppedError:
         where = f"after update {self._update:,}, which is saved in {self._saved[1]}"
-        folder = self._session.folder
-        return StoppedError(signal, where, folder.path if folder else None)
+        return StoppedError(signal, where, self._place)
 
     def _summary(self, tally: Tally) -> TrainRecord:
         return TrainRecord(
@@ -130,6 +175,7 @@ class Trainer:
             accuracy=tally.mean("accuracy"),
             lr=self._curve.rate(self._update - 1) * self._rate_factor,
             samples_per_second=self._plan.batch.size / tally.mean("seconds"),
+            extras={name: total / tally.updates for name, total in tally.extras.items()},
         )
 
     def _time_epochs(self, start: int, execution: Execution) -> None:
@@ -151,13 +197,15 @@ class Trainer:
         return state
 
     def _of_first_replica(self, state: State) -> State:
-        """Only the moving statistics of Keras's own batch norm differ between instances."""
+        """Only what layers assign to themselves, as Keras's batch norm does, can differ."""
+        from ipucli.engine.statistics import statistic_names  # It loads TensorFlow.
+
         group, weights = self._session.job.group, dict(state.weights)
-        for layer in self._plan.graph.layers if group.size > 1 else ():
-            if isinstance(layer.operation, BatchNorm) and not layer.operation.by_optimizer:
-                for name in (f"{layer.name}/moving_mean", f"{layer.name}/moving_variance"):
-                    own = weights[name]
-                    weights[name] = group.sum(np.zeros_like(own) if group.rank else own)
+        if group.size > 1:
+            statistics = (name for name, w in self._plan.graph.weights.items() if w.statistic)
+            for name in sorted(set(statistics) - statistic_names(self._plan)):
+                own = weights[name]
+                weights[name] = group.sum(np.zeros_like(own) if group.rank else own)
         return state._replace(weights=weights)
 
     def _diverged(self, subject: str) -> RunError:

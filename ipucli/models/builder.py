@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any, Callable
+
 from ipucli.models.graph import INPUT, Graph, Layer
 from ipucli.models.norms import NormChoice
 from ipucli.models.operations import Operation, Shape
@@ -14,6 +16,7 @@ class Builder:
         self._norm = norm
         self._shapes = {INPUT: input_shape}
         self._layers: dict[str, Layer] = {}
+        self.first_weights: Callable[[int], dict[str, Any]] | None = None
 
     def shape(self, name: str) -> Shape:
         return self._shapes[name]
@@ -49,4 +52,6 @@ class Builder:
             for source in layer.inputs if layer.name in met else ():
                 distance[source] = max(distance.get(source, 0), distance[layer.name] + 1)
         order = sorted(met, key=lambda name: (-distance[name], met[name]))
-        return Graph(self._shapes[INPUT], tuple(self._layers[name] for name in order))
+        return Graph(
+            self._shapes[INPUT], tuple(self._layers[name] for name in order), self.first_weights
+        )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from functools import lru_cache, partial
 from typing import Callable, NamedTuple
 
 from ipucli.models.builder import Builder
 from ipucli.models.cifar_resnet import cifar_resnet
-from ipucli.models.graph import INPUT, Graph
+from ipucli.models.graph import INPUT, Graph, Measures
 from ipucli.models.norms import NormChoice
 from ipucli.models.operations import Decompress, Preprocess, Shape
 from ipucli.models.resnet import basic, bottleneck, resnet
@@ -20,6 +21,8 @@ class Model(NamedTuple):
     layers: Callable[[Builder, str, int], str]
     smallest_image: int
     designed_for: int | None = None
+    losses: Measures = ()
+    metrics: Measures = ()
 
 
 MODELS = {
@@ -50,4 +53,5 @@ def build_graph(
         x = net.add("eight_bit_transfer_decompression_layer", Decompress(), x)
     if preprocess:
         x = net.add("preprocessing_layer", preprocess, x)
-    return net.graph(model.layers(net, x, classes))
+    graph = net.graph(model.layers(net, x, classes))
+    return dataclasses.replace(graph, losses=model.losses, metrics=model.metrics)

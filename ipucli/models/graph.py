@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Callable, NamedTuple, Tuple
 
 from ipucli.models.operations import Operation, Shape, Weight
 
 INPUT = "input_1"
+# By name, functions of a micro batch's labels and probabilities.
+Measures = Tuple[Tuple[str, Callable[[Any, Any], Any]], ...]
 
 
 class Layer(NamedTuple):
@@ -25,10 +27,16 @@ class Layer(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`layers` are in execution order, without the input. The last one gives probabilities."""
+    """`layers` are in execution order, without the input. The last one gives probabilities.
+
+    A user's model may bring `first_weights` for a seed, and further `losses` and `metrics`.
+    """
 
     input_shape: Shape
     layers: tuple[Layer, ...]
+    first_weights: Callable[[int], dict[str, Any]] | None = None
+    losses: Measures = ()
+    metrics: Measures = ()
 
     @property
     def weights(self) -> dict[str, Weight]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Tuple
+from typing import Any, Callable, NamedTuple, Tuple
 
 Shape = Tuple[int, ...]
 
@@ -207,3 +207,24 @@ class Flatten(Rearrangement):
 
 def _slide(shape: Shape, window: int, stride: int) -> Shape:
     return tuple((side - window) // stride + 1 for side in shape[:2])
+
+
+@dataclass(frozen=True, eq=False)
+class Opaque(Operation):
+    """A layer of a user's Keras model. `make` gives a new one like it."""
+
+    in_place, needs_input = False, True
+
+    make: Callable[[], Any]
+    shape: Shape
+    own_weights: tuple[Weight, ...]
+    own_flops: int
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return self.shape
+
+    def weights(self, shape: Shape) -> tuple[Weight, ...]:
+        return self.own_weights
+
+    def flops(self, shape: Shape) -> int:
+        return self.own_flops

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Iterator, NamedTuple
 
 from ipucli.models.graph import INPUT, Graph
-from ipucli.models.operations import Conv, Dense
+from ipucli.models.operations import Conv, Dense, Opaque
 
 
 class Span(NamedTuple):
@@ -82,7 +82,7 @@ class Costs:
             parameters += self._parameters[number]
             flops, largest = flops + layer.flops, max(largest, output)
             live = max(live, self.sent[number] + (0 if kind.in_place else output))
-            if isinstance(kind, (Conv, Dense)):
+            if isinstance(kind, (Conv, Dense, Opaque)):
                 product = max(product, size[layer.inputs[0]] + output)
             yield Span(
                 number + 1 - start, learned, parameters - learned, flops,

@@ -25,6 +25,8 @@ from ipucli.schedules import shaping
 from ipucli.schedules.catalogue import Schedule
 from ipucli.schedules.curve import Curve, Horizon
 
+_ASSUMED_CLASSES, _ASSUMED_UPDATES = 10, 100
+
 
 class UndecidableError(Exception):
     """A rule read an option that already has an error.
@@ -53,7 +55,7 @@ class Draft:
 
     def __init__(self, resolved: Resolved, launch: Launch, *, is_preview: bool) -> None:
         self.resolved, self.launch, self.is_preview = resolved, launch, is_preview
-        self.settled = resolved.config
+        self.settled, self.is_being_judged = resolved.config, True
         self.broken = set(resolved.broken)
 
     @classmethod
@@ -94,10 +96,26 @@ class Draft:
     def dataset(self) -> Dataset:
         config = self.config
         published = self.resolved.catalogue.datasets[config.dataset]
+        names, shape = config.class_names or published.class_names, published.image_shape
+        figures = {
+            "num-classes": config.num_classes or len(names) or published.classes,
+            "train-size": config.train_size or published.train_size,
+            "validation-size": config.validation_size or published.validation_size,
+        }
+        needed = {"num-classes": True, "train-size": config.training}
+        missing = (name for name, figure in figures.items() if not figure)
+        if config.image_size and published.layout in ("folder", "tfrecord"):
+            shape = (config.image_size, config.image_size, shape[-1])
         return published._replace(
-            classes=config.num_classes or published.classes,
-            train_size=config.train_size or published.train_size,
-            validation_size=config.validation_size or published.validation_size,
+            image_shape=shape,
+            classes=figures["num-classes"] or _ASSUMED_CLASSES,
+            train_size=figures["train-size"] or _ASSUMED_UPDATES * max(1, self.batch.size),
+            validation_size=figures["validation-size"] or _ASSUMED_UPDATES,
+            augments=published.augments if config.augment is None else config.augment,
+            class_names=names if len(names) == figures["num-classes"] else (),
+            validation_split=config.validation_split,
+            split_seed=config.split_seed,
+            assumed=tuple(name for name in missing if needed.get(name, config.validation)),
         )
 
     @cached_property
@@ -211,8 +229,9 @@ class Draft:
 
     @cached_property
     def steps(self) -> Steps:
-        """Rules about steps bind only a run that trains."""
-        if not self.config.training:
+        """Rules about steps bind only a run that trains, on data of a known size."""
+        is_guess = "train-size" in self.dataset.assumed
+        if not self.config.training or (is_guess and self.is_being_judged):
             raise UndecidableError
         return plan_steps(self.config, self.batch, self.dataset.train_size)
 

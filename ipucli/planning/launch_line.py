@@ -7,7 +7,7 @@ import shlex
 from typing import Any, Iterator, Mapping, NamedTuple
 
 from ipucli.cluster.chips import MOST_IPUS_IN_DOMAIN
-from ipucli.cluster.launch import poprun_flags, with_poprun_flags
+from ipucli.cluster.launch import count_hosts, poprun_flags, with_poprun_flags
 from ipucli.config.layer import Layer
 from ipucli.config.options import EITHER_OR, OPTIONS
 from ipucli.config.resolve import Resolved
@@ -64,15 +64,18 @@ def poprun_overrides(
     before = poprun_flags(given or "")
     if instances is None and before.get("--num-replicas") == str(replicas):
         instances = int(before.get("--num-instances", 1))
+    fed = min(replicas, max(1, ipus // _IPUS_PER_INSTANCE))
     flags: dict[str, object] = {
         "--num-replicas": replicas,
         "--ipus-per-replica": ipus_per_replica,
-        "--num-instances": instances or min(replicas, max(1, ipus // _IPUS_PER_INSTANCE)),
+        "--num-instances": instances or fed,
     }
     if ipus > MOST_IPUS_IN_DOMAIN or "--num-ilds" in before:
         flags["--num-ilds"] = max(1, ipus // MOST_IPUS_IN_DOMAIN)
     if hosts:
         flags["--host"] = hosts
+        if not instances:
+            flags["--num-instances"] = max(fed, count_hosts(hosts))
     overrides: dict[str, Any] = {"poprun": with_poprun_flags(given or "", flags)}
     if config.validation and ipus_per_replica > 1 and not config.pipeline_validation_model:
         overrides["pipeline-validation-model"] = True

@@ -74,8 +74,14 @@ def best_layouts(resolved: Resolved, ipus: int) -> list[Layout]:
             overrides["num-replicas"] = replicas
             overrides["micro-batch-size"] = placement.sizing.micro
             overrides["gradient-accumulation-count"] = placement.depth
+            # Every replica of a pipeline then has the same IPUs in both phases, as poprun needs.
+            if draft.config.validation and max(placement.mapping):
+                overrides["pipeline-validation-model"] = True
             verdict = preview(resolved.amended(overrides))
-            if verdict.plan:
+            if verdict.plan and not _validates_within_memory(verdict.plan):
+                overrides["validation-micro-batch-size"] = placement.sizing.micro
+                verdict = preview(resolved.amended(overrides))
+            if verdict.plan and _validates_within_memory(verdict.plan):
                 layouts.append(Layout(overrides, verdict.plan, _useful(placement)))
             faults += [each for each in verdict.findings if each.severity is Severity.ERROR]
     if faults and not layouts:
@@ -96,6 +102,11 @@ def best_layouts(resolved: Resolved, ipus: int) -> list[Layout]:
             (layout.plan.batch, own and layout.plan.placement.splits == own), layout
         )
     return list(distinct.values())[:_MOST_LAYOUTS]
+
+
+def _validates_within_memory(plan: Plan) -> bool:
+    placement = plan.validation_placement
+    return not plan.validation or fullest(placement.memory) <= placement.sizing.capacity
 
 
 def _shapes(draft: Draft, ipus: int) -> Iterator[Placement]:
@@ -207,4 +218,5 @@ def _too_large(draft: Draft, ipus: int) -> InputError:
         f"uncut, the model needs about {size_text(fullest(alone.memory))} of "
         f"{size_text(alone.sizing.capacity)}"
     )
-    return InputError("no-layout", message, "ask for more IPUs, or set precision: 16.16")
+    narrower = "" if draft.config.precision == "16.16" else ", or set precision: 16.16"
+    return InputError("no-layout", message, f"ask for more IPUs{narrower}")

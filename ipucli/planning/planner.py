@@ -66,6 +66,7 @@ def _judge(draft: Draft, host_by_default: bool) -> Verdict:
             )
     found += unknown_rules(resolved)
     findings = tuple(_placed(each, resolved) for each in found if not resolved.ignores(each))
+    draft.is_being_judged = False
     _fill_in(draft)
     plan = _plan(draft) if passes(findings) else None
     return Verdict(resolved, draft.settled, findings, plan)

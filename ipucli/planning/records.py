@@ -103,7 +103,10 @@ def plan_record(answer: Answer, *, strict: bool = False, sdk: bool = False) -> d
             "ipus": plan.ipus,
             "instances": plan.launch.instances,
         }
-        record["steps"] = training and _steps(training.steps, training.unused_images)
+        is_known = training and "train-size" not in plan.dataset.assumed
+        record["steps"] = (
+            _steps(training.steps, training.unused_images) if training and is_known else None
+        )
         record["validation"] = validation and {
             "size": validation.size,
             "ipus_per_replica": validation.ipus_per_replica,

@@ -67,7 +67,7 @@ class SdkSettings(NamedTuple):
 def sdk_settings(plan: Plan) -> SdkSettings:
     config = plan.config
     return SdkSettings(
-        poplar_flags=_SYNTHETIC_FLAGS if config.synthetic_data == "ipu" else (),
+        poplar_flags=planned_flags(config),
         strategy="PopDistStrategy" if plan.launch.poprun else "IPUStrategy",
         dtype_policy=_POLICIES[config.precision],
         seed=config.seed,
@@ -75,6 +75,10 @@ def sdk_settings(plan: Plan) -> SdkSettings:
         training=_training(plan, plan.training) if plan.training else None,
         validation=_validation(plan, plan.validation) if plan.validation else None,
     )
+
+
+def planned_flags(config: Config) -> tuple[str, ...]:
+    return _SYNTHETIC_FLAGS if config.synthetic_data == "ipu" else ()
 
 
 def _gradients(plan: Plan, training: Training) -> Gradients:

@@ -43,7 +43,10 @@ status=$?
 if [ -n "$out_of_time" ]; then
   wait "$launcher"
   status=$?
-  [ "$status" = 0 ] || scontrol requeue "$SLURM_JOB_ID"
+fi
+# 142 is ipucli's own time-limit.
+if [ "$status" = 142 ] || {{ [ -n "$out_of_time" ] && [ "$status" != 0 ]; }}; then
+  scontrol requeue "$SLURM_JOB_ID"
 fi
 exit "$status"
 """
@@ -54,7 +57,9 @@ def batch_script(name: str, plan: Plan, line: LaunchLine) -> str:
     name = re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("-.") or "ipucli"
     program, flags = "".join(line.launcher[:1]), shlex.join(line.launcher[1:])
     hosts = poprun_flags(flags).get("--host")
-    nodes, tasks, parts = count_hosts(hosts) if hosts else 1, "-per-node=1", []
+    # Each link domain has at least one host of its own.
+    least = int(poprun_flags(flags).get("--num-ilds", 1))
+    nodes, tasks, parts = count_hosts(hosts) if hosts else least, "-per-node=1", []
     if program:
         parts.append(f"{program} {with_poprun_flags(flags, {'--host': None})}")
     if program == "mpirun":

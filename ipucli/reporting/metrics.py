@@ -7,7 +7,7 @@ import json
 import math
 import os
 from pathlib import Path
-from typing import Any, Callable, Iterable, NamedTuple, Union
+from typing import Any, Callable, Iterable, Mapping, NamedTuple, Union
 
 from ipucli.storage.atomic import replace_file, writing
 
@@ -23,6 +23,7 @@ class TrainRecord(NamedTuple):
     accuracy: float
     lr: float
     samples_per_second: float
+    extras: Mapping[str, float] = {}
 
 
 class EvalRecord(NamedTuple):
@@ -61,7 +62,28 @@ _EVENTS = dict(zip(RECORDS, ("train", "eval", "sweep")))
 
 
 def as_json(record: Record) -> dict[str, Any]:
-    return {"event": _EVENTS[type(record)], **record._asdict()}
+    """A model's own losses and metrics stand beside the rest, under their names."""
+    values = record._asdict()
+    extras = values.pop("extras", {})
+    return {"event": _EVENTS[type(record)], **values, **extras}
+
+
+def from_json(given: Any) -> Record | None:
+    with contextlib.suppress(TypeError, KeyError, StopIteration):
+        kind: Any = next(kind for kind, event in _EVENTS.items() if event == given["event"])
+        values = {key: value for key, value in given.items() if key != "event"}
+        if any(
+            isinstance(values[key], (str, list, dict)) for key in values.keys() - {"checkpoint"}
+        ):
+            return None
+        known = {key: values.pop(key) for key in kind._fields if key in values}
+        record: Record = kind(**known, extras=values) if kind is TrainRecord else kind(**known)
+        return record
+    return None
+
+
+def write_records(path: Path, records: Iterable[Record]) -> None:
+    replace_file(path, (json.dumps(as_json(record)).encode() + b"\n" for record in records))
 
 
 def append_record(path: Path, record: Record) -> None:
@@ -100,13 +122,4 @@ def _is_json(line: bytes) -> bool:
 
 
 def _record(line: bytes) -> Record | None:
-    with contextlib.suppress(ValueError, TypeError, KeyError, StopIteration):
-        given = json.loads(line)
-        kind: Any = next(kind for kind, event in _EVENTS.items() if event == given["event"])
-        values = {key: given[key] for key in kind._fields if key in given}
-        if not any(
-            isinstance(v, (str, list, dict)) for k, v in values.items() if k != "checkpoint"
-        ):
-            record: Record = kind(**values)
-            return record
-    return None
+    return from_json(json.loads(line)) if _is_json(line) else None

@@ -1,4 +1,4 @@
-"""A folder's checkpoints with the scores that its run recorded: the latest, the best, the rest."""
+"""A folder's checkpoints with the scores that its run recorded: which is the best."""
 
 from __future__ import annotations
 
@@ -27,25 +27,21 @@ class Scored(NamedTuple):
         }
 
 
-class Pruning(NamedTuple):
-    """`foreign` are files that ipucli did not write, or that somebody has renamed."""
-
-    doomed: list[Scored]
-    unscored: list[Scored]
-    foreign: list[Scored]
-
-
 def recorded_scores(folder: Path) -> list[EvalRecord]:
     return [r for r in read_records(folder / METRICS_FILE) if isinstance(r, EvalRecord)]
 
 
 def scored_checkpoints(path: Path) -> list[Scored]:
-    """Oldest first. A score belongs to the file's name, so a folder can be moved."""
+    return with_scores(path, some_checkpoints(path))
+
+
+def with_scores(path: Path, checkpoints: list[Listed]) -> list[Scored]:
+    """A score belongs to the file's name, so a folder can be moved."""
     scores = recorded_scores(run_folder(path))
     by_file = {
         (Path(each.checkpoint).name, each.update): each for each in scores if each.checkpoint
     }
-    return [Scored(c, by_file.get((c.path.name, c.update))) for c in some_checkpoints(path)]
+    return [Scored(c, by_file.get((c.path.name, c.update))) for c in checkpoints]
 
 
 def best_score(scores: Iterable[EvalRecord]) -> EvalRecord | None:
@@ -57,13 +53,3 @@ def best_of(checkpoints: Iterable[Scored]) -> Scored | None:
     by_score = {each.score: each for each in checkpoints if each.score}
     best = best_score(by_score)
     return by_score[best] if best else None
-
-
-def plan_pruning(checkpoints: list[Scored], keep: int, *, unscored_too: bool) -> Pruning:
-    """One with no score may be the best, so it stays unless `unscored_too`."""
-    own = [each for each in checkpoints if each.listed.is_as_written]
-    best = best_of(checkpoints)
-    old = [each for each in own[:-keep] if each is not best]
-    unscored = [] if unscored_too else [each for each in old if not each.score]
-    doomed = old if unscored_too else [each for each in old if each.score]
-    return Pruning(doomed, unscored, [c for c in checkpoints if not c.listed.is_as_written])

@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from ipucli.datasets.catalogue import DATASETS, Split
+from ipucli.datasets.loading import load
+from tests.datasets.formats import encoded, photographs, write_imagenet
 from tests.helpers import REPOSITORY, need_fashion_mnist
 
 pytestmark = pytest.mark.acceptance
@@ -26,9 +29,26 @@ def test_lenet_reaches_86_percent_on_fashion_mnist(cli):
     assert cli("eval", Path(score["checkpoint"]).parent, "--format", "json").records == [score]
 
 
-def test_resnet50_trains_on_the_host(cli):
-    small = "--micro-batch-size 2 --global-batch-size 16 --num-replicas 1 --validation-size 8"
-    arguments = f"train --config r50 --synthetic-data host --max-steps 2 {small} --format json"
+def test_fashion_mnist_as_png_files_comes_within_a_point(cli):
+    need_fashion_mnist()
+    for split, name in zip(Split, ("train", "val")):
+        images = load(DATASETS["fashion-mnist"], None, split)
+        for label in range(10):
+            Path("data", name, str(label)).mkdir(parents=True)
+        for number, (pixels, label) in enumerate(zip(images.pixels, images.labels)):
+            Path("data", name, str(label), f"{number}.png").write_bytes(encoded(pixels, "PNG"))
+    three = ("train", "--config", "lenet", "--num-epochs", "3", "--format", "json", "--dataset")
+    from_idx = cli(*three, "fashion-mnist").records[-1]
+    from_png = cli(*three, "folder", "--dataset-path", "data", "--image-size", "28").records[-1]
+    print(f"IDX {from_idx['accuracy']}, PNG {from_png['accuracy']}")
+    assert from_png["samples"] == 10_000
+    assert from_png["accuracy"] == pytest.approx(from_idx["accuracy"], abs=0.01)
+
+
+def test_resnet50_trains_on_photographs(cli):
+    write_imagenet("data", photographs(), 32, 8)
+    small = "--micro-batch-size 2 --global-batch-size 16 --num-replicas 1 --num-epochs 1"
+    arguments = f"train --config r50 --dataset-path data {small} --format json"
     trained, scored = cli(*arguments.split()).records
     assert trained["loss"] == pytest.approx(math.log(1000), abs=0.5)
     assert scored["samples"] == 8

@@ -95,7 +95,7 @@ def test_only_its_own_checkpoints_are_deleted():
     names = [path.name for path in checkpoint_paths(Path("run"))]
     assert names == ["best.h5", "epoch_2.0.h5", "epoch_3.0.h5"]
     folder.delete_checkpoints()
-    assert sorted(os.listdir("run")) == ["best.h5", "config.yml"]
+    assert sorted(os.listdir("run")) == ["best.h5"]
 
 
 def test_a_full_disk_keeps_what_was_saved(monkeypatch):
@@ -108,7 +108,7 @@ def test_a_full_disk_keeps_what_was_saved(monkeypatch):
     monkeypatch.setattr(os, "fsync", no_room)
     with pytest.raises(MachineError, match="No space left"):
         folder.save(header(2.0), STATE)
-    assert sorted(os.listdir("run")) == ["config.yml", "epoch_1.0.h5"]
+    assert sorted(os.listdir("run")) == ["epoch_1.0.h5"]
 
 
 def test_a_folder_is_reused_only_if_nothing_would_be_lost():

@@ -36,7 +36,7 @@ def test_plan_shows_what_was_asked_beside_what_runs(cli):
 
 
 def test_all_prints_a_record_for_each_entry(cli, write):
-    write("good: {}\nbad: {seed: x}\nwarned: {wandb: true}")
+    write("good: {}\nbad: {seed: x}\nwarned: {wandb-tags: x}")
     records = cli("validate", "--all", "--format", "json", status=1).records
     assert {r["name"]: r["ok"] for r in records} == {"good": True, "bad": False, "warned": True}
     assert list(records[1]["findings"][0]) == [
@@ -112,3 +112,17 @@ def test_bad_data_is_found_before_tensorflow_loads(cli, write):
 def test_train_gives_a_configs_errors_as_json_too(cli):
     (record,) = cli("train", "--seed", "x", "--format", "json", status=1).records
     assert record["findings"][0]["rule"] == "invalid-number"
+
+
+def test_every_command_has_plain_help(cli):
+    from ipucli.commands.shells.grammar import commands
+
+    for command in commands():
+        text = cli(*command.path.split(), "--help").stdout
+        assert "Usage: ipucli" in text
+        assert "\\[" not in text
+    assert "every entry of these files" in cli("validate", "-h").stdout
+
+
+def test_checking_nothing_is_a_warning(cli):
+    assert "nothing-checked" in cli("validate", "--strict", status=1).stdout

@@ -25,7 +25,7 @@ STATIC = [
     ("completion fi", "fish"),
     ("plan --micro-b", "--micro-batch-size"),
     ("validate --stri", "--strict"),
-    ("train --no-shu", "--no-shuffle"),
+    ("train --no-recom", "--no-recomputation"),
     ("config show --pipeline-schedule Int", "Interleaved"),
     ("train --optimizer=la", "--optimizer=lars"),
     ("validate --format gi", "github"),

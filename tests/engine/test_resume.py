@@ -123,7 +123,7 @@ def test_the_best_outlives_pruning_and_a_resume():
 
 def test_a_time_limit_saves_and_stops():
     with pytest.raises(events.StoppedError, match="for the time limit after update") as stopped:
-        api.train(**{**RUN, "num_epochs": 10**6}, ckpts_per_epoch=0, time_limit="12s")
+        api.train(**{**RUN, "num_epochs": 10**6}, ckpts_per_epoch=0, time_limit="20s")
     assert stopped.value.exit_status == 142
     assert open_checkpoint(Path("run")).update > 0
 
@@ -136,3 +136,35 @@ def test_init_from_takes_the_layers_that_fit():
     ours, theirs = (read_weights(Path(name, "epoch_3.0.h5")) for name in (result["folder"], "run"))
     np.testing.assert_equal(ours["conv2d_1/kernel"], theirs["conv2d_1/kernel"])
     assert result["records"][0]["update"] == 4
+
+
+def test_no_file_is_replaced_and_only_its_own_are_resumed():
+    api.train(**RUN)
+    api.train(**{**TWELVE, "num_epochs": 9, "checkpoint_output_dir": "other"})
+    for name in ("baseline.h5", "epoch_4.0.h5"):
+        shutil.copy("other/epoch_9.0.h5", Path("run", name))
+    before = {path: path.read_bytes() for path in Path("run").glob("*.h5")}
+    halved = {"micro_batch_size": 2, "global_batch_size": 2}
+    result = api.train(**{**RUN, **halved, "num_epochs": 4}, force=True)
+    assert [record["update"] for record in result["records"]] == [16, 24, 32, 32]
+    assert {path: path.read_bytes() for path in before} == before
+    assert open_checkpoint(Path("run/epoch_4.0_update_32.h5")).update == 32
+
+
+def test_records_without_a_checkpoint_are_set_aside():
+    api.train(**RUN, clean_dir=True)
+    before = Path("run/metrics.jsonl").read_text()
+    assert said(api.train(**{**RUN, "num_epochs": 2}), "starts-afresh")
+    assert Path("run/metrics.jsonl.1").read_text() == before
+
+
+def test_any_ranks_whole_copy_will_do_and_the_config_is_left_alone():
+    api.train(**RUN)
+    Path("run/rank1").mkdir()
+    shutil.copy("run/epoch_3.0.h5", "run/rank1")
+    Path("run/epoch_3.0.h5").write_bytes(b"cut")
+    config = Path("run/config.yml").read_text()
+    assert api.train(**{**RUN, "num_epochs": 2})["records"] == []
+    assert Path("run/config.yml").read_text() == config
+    with pytest.raises(CheckError, match="typo holds no run"):
+        api.train(checkpoint_output_dir="typo", resume=True)

@@ -121,7 +121,8 @@ CASES = [
     ("no-effect", {"optimizer_params": {"momentum": 0, "weight_decay": 0.1}}),
     ("no-effect", {**ALS, "loss_scaling": 128}),
     ("no-effect", {**ALS, "precision": "32.32"}),
-    ("no-effect", {"wandb": True}),
+    ("no-effect", {"wandb_run_name": "x"}),
+    ("checks-skipped", {"dataset": "folder", "global_batch_size": 10**6}),
     ("no-effect", {"precision": "32.32", "half_partials": True}),
     ("no-effect", {"pipeline_schedule": "Sequential"}),
     ("no-effect", {"stable_norm": True}),
@@ -171,7 +172,7 @@ CASES = [
 WITHOUT_A_SETTING = {
     "nothing-to-validate", "unusual-image-size", "unknown-layer", "instance-spans-domains",
     "poprun-validation-ipus-mismatch", "poprun-ipus-mismatch", "rate-is-zero",
-    "schedule-ends-early", "no-effect",
+    "schedule-ends-early", "no-effect", "checks-skipped",
 }  # fmt: skip
 SETTING = re.compile(r"([\w.-]+): (\[.*?\]|\{.*?\}|[^\s,]+)(?: or ([^\s,]+))?")
 
@@ -218,8 +219,9 @@ def test_processes_share_the_replicas(monkeypatch, rule, options):
 
 
 def test_every_rule_has_a_case():
+    with_plugins = ("schedule-fails", "model-fails", "own-keras-model")
     covered = {rule for rule, _ in CASES + UNDER_MPI}
-    assert {rule.name for rule in ALL_RULES} - covered == {"not-under-poprun", "schedule-fails"}
+    assert {rule.name for rule in ALL_RULES} - covered == {"not-under-poprun", *with_plugins}
 
 
 def test_training_without_the_poprun_that_the_config_names_is_a_warning():

@@ -91,3 +91,15 @@ def test_a_host_is_launched_by_mpirun_or_alone():
     record = api.plan("demo", backend="cpu", instances=2)
     assert record["launch"][:3] == ["mpirun", "-np", "2"]
     assert record["config"]["global_batch_size"] == 64
+
+
+def test_instances_mend_a_config_that_one_process_cannot_run():
+    assert api.plan("r50", num_replicas=64, instances=4, hosts=["a", "b"])["ok"]
+    for wrong in ({"hosts": 3}, {"ipus": 0}, {"split": "2"}):
+        with pytest.raises(api.IpucliError):
+            api.plan("r50", **wrong)
+
+
+def test_a_layout_validates_within_memory_too():
+    record = api.plan("r50", chip="mk1", ipus=64, strict=True)
+    assert (record["ok"], record["findings"]) == (True, [])

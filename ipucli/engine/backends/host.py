@@ -12,7 +12,7 @@ from ipucli.checkpoints.file import State
 from ipucli.cluster.group import Group
 from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError
-from ipucli.datasets.images import Images
+from ipucli.datasets.loading import Samples
 from ipucli.engine import inputs, losses
 from ipucli.engine.backends.host_update import HostUpdate
 from ipucli.engine.backends.interface import AfterExecution, Execution
@@ -41,14 +41,15 @@ class HostBackend:
         self._device = "/GPU:0" if on_gpu else "/CPU:0"
         self.description = f"{'gpu' if on_gpu else 'cpu'}, TensorFlow {tf.__version__}"
 
-    def prepare_training(self, images: Images) -> None:
+    def prepare_training(self, images: Samples) -> None:
         self._images = images
         with tf.device(self._device):
             model = build_model(self._plan, self._plan.batch.micro, _DTYPE)
             self._optimizer = Optimizer(self._plan, _MOST_UPDATES_PER_CALL)
             self._slots = self._optimizer.named_slots(model.trainable_variables)
         self._weights = named_weights(model)
-        self._updates = self._repeated(HostUpdate(self._plan, model, self._optimizer, self._group))
+        update = HostUpdate(self._plan, model, self._optimizer, self._group)
+        self._updates, self._extra_names = self._repeated(update), update.extra_names
 
     def load(self, state: State) -> None:
         assign(self._weights, state.weights)
@@ -76,7 +77,7 @@ class HostBackend:
             with explaining_failures(self._plan, training=True, on_ipu=False):
                 metrics = updates(micro_batches, tf.constant(end - done)).numpy()
             seconds = time.perf_counter() - began
-            if not after_execution(Execution(end, metrics[:, 0], metrics[:, 1], seconds)):
+            if not after_execution(Execution.of(end, metrics, seconds, self._extra_names)):
                 return
             fitting = int(_SECONDS_PER_CALL * (end - done) / seconds)
             per_call = self._group.agree(max(1, min(fitting, _MOST_UPDATES_PER_CALL)))
@@ -87,7 +88,7 @@ class HostBackend:
         return State(weights, {name: slot.numpy() for name, slot in self._slots.items()})
 
     def evaluate(
-        self, images: Images, weights: Mapping[str, Array], progress: Callable[[int], None]
+        self, images: Samples, weights: Mapping[str, Array], progress: Callable[[int], None]
     ) -> Array:
         assert self._plan.validation is not None
         batch = self._plan.validation.batch

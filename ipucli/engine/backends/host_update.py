@@ -19,10 +19,10 @@ class HostUpdate:
     def __init__(self, plan: Plan, model: Any, optimizer: Optimizer, group: Group) -> None:
         self._plan, self._model, self._optimizer, self._group = plan, model, optimizer, group
         self._variables = {weight_name(v): v for v in model.trainable_variables}
-        self._statistics = statistic_names(plan)
+        self._statistics, self.extra_names = statistic_names(plan), losses.extra_names(plan, model)
 
     def __call__(self, micro_batches: Any) -> Tensor:
-        """Returns the update's mean loss and accuracy."""
+        """Returns the update's mean loss, accuracy and extras."""
         batch = self._plan.batch
         sums = self._over_instances(self._accumulate(micro_batches))
         by_replica = {
@@ -47,7 +47,7 @@ class HostUpdate:
             more = self._micro_batch(micro_batches, first_replica + index % batch.local_replicas)
             return index + 1, {name: sums[name] + more[name] for name in sums}
 
-        zeros = {"metrics": tf.zeros([2])}
+        zeros = {"metrics": tf.zeros([2 + len(self.extra_names)])}
         for name, variable in self._variables.items():
             rows = [batch.replicas] if name in self._statistics else []
             zeros[name] = tf.zeros([*rows, *variable.shape])
@@ -67,8 +67,8 @@ class HostUpdate:
         before = [variable.read_value() for variable in own_state]
         with tf.GradientTape() as tape:
             probabilities = self._model(images, training=True)
-            smoothing = self._plan.config.label_smoothing
-            loss = tf.reduce_mean(losses.cross_entropy(labels, probabilities, smoothing))
+            objective = tf.reduce_mean(losses.objective(self._plan, labels, probabilities))
+            loss = sum(self._model.losses, objective)
         # Each replica of an IPU has its own copy of what layers assign to, such as the moving
         # statistics of Keras's batch norm, and only the first one's is ever read.
         for variable, old in zip(own_state, before):
@@ -76,7 +76,10 @@ class HostUpdate:
         results = dict(tape.gradient(loss, self._variables))
         for name in sorted(self._statistics):
             results[name] = tf.one_hot(replica, replicas)[:, None] * results[name]
-        return {**results, "metrics": tf.stack([loss, losses.accuracy(labels, probabilities)])}
+        return {
+            **results,
+            "metrics": losses.measures(self._plan, self._model, labels, probabilities),
+        }
 
     def _over_instances(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
         """One all-reduce for everything, since each costs a round trip."""

@@ -6,7 +6,7 @@ from typing import Callable, Mapping, NamedTuple, Protocol
 
 from ipucli.checkpoints.file import State
 from ipucli.core.arrays import Array
-from ipucli.datasets.images import Images
+from ipucli.datasets.loading import Samples
 
 
 class Execution(NamedTuple):
@@ -16,6 +16,13 @@ class Execution(NamedTuple):
     losses: Array
     accuracies: Array
     seconds: float
+    extras: Mapping[str, Array]
+
+    @classmethod
+    def of(cls, stop: int, measures: Array, seconds: float, names: list[str]) -> Execution:
+        """From `losses.measures` of each update."""
+        losses, accuracies, *extras = measures.T
+        return cls(stop, losses, accuracies, seconds, dict(zip(names, extras)))
 
 
 AfterExecution = Callable[[Execution], bool]
@@ -27,7 +34,7 @@ class Backend(Protocol):
     description: str
     compiles: bool
 
-    def prepare_training(self, images: Images) -> None:
+    def prepare_training(self, images: Samples) -> None:
         """Build the model and the optimizer, whose slots start at zero."""
 
     def load(self, state: State) -> None:
@@ -47,7 +54,7 @@ class Backend(Protocol):
         """That of this instance's first replica."""
 
     def evaluate(
-        self, images: Images, weights: Mapping[str, Array], progress: Callable[[int], None]
+        self, images: Samples, weights: Mapping[str, Array], progress: Callable[[int], None]
     ) -> Array:
         """`losses.scores` of this instance's images in the order fed, padding included.
 

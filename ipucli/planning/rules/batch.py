@@ -33,6 +33,19 @@ def global_batch_rounded(draft: Draft) -> Problems:
         yield Problem("global-batch-size", message, hint, becomes=batch.size)
 
 
+@RULES.note("checks-skipped")
+def checks_skipped(draft: Draft) -> Problems:
+    """The size of a data set of the user's own is neither given nor read."""
+    if assumed := draft.dataset.assumed:
+        skipped = "the batch, the length, the schedule and when to log and save"
+        yield Problem(
+            "dataset",
+            f"without {listing(assumed)}, {skipped if 'train-size' in assumed else 'some sizes'} "
+            "were not checked",
+            "add --check-data, or give them",
+        )
+
+
 @RULES.error("batch-exceeds-dataset", spoils=("weight-updates-per-epoch",))
 def batch_exceeds_dataset(draft: Draft) -> Problems:
     """One update needs more images than the training set has."""

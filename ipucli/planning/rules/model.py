@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from functools import reduce
 
+from ipucli.core.errors import ModelError
 from ipucli.core.words import count, did_you_mean, quote
 from ipucli.models.norms import KERAS_MOMENTUM
-from ipucli.models.operations import BatchNorm, GroupNorm
+from ipucli.models.operations import BatchNorm, GroupNorm, Opaque
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 
@@ -25,6 +26,25 @@ def image_too_small(draft: Draft) -> Problems:
             f"{name} needs {least}x{least} pixels; {draft.dataset.name} has {height}x{width}",
             "set model-name: lenet5 or cifar_resnet20",
         )
+
+
+@RULES.error("model-fails", spoils=("model-name",))
+def model_fails(draft: Draft) -> Problems:
+    """A registered model cannot be built for this data set."""
+    try:
+        _ = draft.graph
+    except ModelError as error:
+        yield Problem("model-name", error.message, error.hint)
+
+
+@RULES.warning("own-keras-model", ipu_only=True)
+def own_keras_model_in_pipeline(draft: Draft) -> Problems:
+    """A Keras model in a pipeline has layers that assign to their own weights."""
+    if draft.config.training and draft.stages > 1:
+        opaque = (layer for layer in draft.graph.layers if isinstance(layer.operation, Opaque))
+        if layer := next((each for each in opaque if any(w.statistic for w in each.weights)), None):
+            message = f"in a pipeline, the SDK does not update the statistics of {layer.name}"
+            yield Problem("pipeline-splits", message, "build the model with api.Network's norm")
 
 
 @RULES.note("unusual-image-size")

@@ -31,7 +31,9 @@ READING_RULES = {
     "accumulation-and-global-batch": (_ERROR, "One layer sets both ways to give the batch."),
     "epochs-and-max-steps": (_ERROR, "One layer sets both ways to give the length."),
     "poprun-instances": (_ERROR, "Replicas do not divide among instances, or those among hosts."),
+    "plugin-failed": (_ERROR, "A file given with `--plugin` is missing, or raises an error."),
     "no-layout": (_ERROR, "`plan --split` or `plan --ipus` has no answer."),
+    "nothing-checked": (_WARNING, "`validate` was given no file, no config and no option."),
     "unknown-rule": (_WARNING, "`ignore` names no rule."),
     "abbreviated-option": (_NOTE, "A key in a file is a prefix."),
     "old-spelling": (_NOTE, "An option, value or recipe is from an older release."),
@@ -44,6 +46,10 @@ DISK_RULES = {
     "damaged-checkpoint": (_WARNING, "`resume` passes over a checkpoint that is not whole."),
     "scores-not-recorded": (_WARNING, "`eval --all` cannot add its scores to the run."),
     "initial-weights": (_NOTE, "What `init-from` took, and which layers it left out."),
+    "unreadable-picture": (_WARNING, "A file in a class's folder cannot be read, and is skipped."),
+    "upload-failed": (_WARNING, "A file could not be sent to the run's URL. It is tried again."),
+    "wandb-failed": (_WARNING, "wandb raised an error. The run goes on without it."),
+    "starts-afresh": (_WARNING, "`resume` finds records, but no checkpoint to go on from."),
     "dataset-size": (_NOTE, "The data on disk is not of the published size."),
 }
 RULE_NAMES = sorted({*READING_RULES, *DISK_RULES, *(rule.name for rule in ALL_RULES)})

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from ipucli.config.option import Effect
-from ipucli.config.options import changed_options
 from ipucli.datasets.catalogue import Scaling
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
@@ -112,10 +110,3 @@ def output_folder_without_training(draft: Draft) -> Problems:
     if draft.config.checkpoint_output_dir and not draft.config.training:
         message = "checkpoint-output-dir has no effect: without training, nothing is written"
         yield Problem("checkpoint-output-dir", message)
-
-
-@RULES.warning("no-effect")
-def accepted_but_not_acted_on(draft: Draft) -> Problems:
-    """An option of Graphcore's application is set that this version accepts and ignores."""
-    for name in changed_options(draft.settled, Effect.NOWHERE):
-        yield Problem(name, f"{name} is accepted, but has no effect in this version of ipucli")

@@ -18,7 +18,7 @@ class _NeedsSdkStack(pytest.Module):
 
 
 @pytest.fixture(autouse=True)
-def device(monkeypatch, tmp_path_factory):
+def device(empty_folder, monkeypatch, tmp_path_factory):
     """The SDK is installed and enabled, for this process and for those that it starts."""
     from tests.sdk_double.device import DEVICE
 

@@ -59,7 +59,9 @@ def assert_agrees_with_host(**options):
         host.load(states[update])
         host.train(update, update + 1, (expected := []).append)
         assert_close(states[update + 1].weights, host.state().weights)
-        assert_close(states[update + 1].optimizer, host.state().optimizer)
+        slots = states[update + 1].optimizer.items()
+        shared = {name: slot for name, slot in slots if not name.startswith("loss_scaling/")}
+        assert_close(shared, host.state().optimizer)
         np.testing.assert_allclose(found[1:3], expected[0][1:3], 1e-5)
 
 

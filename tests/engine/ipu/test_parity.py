@@ -7,7 +7,8 @@ import pytest
 from ipucli.planning import sdk
 from tests.engine.ipu.parity import DEMANDING, assert_agrees_with_host, train_on_ipu
 from tests.engine.runs import assert_close, small_plan
-from tests.helpers import POPRUN, need_mpi
+from tests.engine.test_own_models import EXAMPLES
+from tests.helpers import POPRUN, REPOSITORY, need_mpi
 
 SPREAD = {"num_replicas": 2, "gradient_accumulation_count": 4}
 PIPELINE = {**SPREAD, "pipeline_splits": ["conv2d_1"], "pipeline_validation_model": True}
@@ -91,3 +92,8 @@ def test_the_rate_changes_within_an_execution():
     assert [execution.stop for execution in triples] == [3, 6]
     assert_close(in_threes[-1].weights, one_by_one[-1].weights, 0)
     assert list(triples[1].losses) == [execution.losses[0] for execution in singles[3:]]
+
+
+@pytest.mark.parametrize(("model", "file"), EXAMPLES.items())
+def test_a_model_of_ones_own_agrees_with_the_host(model, file):
+    assert_agrees_with_host(**SPREAD, model_name=model, plugin=REPOSITORY / "examples" / file)

@@ -37,6 +37,7 @@ INFER = Told("float16", 1, 1, 1, 1_281_167, 1, 50_000, memory="0.2")
 PRESETS = {
     "demo": Told("float32", 1, 32, 1, 44, 32, 12),
     "lenet": Told("float32", 1, 32, 1, 1875, 32, 313),
+    "photos": Told("float32", 1, 16, 1, 100, 16, 7),
     "r50": R50,
     "resnet50_16ipus_16k_bn_pipeline": Told("mixed_float16", 4, 16, 256, 78, *R50[5:]),
     "resnet50_16ipus_8k_bn_pipeline": R50,
@@ -147,6 +148,7 @@ def test_a_layout_trains_and_validates_on_a_small_model(device, name):
         "validation_size": 37,
         "validation_micro_batch_size": 2,
         "seed": 1,
+        "validations_per_epoch": 0,
     }
     if config.norm_layer["name"] == "group_norm":
         small["norm_layer"] = {"name": "group_norm", "num_groups": 2}

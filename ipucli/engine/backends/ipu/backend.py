@@ -12,7 +12,7 @@ import numpy as np
 from ipucli.checkpoints.file import State
 from ipucli.cluster.group import Group
 from ipucli.core.arrays import Array
-from ipucli.datasets.images import Images
+from ipucli.datasets.loading import Samples
 from ipucli.engine import inputs, losses
 from ipucli.engine.backends.interface import AfterExecution, Execution
 from ipucli.engine.backends.ipu.environment import executable_cache
@@ -22,7 +22,7 @@ from ipucli.engine.backends.ipu.sdk import ipu
 from ipucli.engine.backends.ipu.setup import build_ipu_model, configure_device, open_strategy
 from ipucli.engine.failures import explaining_failures
 from ipucli.engine.keras_model import assign, named_weights
-from ipucli.engine.stack import Tensor, keras, tf
+from ipucli.engine.stack import Tensor, keras
 from ipucli.planning.plan import Plan
 from ipucli.planning.sdk import sdk_settings
 
@@ -44,7 +44,7 @@ class IpuBackend:
         self._has_results = self._has_outfeed and not plan.config.compile_only
         self.description = f"ipu, with the executable cache in {executable_cache(os.environ)}"
 
-    def prepare_training(self, images: Images) -> None:
+    def prepare_training(self, images: Samples) -> None:
         plan, phase, gradients = self._plan, self._settings.training, self._settings.gradients
         assert phase is not None
         assert gradients is not None
@@ -53,6 +53,7 @@ class IpuBackend:
             configure_device(plan, phase)
         with self._strategy.scope():
             self._model = build_ipu_model(plan, phase, self._dtype)
+            self._extra_names = losses.extra_names(plan, self._model)
             self._optimizer = IpuOptimizer(plan, gradients)
             self._slots = self._optimizer.named_slots(self._model.trainable_variables)
             self._outfeed = Outfeed(self._measure)
@@ -93,8 +94,8 @@ class IpuBackend:
         def after() -> None:
             nonlocal done
             done += updates
-            loss, accuracy = self._metrics(updates).T
-            execution = Execution(done, loss, accuracy, time.perf_counter() - began)
+            measures = self._metrics(updates)
+            execution = Execution.of(done, measures, time.perf_counter() - began, self._extra_names)
             self._model.stop_training = not after_execution(execution)
 
         # Each `fit` makes a new infeed, so the data must begin at `start` by itself.
@@ -121,7 +122,7 @@ class IpuBackend:
         return State(weights, {name: read(slot) for name, slot in self._slots.items()})
 
     def evaluate(
-        self, images: Images, weights: Mapping[str, Array], progress: Callable[[int], None]
+        self, images: Samples, weights: Mapping[str, Array], progress: Callable[[int], None]
     ) -> Array:
         phase = self._settings.validation
         assert phase is not None
@@ -149,24 +150,23 @@ class IpuBackend:
         return model, outfeed
 
     def _loss(self, labels: Tensor, probabilities: Tensor) -> Tensor:
-        return losses.cross_entropy(labels, probabilities, self._plan.config.label_smoothing)
+        return losses.objective(self._plan, labels, probabilities)
 
     def _measure(self, labels: Tensor, probabilities: Tensor) -> Tensor:
-        loss = tf.reduce_mean(self._loss(labels, probabilities))
-        pair = tf.stack([loss, losses.accuracy(labels, probabilities)])
+        row = losses.measures(self._plan, self._model, labels, probabilities)
         on_device = self._plan.config.accelerator_side_reduction
-        return ipu.cross_replica_ops.cross_replica_sum(pair) if on_device else pair
+        return ipu.cross_replica_ops.cross_replica_sum(row) if on_device else row
 
     def _metrics(self, updates: int) -> Array:
-        """Each update's loss and accuracy, over all replicas of all instances."""
-        batch = self._plan.batch
+        """Each update's measures, over all replicas of all instances."""
+        batch, width = self._plan.batch, 2 + len(self._extra_names)
         if not self._has_results:
-            return np.zeros((updates, 2), np.float32)
-        pairs = self._outfeed.take(updates, batch.accumulation, batch.local_replicas, 2)
+            return np.zeros((updates, width), np.float32)
+        rows = self._outfeed.take(updates, batch.accumulation, batch.local_replicas, width)
         if self._plan.config.accelerator_side_reduction:
-            totals = pairs[:, :, 0].sum(axis=1)
+            totals = rows[:, :, 0].sum(axis=1)
         else:
-            totals = self._group.sum(pairs.sum(axis=(1, 2)))
+            totals = self._group.sum(rows.sum(axis=(1, 2)))
         return np.asarray(totals / (batch.accumulation * batch.replicas))
 
 

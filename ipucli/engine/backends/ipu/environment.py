@@ -7,9 +7,11 @@ import re
 from pathlib import Path
 from typing import Mapping, Sequence
 
+from ipucli.config.options import Config
 from ipucli.planning.plan import Plan
-from ipucli.planning.sdk import sdk_settings
+from ipucli.planning.sdk import planned_flags
 from ipucli.storage.atomic import writing
+from ipucli.storage.cache import cache_folder
 
 FLAGS_VARIABLE = "TF_POPLAR_FLAGS"
 _CACHE_FLAG = re.compile(r"""--executable_cache_path=(?:"([^"]*)"|'([^']*)'|(\S*))""")
@@ -21,8 +23,7 @@ def executable_cache(environment: Mapping[str, str]) -> Path:
         return Path("".join(given.groups("")))
     if from_poprun := environment.get("POPDIST_EXECUTABLE_CACHE_PATH"):
         return Path(from_poprun)
-    caches = environment.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(caches, "ipucli", "executables")
+    return cache_folder("executables")
 
 
 def poplar_flags(planned: Sequence[str], environment: Mapping[str, str]) -> str:
@@ -38,6 +39,10 @@ def enter_sdk(plan: Plan) -> None:
     cache = executable_cache(os.environ)
     with writing(cache):
         cache.mkdir(parents=True, exist_ok=True)
-    os.environ[FLAGS_VARIABLE] = poplar_flags(sdk_settings(plan).poplar_flags, os.environ)
+    set_poplar_flags(plan.config)
+
+
+def set_poplar_flags(config: Config) -> None:
+    os.environ[FLAGS_VARIABLE] = poplar_flags(planned_flags(config), os.environ)
     # The SDK reports a failed device through the warnings of TensorFlow's log.
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")

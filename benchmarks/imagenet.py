@@ -1,0 +1,102 @@
+"""The ImageNet pipeline beside a plain tf.data one that does the same work.
+
+It writes TFRecords of scikit-image's photographs, and reads them in fresh processes.
+"""
+
+from __future__ import annotations
+
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from _timing import report
+
+ROUNDS, MICRO, IMAGES, RECORDS = 5, 16, 4000, 2000
+
+
+def ours(folder: Path) -> Any:
+    from ipucli.datasets.catalogue import Split
+    from ipucli.datasets.loading import load
+    from ipucli.engine.inputs import training_input
+    from tests.helpers import plan_of
+
+    records = load(plan_of(dataset="imagenet").dataset, folder, Split.TRAIN)
+    plan = plan_of(dataset="imagenet", micro_batch_size=MICRO, train_size=records.size, seed=1)
+    return training_input(plan, records, 0, "float32")
+
+
+def plain(folder: Path) -> Any:
+    from ipucli.engine.stack import tf
+
+    corners = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
+    form = {
+        "image/encoded": tf.io.FixedLenFeature([], tf.string),
+        "image/class/label": tf.io.FixedLenFeature([], tf.int64),
+        **dict.fromkeys(corners, tf.io.VarLenFeature(tf.float32)),
+    }
+
+    def load(record: Any) -> Any:
+        given = tf.io.parse_single_example(record, form)
+        jpeg, boxes = given["image/encoded"], tf.stack([given[c].values for c in corners], 1)
+        start, size, _ = tf.image.sample_distorted_bounding_box(
+            tf.image.extract_jpeg_shape(jpeg), boxes[None], use_image_if_no_bounding_boxes=True
+        )
+        window = tf.concat([start[:2], size[:2]], 0)
+        image = tf.io.decode_and_crop_jpeg(jpeg, window, 3, dct_method="INTEGER_FAST")
+        image = tf.compat.v1.image.resize(tf.image.random_flip_left_right(image), [224, 224])
+        image = (image / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+        return image, given["image/class/label"] - 1
+
+    auto, shards = tf.data.AUTOTUNE, tf.data.Dataset.list_files(str(folder / "train-*"))
+    records = shards.interleave(tf.data.TFRecordDataset, 10, num_parallel_calls=auto)
+    return records.shuffle(1000).repeat().map(load, auto).batch(MICRO, True).prefetch(auto)
+
+
+def consume(pipeline: str, folder: str) -> None:
+    batches = iter({"ours": ours, "plain": plain}[pipeline](Path(folder)))
+    for _ in range(10):
+        next(batches)
+    began = time.perf_counter()
+    for _ in range(IMAGES // MICRO):
+        next(batches)
+    print(
+        IMAGES / (time.perf_counter() - began), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    )
+
+
+def in_a_new_process(*arguments: str) -> list[float]:
+    said = subprocess.check_output([sys.executable, __file__, *arguments], text=True)
+    return [float(word) for word in said.split()]
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as name:
+        in_a_new_process("write", name)
+        ways = [("plain", f"{name}/small"), ("ours", f"{name}/small"), ("ours", f"{name}/large")]
+        rounds = [[in_a_new_process(*way) for way in ways] for _ in range(ROUNDS)]
+    theirs, small, large = ([*map(statistics.median, zip(*each))] for each in zip(*rounds))
+    report("A plain tf.data pipeline", theirs[0], "images/s")
+    report("ipucli's time for an image, over that", theirs[0] / small[0], "x", 1)
+    report("Peak memory with ten times the data", large[1] / small[1], "x")
+
+
+def write(folder: str) -> None:
+    from tests.datasets.formats import photographs, write_imagenet
+
+    write_imagenet(f"{folder}/small", photographs(), RECORDS, 3)
+    write_imagenet(f"{folder}/large", photographs(), 10 * RECORDS, 3)
+
+
+if __name__ == "__main__":
+    sys.path.insert(0, str(Path(__file__).absolute().parent.parent))
+    if not sys.argv[1:]:
+        main()
+    elif sys.argv[1] == "write":
+        write(sys.argv[2])
+    else:
+        consume(*sys.argv[1:])

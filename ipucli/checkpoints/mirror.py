@@ -1,0 +1,84 @@
+"""Keeps a copy of a run's folder behind a URL, for jobs whose own disk does not outlive them."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Callable
+
+from ipucli.checkpoints.lookup import epoch_in_name
+from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE
+from ipucli.core.errors import CheckError, MachineError
+from ipucli.storage.cache import fingerprint
+from ipucli.storage.remote import Remote, RemoteFile
+
+_PAUSES = (1, 4)
+# Without pruning, the older ones are not needed here. The others are in case one is damaged.
+_NEWEST_FETCHED = 3
+
+
+def local_folder(url: str) -> Path:
+    """Always the same for one URL, so that a job finds what it could not upload before."""
+    url = url.rstrip("/")
+    return Path("runs", f"{url.rpartition('/')[2].lstrip('.')}-{fingerprint(url)[:8]}")
+
+
+class Mirror:
+    def __init__(self, url: str, folder: Path, sleep: Callable[[float], None] = time.sleep) -> None:
+        self.url, self._remote, self._folder, self._sleep = url, Remote(url), folder, sleep
+        self._there = self._remote.files()
+
+    def check_unused(self) -> None:
+        if any(name.endswith(".h5") or name == METRICS_FILE for name in self._there):
+            hint = "add --resume to go on with it, or choose another checkpoint-output-dir"
+            raise CheckError(f"{self.url} already holds a run", hint)
+
+    def fetch_config(self) -> None:
+        """It has the seed, which a run must know before it opens its folder."""
+        if CONFIG_FILE in self._there and not (self._folder / CONFIG_FILE).exists():
+            self._remote.download(
+                CONFIG_FILE, self._folder / CONFIG_FILE, self._there[CONFIG_FILE].size
+            )
+
+    def fetch(self, *, everything: bool) -> None:
+        """What this machine lacks. Its own records stay unless the run went further elsewhere."""
+        saved = [name for name in self._there if name.endswith(".h5")]
+        epochs = sorted({epoch_in_name(Path(name)) or 0 for name in saved})
+        oldest = min(epochs if everything else epochs[-_NEWEST_FETCHED:], default=0)
+        wanted = [name for name in saved if (epoch_in_name(Path(name)) or 0) >= oldest]
+        here = (epoch_in_name(path) or 0 for path in self._folder.rglob("*.h5"))
+        is_behind = max(here, default=-1) < max(epochs, default=0)
+        for name in (
+            *(name for name in (CONFIG_FILE, METRICS_FILE) if name in self._there),
+            *wanted,
+        ):
+            if not (self._folder / name).exists() or (is_behind and name not in wanted):
+                self._remote.download(name, self._folder / name, self._there[name].size)
+
+    def has(self, path: Path) -> bool:
+        return self._name(path) in self._there
+
+    def send(self, paths: list[Path]) -> MachineError | None:
+        """In order, each with a few tries. Returns why one could not be sent."""
+        for path in (path for path in paths if path.exists()):
+            for pause in (*_PAUSES, None):
+                try:
+                    self._remote.upload(path, self._name(path))
+                    break
+                except MachineError as error:
+                    if pause is None:
+                        return error
+                    self._sleep(pause)
+            self._there[self._name(path)] = RemoteFile(path.stat().st_size, "")
+        return None
+
+    def forget(self, path: Path) -> None:
+        """A file that was written again must go up again."""
+        self._there.pop(self._name(path), None)
+
+    def delete(self, path: Path) -> None:
+        self._remote.delete(self._name(path))
+        self.forget(path)
+
+    def _name(self, path: Path) -> str:
+        return path.relative_to(self._folder).as_posix()

@@ -1,0 +1,84 @@
+"""ImageNet, from the TFRecords of Graphcore's application. Only an index is held in memory."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ipucli.core.arrays import Array
+from ipucli.core.errors import MachineError
+from ipucli.datasets import tfrecords
+from ipucli.datasets.catalogue import Dataset, Split
+from ipucli.datasets.images import damaged
+from ipucli.storage.cache import Progress
+
+IMAGE, LABEL = "image/encoded", "image/class/label"
+
+
+class Records(NamedTuple):
+    """`firsts` is the number of each shard's first record, and `boundaries` its records' places."""
+
+    shards: list[Path]
+    firsts: Array
+    boundaries: list[Array]
+    size: int
+    source: Path
+
+    def read(self, indices: Array) -> Array:
+        records = np.empty(len(indices), object)
+        for row, shard in enumerate(np.searchsorted(self.firsts, indices, "right") - 1):
+            number = indices[row] - self.firsts[shard]
+            start, end = self.boundaries[shard][number : number + 2].tolist()
+            records[row] = tfrecords.read_record(self.shards[shard], start, end)
+        return records
+
+
+def read(dataset: Dataset, folder: Path | None, split: Split, progress: Progress) -> Records:
+    root, word = folder or Path(), "train" if split is Split.TRAIN else "validation"
+    for place in (root, root / word, root / "imagenet-data", root / dataset.name):
+        if shards := whole_shards(place, word):
+            break
+    else:
+        raise MachineError(
+            f"no {dataset.name} in {root.absolute()}: no file is named like {word}-00000-of-01024",
+            "set dataset-path to the folder of TFRecords, or try --synthetic-data host",
+        )
+    boundaries = []
+    for number, shard in enumerate(shards, 1):
+        boundaries.append(found := tfrecords.boundaries(shard))
+        if len(found) > 1:
+            first = tfrecords.read_record(shard, *found[:2].tolist())
+            if (
+                not 1
+                <= (label := tfrecords.features(shard, first, IMAGE, LABEL)[1])
+                <= dataset.classes
+            ):
+                message = f"{shard} has the label {label}, but they go from 1 to {dataset.classes}"
+                raise MachineError(message, "check that this is ImageNet, or set num-classes")
+        elif len(shards) == 1 or any(len(each) > 2 for each in boundaries):
+            raise damaged(shard, "is empty")
+        progress(f"indexing {word} records", number, len(shards))
+    ends = np.cumsum([0, *(len(found) - 1 for found in boundaries)])
+    return Records(shards, ends[:-1], boundaries, int(ends[-1]), root)
+
+
+def whole_shards(folder: Path, stem: str) -> list[Path]:
+    """Each one's name says how many there are, so a missing one shows."""
+    form = re.compile(re.escape(stem) + r"-(\d+)-of-(\d+)(\.tfrecords?)?")
+    found = {
+        path: match for path in folder.glob(f"{stem}-*") if (match := form.fullmatch(path.name))
+    }
+    totals, numbers = ({int(match[part]) for match in found.values()} for part in (2, 1))
+    if len(totals) > 1:
+        message = f"{folder} mixes sets of {min(totals)} and {max(totals)} {stem} shards"
+        raise MachineError(message, "keep each set in a folder of its own")
+    if totals and len(numbers) < (total := max(totals)):
+        missing = next(number for number in range(total) if number not in numbers)
+        message = (
+            f"{folder} has {len(numbers):,} of {total:,} {stem} shards, and not number {missing}"
+        )
+        raise MachineError(message, "copy the rest")
+    return sorted(found)

@@ -1,0 +1,91 @@
+"""TFRecord files without TensorFlow: where each record lies, and what one holds."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import struct
+from pathlib import Path
+from typing import Iterator
+
+import numpy as np
+
+from ipucli.core.arrays import Array
+from ipucli.core.errors import MachineError
+from ipucli.datasets.images import damaged
+from ipucli.storage.atomic import replace_file
+from ipucli.storage.cache import cache_folder, fingerprint
+
+# A record is its length, that length's checksum, the data, and the data's checksum.
+HEADER, FOOTER = 12, 4
+
+
+def boundaries(path: Path) -> Array:
+    """Where each record begins, and last the file's size. Finding them takes a read each."""
+    try:
+        about = path.stat()
+        cached = cache_folder("indexes") / fingerprint(
+            path.resolve(), about.st_size, about.st_mtime_ns
+        )
+        if cached.exists():
+            return np.frombuffer(cached.read_bytes(), "<i8")
+        found = np.array([*_starts(path, about.st_size), about.st_size], "<i8")
+    except OSError as error:
+        raise MachineError(
+            f"cannot read {path}: {error.strerror}", "check its permissions"
+        ) from error
+    with contextlib.suppress(OSError, MachineError):  # A cache that is read-only only costs time.
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(cached, found.tobytes())
+    return found
+
+
+def read_record(path: Path, start: int, end: int) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.pread(descriptor, end - start - HEADER - FOOTER, start + HEADER)
+    finally:
+        os.close(descriptor)
+
+
+def features(path: Path, record: bytes, image: str, label: str) -> tuple[bytes, int]:
+    """The first value of these two features of a tf.train.Example."""
+    try:
+        entries = (dict(_fields(entry)) for _, entry in _fields(dict(_fields(record))[1]))
+        values = {entry[1].decode(): next(_fields(entry[2]), (0, b""))[1] for entry in entries}
+        return next(_fields(values[image]))[1], _varint(next(_fields(values[label]))[1], 0)[0]
+    except (LookupError, ValueError, StopIteration) as error:
+        raise damaged(path, f"has a record without {image} and {label}") from error
+
+
+def _starts(path: Path, size: int) -> Iterator[int]:
+    with path.open("rb", buffering=0) as file:
+        start = 0
+        while start < size:
+            yield start
+            length = os.pread(file.fileno(), 8, start).ljust(8, b"\xff")
+            start += HEADER + struct.unpack("<Q", length)[0] + FOOTER
+            if start > size:
+                raise damaged(path, "is cut short, or is no uncompressed TFRecord file")
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each field of a protocol buffer, by number. A whole number is left as its bytes."""
+    place = 0
+    while place < len(message):
+        tag, start = _varint(message, place)
+        length, place = _varint(message, start)
+        if tag % 8 == 2:
+            start, place = place, place + length
+        elif tag % 8:
+            raise ValueError(tag)
+        yield tag // 8, message[start:place]
+
+
+def _varint(message: bytes, place: int) -> tuple[int, int]:
+    value = shift = 0
+    while True:
+        value, shift = value | (message[place] & 127) << shift, shift + 7
+        place += 1
+        if message[place - 1] < 128:
+            return value, place

@@ -1,0 +1,96 @@
+"""The builder with which users describe a model of their own."""
+
+from __future__ import annotations
+
+import re
+from typing import Callable, Iterator, NamedTuple
+
+from ipucli.models import operations as op
+from ipucli.models.builder import Builder
+from ipucli.models.graph import INPUT
+
+
+class _Step(NamedTuple):
+    """No `operation` stands for the norm layer that the config chooses."""
+
+    name: str
+    operation: op.Operation | None
+    inputs: tuple[str, ...]
+
+
+class Network:
+    """Each method takes the names of a layer's inputs, and returns the new layer's name.
+
+    Begin with `input`, and end with `classifier`. `name` is what `pipeline-splits` calls a layer.
+    """
+
+    input = INPUT
+
+    def __init__(self) -> None:
+        self._steps: dict[str, _Step] = {}
+
+    def conv(
+        self, x: str, filters: int, kernel: int = 3, stride: int = 1, *, bias: bool = False,
+        name: str | None = None,
+    ) -> str:  # fmt: skip
+        """Padded, so that only the stride changes the size."""
+        return self._add(name, "conv", op.Conv(filters, kernel, stride, bias=bias), x)
+
+    def norm(self, x: str, *, name: str | None = None) -> str:
+        """Of the kind that `norm-layer` chooses."""
+        return self._add(name, "norm", None, x)
+
+    def relu(self, x: str, *, name: str | None = None) -> str:
+        return self._add(name, "relu", op.Relu(), x)
+
+    def add(self, x: str, y: str, *, name: str | None = None) -> str:
+        return self._add(name, "add", op.Add(), x, y)
+
+    def max_pool(self, x: str, window: int = 2, *, name: str | None = None) -> str:
+        return self._add(name, "pool", op.MaxPool(window, window), x)
+
+    def global_average_pool(self, x: str, *, name: str | None = None) -> str:
+        return self._add(name, "average", op.GlobalAveragePool(), x)
+
+    def flatten(self, x: str, *, name: str | None = None) -> str:
+        return self._add(name, "flatten", op.Flatten(), x)
+
+    def dense(self, x: str, units: int, *, name: str | None = None) -> str:
+        """With a ReLU."""
+        return self._add(name, "dense", op.Dense(units, "relu"), x)
+
+    def classifier(self, x: str, classes: int, *, name: str | None = None) -> str:
+        """A dense layer with a softmax."""
+        return self._add(name, "classifier", op.Dense(classes, "softmax"), x)
+
+    def _add(
+        self, name: str | None, kind: str, operation: op.Operation | None, *inputs: str
+    ) -> str:
+        name = name or next(each for each in _numbered(kind) if each not in self._steps)
+        if name in self._steps or name == INPUT or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+            raise ValueError(f"{name!r} is taken, or is not letters, digits and underscores")
+        if unknown := [source for source in inputs if source not in (INPUT, *self._steps)]:
+            raise ValueError(f"{name} reads {unknown[0]!r}, which is no earlier layer")
+        self._steps[name] = _Step(name, operation, inputs)
+        return name
+
+
+def replay(network: Network, net: Builder, x: str) -> str:
+    """Add its layers after `x`, checking their shapes. Returns the last one's name."""
+    names = {INPUT: x}
+    for name, operation, inputs in network._steps.values():
+        sources = [names[source] for source in inputs]
+        shapes = [net.shape(source) for source in sources]
+        dimensions = 1 if isinstance(operation, op.Dense) else 3
+        is_any = isinstance(operation, (op.Relu, op.Add, op.Flatten))
+        if len(set(shapes)) > 1 or (len(shapes[0]) != dimensions and not is_any):
+            raise ValueError(f"{name} cannot take the shapes {shapes}")
+        adding: Callable[..., str] = net.add if operation else net.norm
+        x = names[name] = adding(name, *filter(None, [operation]), *sources)
+        if min(net.shape(x)) < 1:
+            raise ValueError(f"{name} has no output left for images of {shapes[0]}")
+    return x
+
+
+def _numbered(kind: str) -> Iterator[str]:
+    return (f"{kind}{number}" for number in range(1, 10**6))

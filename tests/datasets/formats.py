@@ -1,0 +1,61 @@
+"""Data sets in their real formats, written by TensorFlow and Pillow."""
+
+import io
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+
+def encoded(pixels, kind, **options):
+    file = io.BytesIO()
+    Image.fromarray(np.squeeze(pixels).astype(np.uint8)).save(file, kind, **options)
+    return file.getvalue()
+
+
+def write_shards(stem, shards, examples):
+    """Each example maps a feature's name to bytes, a whole number, or a list of floats."""
+    from ipucli.engine.stack import tf
+
+    Path(stem).parent.mkdir(parents=True, exist_ok=True)
+    for shard, numbers in enumerate(np.array_split(range(len(examples)), shards)):
+        with tf.io.TFRecordWriter(f"{stem}-{shard:05}-of-{shards:05}") as writer:
+            for number in numbers:
+                example = tf.train.Example()
+                for name, value in examples[number].items():
+                    kind = {bytes: "bytes_list", int: "int64_list", list: "float_list"}[type(value)]
+                    values = getattr(example.features.feature[name], kind).value
+                    values.extend(value if isinstance(value, list) else [value])
+                writer.write(example.SerializeToString())
+
+
+def write_imagenet(folder, jpegs, train, validation):
+    """Image n is jpegs[n mod their number], and has class n mod 1000. Every other has a box."""
+    box = {"xmin": [0.2], "ymin": [0.1], "xmax": [0.9], "ymax": [0.8]}
+    for stem, size in (("train", train), ("validation", validation)):
+        examples = [
+            {
+                "image/encoded": jpegs[n % len(jpegs)],
+                "image/class/label": n % 1000 + 1,
+                **{f"image/object/bbox/{corner}": at for corner, at in box.items() if n % 2},
+            }
+            for n in range(size)
+        ]
+        write_shards(f"{folder}/{stem}", 3 + size // 1000, examples)
+
+
+def photographs():
+    """Those that ship with scikit-image, as JPEGs. The last is grey."""
+    from skimage import data
+
+    return [encoded(getattr(data, name)(), "JPEG") for name in ("chelsea", "coffee", "camera")]
+
+
+def write_classes(folder, each=10, classes=("chat", "größe 1")):
+    """Class n is mostly of colour n."""
+    random = np.random.RandomState(0)
+    for label, name in enumerate(classes):
+        Path(folder, name).mkdir(parents=True)
+        for number in range(each):
+            pixels = random.randint(0, 60, (40, 50, 3)) + 190 * np.eye(3)[label]
+            Path(folder, name, f"{number}.JPG").write_bytes(encoded(pixels, "JPEG"))

@@ -1,0 +1,61 @@
+import hashlib
+import http.server
+import tarfile
+import threading
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ipucli.core.errors import MachineError
+from ipucli.datasets import downloads
+from ipucli.datasets.catalogue import DATASETS, Split
+from ipucli.datasets.loading import Download, load
+from tests.helpers import need_fashion_mnist, write_mnist
+
+
+@pytest.fixture
+def mirror(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+    Path("served").mkdir()
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=Path("served").absolute())
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_it_is_fetched_once_and_then_found(cli, mirror):
+    need_fashion_mnist()
+    for path in Path("/usr/share/datasets/fashion-mnist").glob("*.gz"):
+        Path("served", path.name).symlink_to(path)
+    flags = ("validate", "--dataset", "fashion-mnist", "--check-data")
+    bare = {"XDG_DATA_DIRS": "nowhere"}
+    assert "--download" in cli(*flags, env=bare, status=1).stdout
+    done = cli(*flags, "--download", "--download-mirror", mirror, env=bare)
+    assert "downloading t10k-labels-idx1-ubyte.gz: 100%" in done.stderr
+    cli(*flags, env=bare)
+
+
+def test_a_wrong_or_missing_file_leaves_nothing(mirror):
+    fetch = partial(load, DATASETS["mnist"], Path("data"), Split.TRAIN, Download(mirror, 5))
+    with pytest.raises(MachineError, match="cannot download"):
+        fetch()
+    write_mnist("served", zipped=True)
+    with pytest.raises(MachineError, match="checksum differs"):
+        fetch()
+    assert not any(Path("data/mnist").iterdir())
+
+
+def test_cifar100_is_unpacked_and_has_its_fine_labels(mirror, monkeypatch):
+    Path("part.bin").write_bytes(b"".join(bytes([3, 90 + n]) + bytes(3072) for n in range(4)))
+    with tarfile.open(archive := Path("served/a.tar.gz"), "w:gz") as file:
+        for name in ("train.bin", "../test.bin"):
+            file.add("part.bin", f"cifar-100-binary/{name}")
+    published = downloads.Published(
+        archive.name, 999, (hashlib.sha256(archive.read_bytes()).hexdigest(),)
+    )
+    monkeypatch.setitem(downloads.SOURCES, "cifar100", (mirror, [published]))
+    images = load(DATASETS["cifar100"], Path("data"), Split.VALIDATION, Download(None, 5))
+    assert np.array_equal(images.labels, [90, 91, 92, 93])

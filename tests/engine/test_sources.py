@@ -1,0 +1,124 @@
+"""Each source of data trains from files in its real format."""
+
+import dataclasses
+import io
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from ipucli import api
+from ipucli.cluster.launch import Launch
+from ipucli.core.errors import MachineError
+from ipucli.datasets.catalogue import DATASETS, Split
+from ipucli.datasets.loading import load
+from ipucli.engine import inputs
+from tests.datasets.formats import encoded, photographs, write_classes, write_imagenet, write_shards
+from tests.engine.runs import small_plan
+from tests.engine.scenarios import after, assert_same_run, train_until
+from tests.helpers import on_sdk_stack
+
+DATA, IMAGENET = Path("data"), DATASETS["imagenet"]
+QUICK = {"dataset_path": "data", "precision": "32.32", "micro_batch_size": 2, "seed": 1}
+
+
+def noise_jpegs():
+    random = np.random.RandomState(0)
+    return [encoded(random.randint(0, 256, (60 + n, 80, 3)), "JPEG") for n in range(5)]
+
+
+@pytest.mark.parametrize("name", ["mnist", "cifar10", "cifar100"])
+def test_as_tensorflow_datasets_leaves_it(name):
+    pixels = np.random.RandomState(0).randint(0, 256, (8, *DATASETS[name].image_shape))
+    examples = [
+        {"id": b"x", "image": encoded(each, "PNG"), "label": n} for n, each in enumerate(pixels)
+    ]
+    for split in ("train", "test"):
+        write_shards(f"data/{name}/3.0.2/{name}-{split}.tfrecord", 2, examples)
+    images = load(DATASETS[name], DATA, Split.TRAIN)
+    assert np.array_equal(images.pixels, pixels)
+    assert images.labels.tolist() == [*range(8)]
+    assert api.train(dataset=name, **QUICK)["records"][-1]["samples"] == 8
+
+
+@pytest.mark.parametrize("source", ["imagenet", "folder"])
+def test_streamed_data_resumes_exactly(source):
+    if source == "imagenet":
+        write_imagenet(DATA, noise_jpegs(), 10, 5)
+    else:
+        write_classes(DATA, 6)
+    options = {**QUICK, "dataset": source, "image_size": 32, "augment": True, "num_epochs": 2}
+    api.train(**options, checkpoint_output_dir="whole")
+    options.update(checkpoint_output_dir="broken", resume=True, max_updates_per_execution=1)
+    train_until(after(3), **options)
+    api.train(**options)
+    assert_same_run("whole", "broken")
+
+
+def test_instances_share_the_records_out():
+    write_imagenet(DATA, noise_jpegs(), 12, 3)
+    plan = small_plan(dataset="imagenet", train_size=12, micro_batch_size=2, num_replicas=2)
+    records, labels = load(IMAGENET, DATA, Split.TRAIN), []
+    for instance in (0, 1):
+        own = dataclasses.replace(
+            plan, launch=Launch(2, instance), batch=plan.batch._replace(instances=2)
+        )
+        labels += [y for _, y in inputs.training_input(own, records, 0, "float32").take(3)]
+    assert sorted(np.ravel(labels)) == [*range(12)]
+
+
+@pytest.mark.parametrize(
+    ("spoil", "words"),
+    [
+        (lambda path: path.unlink(), "2 of 3 train shards, and not number 1"),
+        (lambda path: path.write_bytes(path.read_bytes()[:-9]), "cut short"),
+        (lambda path: path.write_bytes(b""), "is empty"),
+    ],
+)
+def test_a_bad_shard_is_found_before_training(spoil, words):
+    write_imagenet(DATA, noise_jpegs(), 9, 3)
+    load(IMAGENET, DATA, Split.TRAIN)  # The index that this caches must not hide the change.
+    spoil(DATA / "train-00001-of-00003")
+    with pytest.raises(MachineError, match=words):
+        load(IMAGENET, DATA, Split.TRAIN)
+
+
+def resized(pixels, size):
+    """Bilinear along the first axis, with corners and not centres aligned to the grid."""
+    places = np.arange(size) * len(pixels) / size
+    low, share = places.astype(int), (places % 1)[:, None, None]
+    return pixels[low] * (1 - share) + pixels[np.minimum(low + 1, len(pixels) - 1)] * share
+
+
+@pytest.mark.skipif(on_sdk_stack(), reason="scikit-image needs a newer NumPy")
+def test_evaluation_preprocessing_on_photographs():
+    write_imagenet(DATA, jpegs := photographs(), 3, 3)
+    plan = small_plan(dataset="imagenet", validation_size=3, micro_batch_size=3)
+    ((found, labels),) = inputs.validation_input(
+        plan, load(IMAGENET, DATA, Split.VALIDATION), "float32"
+    )
+    assert labels.numpy().tolist() == [0, 1, 2]
+    for jpeg, ours in zip(jpegs, found.numpy()):
+        pixels = np.asarray(Image.open(io.BytesIO(jpeg)).convert("RGB"), float)
+        height, width = (side * 256 // min(pixels.shape[:2]) for side in pixels.shape[:2])
+        pixels = resized(resized(pixels, height).swapaxes(0, 1), width).swapaxes(0, 1)
+        middle = pixels[(height - 224) // 2 :, (width - 224) // 2 :][:224, :224]
+        expected = (middle / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+        # The two JPEG decoders differ by about one grey level, which is 0.017 here.
+        assert np.abs(ours - expected).mean() < 0.025
+
+
+def test_a_folder_trains_and_predicts_by_name(cli, write):
+    write_classes(DATA)
+    write("no picture", "data/chat/bad.png")
+    small = {"model_name": "toy_model_bn", "image_size": 32, "lr_schedule_params.lr": 0.03}
+    result = api.train("photos", **QUICK, **small, num_epochs=6, checkpoint_output_dir="run")
+    assert "skipping 1 picture" in str(result["findings"])
+    shutil.move("data", "gone")
+    images = ("gone/chat/0.JPG", "gone/größe 1/0.JPG", "gone/chat/bad.png")
+    done = cli("predict", "run", *images, status=1)
+    assert [line.split(": ")[1][:5] for line in done.stdout.splitlines()] == ["chat ", "größe"]
+    assert "bad.png is no picture" in done.stderr
+    assert api.evaluate("run", dataset_path="gone") == result["records"][-1]
