@@ -15,8 +15,10 @@ test: $(VENV)/.has-host,test
 acceptance: $(VENV)/.has-host,test
 	$(BIN)/pytest -m acceptance -rP $(TESTS)
 
-benchmarks: $(VENV)/.has-host,test
-	for name in startup splits checkpoints imagenet; do $(BIN)/python benchmarks/$$name.py || exit; done
+benchmarks: $(VENV)/.has-host,test,benchmark
+	for name in startup splits checkpoints imagenet training; do \
+		$(BIN)/python benchmarks/$$name.py || exit; \
+	done
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

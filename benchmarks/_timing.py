@@ -40,6 +40,9 @@ def interleaved(commands: Mapping[str, tuple[int, Sequence[str]]]) -> dict[str, 
     return {name: Cost(*map(statistics.median, zip(*each[1:]))) for name, each in costs.items()}
 
 
-def report(what: str, value: float, unit: str, most: float | None = None) -> None:
+def report(
+    what: str, value: float, unit: str, most: float | None = None, *, least: float | None = None
+) -> None:
     verdict = "" if most is None else f"  {'within' if value <= most else 'OVER'} {most:g}"
+    verdict += "" if least is None else f"  {'at least' if value >= least else 'UNDER'} {least:g}"
     print(f"{what:<56}{value:>9.2f} {unit}{verdict}")
