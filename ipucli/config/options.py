@@ -57,7 +57,7 @@ class Config:
         help="name: custom_batch_norm (with momentum), batch_norm, or group_norm (with num_groups "
         "or channels_per_group).")
     dbn_replica_group_size: int = option(
-        Group.MODEL, Integer(1), 1, effect=Effect.ON_IPU,
+        Group.MODEL, Integer(1), 1,
         help="Pool batch norm's statistics over groups of this many replicas.")
     stable_norm: bool = option(
         Group.MODEL, Boolean(), False, effect=Effect.ON_IPU,
@@ -195,23 +195,23 @@ class Config:
         Group.PRECISION, Choice(["16.16", "16.32", "32.32"]), "16.16",
         help="Bits for computing, then bits for the weights.")
     loss_scaling: float = option(
-        Group.PRECISION, Number(0), 0.0, effect=Effect.ON_IPU,
+        Group.PRECISION, Number(0), 0.0,
         help="Multiply the loss by this times the replicas, so that small fp16 gradients survive; "
         "0 is off.")
     auto_loss_scaling: bool = option(
-        Group.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
-        help="Let the SDK find the loss scale. Needs plain SGD at a constant rate.")
+        Group.PRECISION, Boolean(), False,
+        help="Find the loss scale as training goes. Needs plain SGD at a constant rate.")
     stochastic_rounding: str = option(
-        Group.PRECISION, ROUNDING, "ON", effect=Effect.ON_IPU,
+        Group.PRECISION, ROUNDING, "ON",
         help="Round fp16 results up or down at random, by nearness.")
     half_partials: bool = option(
         Group.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
         help="Keep the partial sums of convolutions and matrix products in fp16.")
     fp_exceptions: bool = option(
-        Group.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
+        Group.PRECISION, Boolean(), False,
         help="Stop on overflow, division by zero or an invalid operation.")
     nanoo: bool = option(
-        Group.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
+        Group.PRECISION, Boolean(), False,
         help="Make fp16 overflow give NaN; otherwise it stops at 65504.")
 
     pipeline_splits: tuple[str, ...] = option(

@@ -7,7 +7,7 @@ of (images, labels). A choice is a random number that decides an image's augment
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
@@ -23,7 +23,8 @@ _CORNERS = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax",
 _JPEG = {"channels": 3, "dct_method": "INTEGER_FAST"}
 
 
-def from_memory(positions: Any, images: Images, dataset: Dataset, parallel: int) -> Any:
+def from_memory(images: Images, dataset: Dataset) -> Callable[[Tensor, Tensor], Any]:
+    """Only the function of one row, which may be of any length."""
     with tf.device("/CPU:0"):
         pixels, labels = tf.constant(images.pixels), tf.constant(images.labels.astype(np.int32))
 
@@ -34,7 +35,7 @@ def from_memory(positions: Any, images: Images, dataset: Dataset, parallel: int)
             batch = preprocessing.augment(batch, choices, dataset.shift)
         return batch, tf.gather(labels, rows)
 
-    return positions.map(load, parallel, deterministic=True)
+    return load
 
 
 def from_files(positions: Any, files: Files, dataset: Dataset, parallel: int) -> Any:

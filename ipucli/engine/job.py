@@ -121,7 +121,7 @@ def _prepare(resolved: Resolved, progress: Progress) -> Job:
     verdict = judge(settled, launch, host_by_default=not backend.on_ipu)
     plan = _plan(verdict)
     _check_same_plan(plan, group)
-    notes = (*data.notes, *choice.backend_notes(plan.config, on_ipu=backend.on_ipu))
+    notes = (*data.notes, *choice.backend_notes(plan, on_ipu=backend.on_ipu))
     return Job(
         name=_name(resolved),
         source=resolved.source,

@@ -14,7 +14,7 @@ from ipucli.models.graph import INPUT
 from ipucli.planning.plan import Plan
 
 
-def _normalise_and_pad(images: Tensor) -> Tensor:
+def normalise_and_pad(images: Tensor) -> Tensor:
     normalised = preprocessing.normalise(images, Scaling.IMAGENET)
     return tf.pad(normalised, [[0, 0], [0, 0], [0, 0], [0, 1]])
 
@@ -23,7 +23,7 @@ class DeviceParts(NamedTuple):
     """What a back end may have its own faster form of."""
 
     group_norm: Callable[..., Any] = StridedGroupNorm
-    fused_preprocessing: Callable[[Tensor], Tensor] = _normalise_and_pad
+    fused_preprocessing: Callable[[Tensor], Tensor] = normalise_and_pad
 
 
 PORTABLE_PARTS = DeviceParts()
@@ -84,7 +84,7 @@ def _keras_layer(kind: op.Operation, name: str, plan: Plan, dtype: str, parts: D
     if isinstance(kind, op.Decompress):
         return layers.Lambda(lambda x: tf.cast(x, dtype), name=name)
     if isinstance(kind, op.Subsample):
-        return layers.Lambda(_subsample, name=name)
+        return layers.Lambda(subsample, name=name)
     plain = {
         op.Relu: layers.ReLU,
         op.Add: layers.Add,
@@ -94,7 +94,7 @@ def _keras_layer(kind: op.Operation, name: str, plan: Plan, dtype: str, parts: D
     return plain[type(kind)](name=name)
 
 
-def _subsample(x: Tensor) -> Tensor:
+def subsample(x: Tensor) -> Tensor:
     return tf.pad(x[:, ::2, ::2], [[0, 0], [0, 0], [0, 0], [0, x.shape[-1]]])
 
 

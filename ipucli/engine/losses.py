@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from ipucli.engine.stack import Tensor, tf
 from ipucli.models.graph import Measures
 from ipucli.planning.plan import Plan
@@ -32,16 +30,16 @@ def objective(plan: Plan, labels: Tensor, probabilities: Tensor) -> Tensor:
     return sum(own, cross_entropy(labels, probabilities, plan.config.label_smoothing))
 
 
-def extra_names(plan: Plan, model: Any) -> list[str]:
+def extra_names(plan: Plan, *, layers_have_losses: bool) -> list[str]:
     names = [name for name, _ in (*plan.graph.losses, *plan.graph.metrics)]
-    return [*names, "regularization"] if model.losses else names
+    return [*names, "regularization"] if layers_have_losses else names
 
 
-def measures(plan: Plan, model: Any, labels: Tensor, probabilities: Tensor) -> Tensor:
+def measures(plan: Plan, of_layers: list[Tensor], labels: Tensor, probabilities: Tensor) -> Tensor:
     """A micro batch's cross-entropy, its accuracy, and then the extras."""
     loss = tf.reduce_mean(cross_entropy(labels, probabilities, plan.config.label_smoothing))
     own = _means((*plan.graph.losses, *plan.graph.metrics), labels, probabilities)
-    layers = [sum(tf.cast(each, tf.float32) for each in model.losses)] if model.losses else []
+    layers = [sum(tf.cast(each, tf.float32) for each in of_layers)] if of_layers else []
     return tf.stack([loss, accuracy(labels, probabilities), *own, *layers])
 
 

@@ -66,9 +66,13 @@ class StridedGroupNorm(_Norm):
         self.gamma, self.beta = self._add_weights(shape, "gamma", "beta")
 
     def call(self, inputs: Tensor) -> Tensor:
-        shape = inputs.shape[1:]
-        # With the groups as the last axis, channel c falls into group c mod groups.
-        grouped = tf.reshape(inputs, [-1, math.prod(shape) // self.groups, self.groups])
-        mean, variance = tf.nn.moments(grouped, [1], keepdims=True)
-        normalised = (grouped - mean) * tf.math.rsqrt(variance + NORM_EPSILON)
-        return tf.reshape(normalised, [-1, *shape]) * self.gamma + self.beta
+        return strided_group_norm(self.groups, inputs, self.gamma, self.beta)
+
+
+def strided_group_norm(groups: int, inputs: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    shape = inputs.shape[1:]
+    # With the groups as the last axis, channel c falls into group c mod groups.
+    grouped = tf.reshape(inputs, [-1, math.prod(shape) // groups, groups])
+    mean, variance = tf.nn.moments(grouped, [1], keepdims=True)
+    normalised = (grouped - mean) * tf.math.rsqrt(variance + NORM_EPSILON)
+    return tf.reshape(normalised, [-1, *shape]) * gamma + beta

@@ -1,7 +1,8 @@
-"""The thin Keras optimizer through which both back ends apply an update."""
+"""The thin Keras optimizer through which an IPU applies an update."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, Sequence
 
 import numpy as np
@@ -9,8 +10,7 @@ import numpy as np
 from ipucli.engine.keras_model import weight_name
 from ipucli.engine.stack import OptimizerV2, Tensor, tf
 from ipucli.engine.statistics import handed_statistics
-from ipucli.engine.update_rules import Moment, update_rule
-from ipucli.optimizers.catalogue import slot_names
+from ipucli.engine.update_rules import Moment, plan_slots, rate_rows, update_rule
 from ipucli.planning.plan import Plan
 
 
@@ -21,24 +21,17 @@ class Optimizer(OptimizerV2):  # type: ignore[misc]
     gradient survives that division.
 
     The schedule runs in Python. Its rates reach the graph through a ring of `table_size`
-    rows, in which update t finds its own at t mod `table_size`. A row has the momentum too, if
-    that cycles. A plateau schedule sets `rate_factor`.
+    rows, in which update t finds its own at t mod `table_size`. A row has the momentum too.
+    A plateau schedule sets `rate_factor`.
     """
 
     def __init__(self, plan: Plan, table_size: int, divisor: float = 1) -> None:
         super().__init__(name="optimizer")
-        assert plan.training is not None
-        config, curve = plan.config, plan.training.curve
-        parameters, cycles = config.optimizer_params, curve.momentum is not None
         momenta = {n: layer.momentum for layer in handed_statistics(plan) for n in layer.names}
         self._step, self._statistic_momentum = update_rule(plan), momenta.get
-        self._slot_kinds = slot_names(config.optimizer, parameters, cycles=cycles)
-        self._momentum, self._divisor = (
-            parameters.get("momentum", parameters.get("beta_1")),
-            divisor,
-        )
-        self._columns = [curve.rate, *filter(None, [curve.momentum])]
-        self._table = np.zeros((table_size, len(self._columns)), np.float32)
+        self._slot_kinds, self._divisor = plan_slots(plan), divisor
+        self._rows = partial(rate_rows, plan)
+        self._table = np.zeros((table_size, 2), np.float32)
         self._rates = tf.Variable(self._table, trainable=False, name="rates")
         self.rate_factor = 1.0
 
@@ -54,9 +47,7 @@ class Optimizer(OptimizerV2):  # type: ignore[misc]
     def load_rates(self, start: int, stop: int) -> None:
         """Make ready for the updates from `start` up to `stop`."""
         table = self._table.copy()
-        rows = np.array([[column(t) for column in self._columns] for t in range(start, stop)])
-        rows[:, 0] *= self.rate_factor
-        table[np.arange(start, stop) % len(table)] = rows
+        table[np.arange(start, stop) % len(table)] = self._rows(start, stop, self.rate_factor)
         if (table != self._table).any():
             # On an IPU, writing one variable sends the host's copy of all of them to the device,
             # which would undo the training since the last read. A read fetches them all first.
@@ -75,8 +66,7 @@ class Optimizer(OptimizerV2):  # type: ignore[misc]
     def _prepare(self, variables: Sequence[Any]) -> dict[str, Moment]:
         done = tf.cast(self.iterations, tf.int32)
         row = tf.gather(tf.convert_to_tensor(self._rates), done % len(self._table))
-        momentum = row[1] if len(self._columns) > 1 else self._momentum
-        return {"moment": Moment(row[0], momentum, tf.cast(done + 1, tf.float32))}
+        return {"moment": Moment(row[0], row[1], tf.cast(done + 1, tf.float32))}
 
     def _resource_apply_dense(self, gradient: Tensor, variable: Any, apply_state: Any) -> Any:
         name = weight_name(variable)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import logging
 import os
+import platform
 import sys
 import tempfile
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from ipucli.core.errors import MachineError
 
@@ -31,6 +33,9 @@ def without_start_up_noise() -> Iterator[None]:
 
 
 def _load() -> tuple[Any, Any]:
+    # oneDNN is the largest single gain on a CPU, and is off on some. It crashes TensorFlow 2.6.
+    if platform.machine() == "x86_64" and importlib.util.find_spec("tf_keras"):
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     try:
         with without_start_up_noise():
             import tensorflow
@@ -54,7 +59,14 @@ tf, keras = _load()
 # The optimizer class that the SDK's Keras expects; later releases moved it.
 OptimizerV2: Any = getattr(keras.optimizers, "legacy", keras.optimizers).Optimizer
 
+xla: Any = importlib.import_module("tensorflow.compiler.tf2xla.python.xla")
+
 Tensor = Any
+
+
+def compiled(function: Callable[..., Any]) -> Any:
+    """Through XLA, which makes one pass over memory of a chain of simple operations."""
+    return tf.function(function, autograph=False, jit_compile=True)
 
 
 def without_autotuning(dataset: Any) -> Any:

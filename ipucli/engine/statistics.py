@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import Callable, Mapping, NamedTuple
+from typing import Any, Callable, Mapping, NamedTuple
+
+import numpy as np
 
 from ipucli.engine.stack import Tensor, tf
 from ipucli.models.operations import BatchNorm
@@ -43,16 +45,22 @@ def statistic_names(plan: Plan) -> frozenset[str]:
 def pool_over_replicas(
     plan: Plan, handed: Mapping[str, Tensor], replica_mean: Callable[[Tensor], Tensor]
 ) -> dict[str, Tensor]:
-    """The statistics of all replicas' images together, from those of each replica.
+    pooled: dict[str, Tensor] = {}
+    for layer in handed_statistics(plan):
+        own = handed[layer.mean], handed[layer.variance]
+        both = pool(*own, layer.elements, plan.batch.replicas, replica_mean)
+        pooled.update(zip(layer.names, both))
+    return pooled
+
+
+def pool(
+    mean: Tensor, variance: Tensor, each: Any, batches: int, average: Callable[[Tensor], Tensor]
+) -> tuple[Tensor, Tensor]:
+    """The statistics of several batches together, from those of `each` values of each one.
 
     The variance is E[variance + (mean - pooled mean)^2]. That holds for biased variances, so
     Bessel's correction is taken off before and put back after.
     """
-    pooled = {}
-    for layer in handed_statistics(plan):
-        mean, variance = handed[layer.mean], handed[layer.variance]
-        each, total = layer.elements, layer.elements * plan.batch.replicas
-        pooled[layer.mean] = replica_mean(mean)
-        spread = variance * ((each - 1) / each) + tf.square(mean - pooled[layer.mean])
-        pooled[layer.variance] = replica_mean(spread) * (total / max(total - 1, 1))
-    return pooled
+    pooled, total = average(mean), each * batches
+    spread = variance * ((each - 1) / each) + tf.square(mean - pooled)
+    return pooled, average(spread) * (total / np.maximum(total - 1, 1))

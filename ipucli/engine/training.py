@@ -84,6 +84,7 @@ class Trainer:
         session, whole = self._session, self._whole
         speed = self._plan.batch.size / whole.mean("seconds") if whole.updates else 0
         session.emit(Summary(best_score(session.scores), self._seconds, speed, self._place))
+        session.report(self._backend.findings())
 
     def validate(self) -> None:
         """Score the weights as they are, unless that is on record."""
@@ -210,6 +211,8 @@ class Trainer:
 
     def _diverged(self, subject: str) -> RunError:
         hint = "lower the learning rate, or add a warm-up"
+        if self._plan.config.nanoo:
+            hint += "; under nanoo it may be an fp16 overflow, whose place fp-exceptions names"
         if path := self._saved[1]:
             hint += f"; the last good checkpoint is {path}"
         return RunError(f"{subject} not finite", hint)

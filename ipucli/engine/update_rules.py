@@ -10,8 +10,11 @@ import math
 from functools import partial
 from typing import Any, Callable, Dict, NamedTuple, Tuple
 
+import numpy as np
+
+from ipucli.core.arrays import Array
 from ipucli.engine.stack import Tensor, tf
-from ipucli.optimizers.catalogue import rmsprop_decay
+from ipucli.optimizers.catalogue import rmsprop_decay, slot_names
 from ipucli.planning.plan import Plan
 
 _KERAS_EPSILON = 1e-7
@@ -28,6 +31,21 @@ class Moment(NamedTuple):
 Slots = Dict[str, Tensor]
 Result = Tuple[Tensor, Slots]
 Step = Callable[[str, Tensor, Tensor, Slots, Moment], Result]
+
+
+def plan_slots(plan: Plan) -> tuple[str, ...]:
+    assert plan.training is not None
+    cycles = plan.training.curve.momentum is not None
+    return tuple(slot_names(plan.config.optimizer, plan.config.optimizer_params, cycles=cycles))
+
+
+def rate_rows(plan: Plan, start: int, stop: int, factor: float) -> Array:
+    """The rate times `factor`, and the momentum, of each update from `start` up to `stop`."""
+    assert plan.training is not None
+    curve, parameters = plan.training.curve, plan.config.optimizer_params
+    steady = parameters.get("momentum", parameters.get("beta_1")) or 0
+    momentum = curve.momentum or (lambda _: steady)
+    return np.array([(factor * curve.rate(t), momentum(t)) for t in range(start, stop)], np.float32)
 
 
 def update_rule(plan: Plan) -> Step:

@@ -34,11 +34,11 @@ def test_train_then_eval(cli):
     for pattern in (r"throughput: *(.*?) samples/sec", r"loss: *(\d*\.\d*)", r"epoch \d took"):
         assert len(re.findall(pattern, done.stdout)) == 2
 
-    evaluated = cli("eval", "--nanoo", "run", "--predictions", "p.csv", "--format", "json")
+    evaluated = cli("eval", "--conv-dithering", "run", "--predictions", "p.csv", "--format", "json")
     (record,) = evaluated.records
     assert record["accuracy"] > 0.8
     assert f"validation_accuracy: {100 * record['accuracy']:.2f} %" in done.stdout
-    assert "no effect of nanoo" in evaluated.stderr
+    assert "no effect of conv-dithering" in evaluated.stderr
     rows = list(csv.DictReader(Path("p.csv").read_text().splitlines()))
     assert list(rows[0]) == ["index", "label", "predicted", "confidence"]
     assert sum(row["label"] == row["predicted"] for row in rows) / 360 == record["accuracy"]
@@ -57,7 +57,7 @@ def test_a_terminal_gets_a_progress_bar():
             screen += chunk
     text = re.sub(r"\x1b\[[0-9;?]*\w", "", screen.decode())
     assert process.wait() == 0
-    assert "the host computes in fp32" in text
+    assert re.search(r"fp16 emulated.*underflowed", text, re.DOTALL)
     assert re.search(r"━.* left\s+loss [\d.]+  accuracy [\d.]+%  rate \S+  [\d,]+ samples/s", text)
     assert re.search(r"epoch 2 +loss .* \d\.\d s", text)
 

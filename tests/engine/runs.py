@@ -5,7 +5,7 @@ import numpy as np
 from ipucli.checkpoints.file import State
 from ipucli.cluster.group import Group
 from ipucli.datasets.images import Images
-from ipucli.engine.backends.host import HostBackend
+from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.models.initial_weights import initial_weights
 from tests.helpers import plan_of
 

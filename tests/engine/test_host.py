@@ -1,11 +1,16 @@
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ipucli.cluster.group import Group
 from ipucli.engine import inputs
-from ipucli.engine.backends.host import HostBackend
-from ipucli.engine.keras_model import assign, build_model, named_weights
+from ipucli.engine.backends.host import forms
+from ipucli.engine.backends.host.backend import HostBackend
+from ipucli.engine.backends.host.lanes import lay_out
+from ipucli.engine.keras_model import assign, build_model, named_weights, subsample
 from ipucli.engine.stack import keras, tf
+from ipucli.planning.batch import Batch
 from tests.engine.runs import assert_close, first_state, noise, small_plan, train_on_host
 
 STOCK = {"norm_layer": {"name": "batch_norm"}}
@@ -86,13 +91,87 @@ def test_preprocessing_is_the_same_on_host_and_device(dataset):
     assert_close(*(train_on_host(plan, 0, 1)[0].weights for plan in plans))
 
 
-def test_the_graph_does_not_grow_with_accumulation():
-    def operations(accumulation):
-        plan = small_plan(micro_batch_size=1, gradient_accumulation_count=accumulation)
+@pytest.mark.parametrize("option", ["gradient_accumulation_count", "num_replicas"])
+def test_the_graph_does_not_grow_with_the_batch(option):
+    def operations(count):
+        plan = small_plan(micro_batch_size=1, **{option: count})
         backend = HostBackend(plan, Group())
         backend.prepare_training(noise(plan))
-        micro_batches = iter(inputs.training_input(plan, noise(plan), 0, "float32"))
-        graph = backend._updates.get_concrete_function(micro_batches, tf.constant(1)).graph
-        return sum(len(function.node_def) for function in graph.as_graph_def().library.function)
+        backend.train(0, 0, None)
+        library = backend._updates.graph.as_graph_def().library
+        return sum(len(function.node_def) for function in library.function)
 
-    assert operations(64) == operations(2)
+    assert operations(96) == operations(48)
+
+
+def plain_loop(plan):
+    """The gradients of the first update, and the moving statistics after it, from Keras alone."""
+    model = build_model(plan, plan.batch.micro, "float32")
+    variables, gradients = named_weights(model), []
+    assign(variables, first_state(plan).weights)
+    learned = {name: v for name, v in variables.items() if v.trainable}
+    feed = inputs.training_input(plan, noise(plan), 0, "float32")
+    for images, labels in feed.take(plan.batch.accumulation):
+        with tf.GradientTape() as tape:
+            loss = keras.losses.sparse_categorical_crossentropy(
+                labels, model(images, training=True)
+            )
+            loss = tf.reduce_mean(loss)
+        gradients.append(tape.gradient(loss, learned))
+    means = {name: np.mean([each[name] for each in gradients], 0) for name in learned}
+    statistics = {name: variables[name].numpy() for name in variables if "moving" in name}
+    for name in set(statistics) & set(means):
+        statistics[name] = 0.97 * statistics[name] + 0.03 * means.pop(name)
+    return means, statistics
+
+
+@pytest.mark.parametrize(
+    ("model", "micro", "accumulation", "cores", "options"),
+    [
+        ("lenet5", 9, 1, 2, {"dataset": "mnist"}),
+        ("lenet5", 4, 3, 3, {}),
+        ("cifar_resnet8", 2, 4, 2, {"dataset": "mnist"}),
+        ("cifar_resnet8", 8, 2, 4, STOCK),
+        ("cifar_resnet8", 2, 1, 1, {"norm_layer": {"name": "group_norm", "num_groups": 4}}),
+    ],
+)
+def test_the_fast_loop_is_a_plain_one(monkeypatch, model, micro, accumulation, cores, options):
+    monkeypatch.setattr("ipucli.engine.backends.host.backend.use_cores", lambda: cores)
+    batch = {"micro_batch_size": micro, "gradient_accumulation_count": accumulation}
+    plan = small_plan(model_name=model, **batch, **options)
+    gradients, statistics = plain_loop(plan)
+    state, rate = train_on_host(plan, 0, 1)[0], 0.01 * plan.batch.size
+    found = {name: state.optimizer[f"{name}/velocity"] / -rate for name in gradients}
+    assert_close(found, gradients)
+    assert_close({name: state.weights[name] for name in statistics}, statistics)
+
+
+@pytest.mark.parametrize("norm", [{}, STOCK])
+def test_a_group_of_two_replicas_normalises_like_one_batch_twice_the_size(norm):
+    twice = {"gradient_accumulation_count": 2, **norm}
+    doubled, _ = train_on_host(small_plan(micro_batch_size=8, num_replicas=2, **twice), 0, 2)
+    grouped, _ = train_on_host(small_plan(num_replicas=4, dbn_replica_group_size=2, **twice), 0, 2)
+    alone, _ = train_on_host(small_plan(num_replicas=4, **twice), 0, 2)
+    assert_close(grouped.weights, doubled.weights)
+    assert np.abs(alone.weights["dense/kernel"] - doubled.weights["dense/kernel"]).max() > 1e-3
+
+
+@given(
+    st.integers(1, 40), st.integers(1, 9), st.integers(1, 4), st.integers(1, 3), st.integers(1, 4)
+)
+def test_lanes_hold_every_image_once(micro, accumulation, groups, pooled, wanted):
+    batch = Batch(micro, accumulation, groups * pooled)
+    lanes = lay_out(small_plan(), batch, wanted, pooled)
+    assert sum(lanes.sizes) == micro
+    assert min(lanes.sizes) > 0
+    assert batch.local_micro_batches % lanes.micro_batches == 0
+
+
+@pytest.mark.parametrize("side", [7, 8])
+def test_the_quick_subsample_has_the_plain_ones_gradient(side):
+    x = tf.random.stateless_normal([2, side, side, 3], [1, 2])
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(x)
+        quick, plain = forms.quick_subsample(x) ** 2, subsample(x) ** 2
+    np.testing.assert_array_equal(quick, plain)
+    np.testing.assert_array_equal(tape.gradient(quick, x), tape.gradient(plain, x))

@@ -1,9 +1,15 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 from ipucli.engine import losses
+from ipucli.engine.backends.host.flat import Flat
+from ipucli.engine.backends.host.optimizer import FlatOptimizer
+from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.optimizer import Optimizer
 from ipucli.engine.stack import keras, tf
+from ipucli.engine.update_rules import rate_rows
 from tests.helpers import plan_of
 
 # The expected weights are what Graphcore's application made of these gradients.
@@ -40,6 +46,7 @@ def test_five_updates(name, parameters, options, kernel, bias):
         micro_batch_size=8,
         weight_updates_per_epoch=2,
         num_epochs=3,
+        precision="32.32",
         optimizer=name,
         optimizer_params=parameters,
         **{"lr_schedule_params": RATE, **options},
@@ -51,6 +58,18 @@ def test_five_updates(name, parameters, options, kernel, bias):
             optimizer.load_rates(update, update + 3)
         optimizer.apply_gradients(zip(map(tf.constant, gradients), variables))
     assert [v.numpy().flat[0] for v in variables] == pytest.approx([kernel, bias], abs=2e-6)
+    assert on_the_host(plan)[[0, 6]] == pytest.approx([kernel, bias], abs=2e-6)
+
+
+def on_the_host(plan):
+    flat = Flat({"conv/kernel": (2, 3), "conv/bias": (3,)})
+    values = tf.Variable([*KERNEL[0], *KERNEL[1], *BIAS])
+    weights = SimpleNamespace(learned=flat, values=values)
+    optimizer = FlatOptimizer(plan, Precision(plan, native=False), weights)
+    for update, rates in enumerate(rate_rows(plan, 0, 5, 1)):
+        gradient = flat.join(dict(zip(flat.shapes, GRADIENTS[update])))
+        optimizer.apply(gradient, tf.constant(1.0), tf.constant(rates), tf.constant(update))
+    return values.numpy()
 
 
 @pytest.mark.parametrize(("smoothing", "loss"), [(0, 0.5202159), (0.1, 0.9916456), (0.5, 2.877364)])
@@ -66,7 +85,9 @@ def test_clipping_does_not_hide_nan():
 
 @pytest.mark.parametrize("decay", [{}, DECAY])
 def test_adamw_is_keras_adam_with_decay_apart(decay):
-    plan = plan_of(micro_batch_size=8, optimizer="adamw", lr_schedule_params=RATE, **decay)
+    plan = plan_of(
+        micro_batch_size=8, precision="32.32", optimizer="adamw", lr_schedule_params=RATE, **decay
+    )
     ours, theirs = tf.Variable(KERNEL, name="conv/kernel"), tf.Variable(KERNEL)
     optimizer, adam = Optimizer(plan, table_size=5), keras.optimizers.Adam(0.1, epsilon=1e-9)
     optimizer.load_rates(0, 5)
@@ -75,6 +96,7 @@ def test_adamw_is_keras_adam_with_decay_apart(decay):
         theirs.assign(theirs * (1 - 0.1 * plan.config.weight_decay))
         adam.apply_gradients([(gradient, theirs)])
     np.testing.assert_allclose(ours, theirs, atol=1e-5)
+    np.testing.assert_allclose(on_the_host(plan)[:6], np.ravel(theirs), atol=1e-5)
 
 
 def test_a_cycled_momentum_replaces_the_optimizers():

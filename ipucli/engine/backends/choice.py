@@ -48,8 +48,9 @@ def check_installed(plan: Plan, installation: Installation, *, on_ipu: bool) -> 
         raise MachineError("group_norm on an IPU needs ipu_tensorflow_addons", hint)
 
 
-def backend_notes(config: Config, *, on_ipu: bool) -> Iterator[Finding]:
+def backend_notes(plan: Plan, *, on_ipu: bool) -> Iterator[Finding]:
     """What the back end does otherwise than the config suggests."""
+    config = plan.config
 
     def note(message: str, option: str | None = None) -> Finding:
         return Finding("no-effect", Severity.NOTE, message, option=option)
@@ -62,11 +63,17 @@ def backend_notes(config: Config, *, on_ipu: bool) -> Iterator[Finding]:
                 "synthetic-data",
             )
         return
-    if config.precision != "32.32":
-        message = f"the host computes in fp32; precision {config.precision} applies on an IPU"
-        yield note(message, "precision")
-    if ignored := changed_options(config, Effect.ON_IPU):
+    ignored = changed_options(config, Effect.ON_IPU)
+    if config.stochastic_rounding == "OFF" and config.precision != "16.16":
+        ignored.append("stochastic-rounding")  # A host does it only to fp16 weights.
+    if ignored:
         yield note(f"on a host, there is no effect of {listing(ignored)}")
+    if plan.training and plan.batch.local_replicas % (group := config.dbn_replica_group_size):
+        message = (
+            f"on a host, batch norm is pooled only within a process, and groups of {group} do not "
+            f"divide its {plan.batch.local_replicas}, so each replica normalises alone"
+        )
+        yield note(message, "dbn-replica-group-size")
     if config.synthetic_data == "ipu":
         yield note("on a host, synthetic-data: ipu is the same as host", "synthetic-data")
 
@@ -84,7 +91,7 @@ def open_backend(plan: Plan, group: Group, *, on_ipu: bool) -> Backend:
         from ipucli.engine.backends.ipu.backend import IpuBackend
 
         return IpuBackend(plan, group)
-    from ipucli.engine.backends.host import HostBackend
+    from ipucli.engine.backends.host.backend import HostBackend
     from ipucli.engine.horovod import confirm_ranks
 
     if plan.launch.is_mpi:

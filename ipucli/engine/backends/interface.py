@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Callable, Mapping, NamedTuple, Protocol
+from typing import Callable, Iterator, Mapping, NamedTuple, Protocol
 
 from ipucli.checkpoints.file import State
 from ipucli.core.arrays import Array
+from ipucli.core.findings import Finding
 from ipucli.datasets.loading import Samples
 
 
@@ -52,6 +53,9 @@ class Backend(Protocol):
 
     def state(self) -> State:
         """That of this instance's first replica."""
+
+    def findings(self) -> Iterator[Finding]:
+        """What it noticed of the training that it has run."""
 
     def evaluate(
         self, images: Samples, weights: Mapping[str, Array], progress: Callable[[int], None]

@@ -36,7 +36,7 @@ def weight_decay_among_sgd_parameters(draft: Draft) -> Problems:
         yield Problem("optimizer-params.weight_decay", message, hint)
 
 
-@RULES.warning("adamw-in-fp16", ipu_only=True)
+@RULES.warning("adamw-in-fp16")
 def adamw_in_fp16(draft: Draft) -> Problems:
     """`adamw` keeps its state in fp16, where the squares of small gradients become 0."""
     config = draft.config

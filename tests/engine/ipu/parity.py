@@ -9,7 +9,7 @@ import numpy as np
 
 from ipucli.cluster.group import Group
 from ipucli.engine.backends import choice
-from ipucli.engine.backends.host import HostBackend
+from ipucli.engine.backends.host.backend import HostBackend
 from tests.engine.runs import assert_close, first_state, noise, small_plan
 
 UPDATES = 5

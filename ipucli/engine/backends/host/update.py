@@ -1,92 +1,128 @@
-"""One weight update on a host: what the IPUs' replicas do side by side, done in turn."""
+"""One weight update on a host: what the IPUs' replicas do at once, done a few at a time."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Callable
 
 from ipucli.cluster.group import Group
 from ipucli.engine import losses
-from ipucli.engine.keras_model import weight_name
-from ipucli.engine.optimizer import Optimizer
+from ipucli.engine.backends.host.flat import Flat
+from ipucli.engine.backends.host.gradients import Gradients, Sums, add_up
+from ipucli.engine.backends.host.lanes import Lanes
+from ipucli.engine.backends.host.loss_scale import LossScale
+from ipucli.engine.backends.host.moving import MovingStatistics
+from ipucli.engine.backends.host.network import Network
+from ipucli.engine.backends.host.optimizer import FlatOptimizer
+from ipucli.engine.backends.host.precision import EXPONENTS, Precision, Watch
+from ipucli.engine.backends.host.weights import Weights
 from ipucli.engine.stack import Tensor, tf
-from ipucli.engine.statistics import pool_over_replicas, statistic_names
 from ipucli.planning.plan import Plan
 
 
 class HostUpdate:
     """Call it while tracing. The graph's size does not grow with accumulation or replicas."""
 
-    def __init__(self, plan: Plan, model: Any, optimizer: Optimizer, group: Group) -> None:
-        self._plan, self._model, self._optimizer, self._group = plan, model, optimizer, group
-        self._variables = {weight_name(v): v for v in model.trainable_variables}
-        self._statistics, self.extra_names = statistic_names(plan), losses.extra_names(plan, model)
-
-    def __call__(self, micro_batches: Any) -> Tensor:
-        """Returns the update's mean loss, accuracy and extras."""
-        batch = self._plan.batch
-        sums = self._over_instances(self._accumulate(micro_batches))
-        by_replica = {
-            name: sums.pop(name) / batch.accumulation for name in sorted(self._statistics)
+    def __init__(
+        self, plan: Plan, network: Network, precision: Precision, lanes: Lanes, group: Group
+    ) -> None:
+        self._plan, self._precision, self._lanes, self._group = plan, precision, lanes, group
+        self.weights = Weights(plan, precision, network.variables)
+        self.optimizer = FlatOptimizer(plan, precision, self.weights)
+        self.loss_scale = LossScale(plan)
+        self.extra_names = losses.extra_names(plan, layers_have_losses=network.has_losses)
+        self._gradients = Gradients(plan, network, precision, self.weights, lanes)
+        self._moving = MovingStatistics(plan, self.weights, lanes.pooled)
+        self._counts = self.loss_scale.is_automatic and precision.half_weights
+        shapes = {
+            "gradient": (self.weights.learned.size,),
+            "statistics": self._moving.shape,
+            "measures": (2 + len(self.extra_names),),
+            "overflows": (len(precision.places),),
+            "exponents": (EXPONENTS * precision.emulated,),
+            "counts": (2 * self._counts,),
         }
-        count = batch.accumulation * batch.replicas
-        means = {name: total / count if count > 1 else total for name, total in sums.items()}
-        means.update(pool_over_replicas(self._plan, by_replica, lambda x: tf.reduce_mean(x, 0)))
-        self._optimizer.apply_gradients(
-            [(means[name], variable) for name, variable in self._variables.items()],
-            experimental_aggregate_gradients=False,
-        )
-        return means["metrics"]
+        self._sums = Flat({name: shape for name, shape in shapes.items() if all(shape)})
 
-    def _accumulate(self, micro_batches: Any) -> dict[str, Tensor]:
-        batch = self._plan.batch
-        first_replica = self._plan.launch.instance * batch.local_replicas
-        if batch.local_micro_batches == 1:
-            return self._micro_batch(micro_batches, tf.constant(first_replica))
+    def __call__(
+        self, take: Callable[[], Any], rates: Tensor, update: Tensor, is_sampled: Tensor
+    ) -> Sums:
+        """Returns the mean `measures`, the `scale`, and any `overflows` and `exponents`."""
+        batch, precision, scale = self._plan.batch, self._precision, self.loss_scale.value()
+        sums = self._accumulate(take, scale, is_sampled)
+        if self._group.size > 1:  # One all-reduce for everything, since each costs a round trip.
+            total = tf.numpy_function(self._group.sum, [self._sums.join(sums)], tf.float32)
+            sums = self._sums.split(total)
+        count, watch = batch.accumulation * batch.replicas, Watch(precision)
+        gradient, divisor = sums.pop("gradient"), scale * count
+        counted = sums.pop("counts", [0.0, 0.0])
+        if precision.half_weights and count > 1:
+            # The SDK keeps each replica's running mean, and sums those over the replicas.
+            gradient, divisor = gradient / batch.accumulation, scale * batch.replicas
+            if self._counts and not self.loss_scale.sees_micro_batches:
+                counted = self.loss_scale.count(gradient / batch.replicas)
+            gradient = self._held(gradient, watch)
+        weights = self.optimizer.apply(gradient, divisor, rates, update)
+        self._check(watch, "update", weights, half=precision.half_weights)
+        if "statistics" in sums:
+            self._moving.apply(sums.pop("statistics"))
+        if self.loss_scale.is_automatic:
+            self.loss_scale.follow(counted)
+        return {
+            **add_up([sums, watch.seen()]),
+            "measures": sums["measures"] / count,
+            "scale": scale,
+        }
 
-        def add_one(index: Tensor, sums: dict[str, Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
-            more = self._micro_batch(micro_batches, first_replica + index % batch.local_replicas)
-            return index + 1, {name: sums[name] + more[name] for name in sums}
+    def _accumulate(self, take: Callable[[], Any], scale: Tensor, is_sampled: Tensor) -> Sums:
+        lanes, total = self._lanes, self._plan.batch.local_micro_batches
+        values = self.weights.for_layers()
 
-        zeros = {"metrics": tf.zeros([2 + len(self.extra_names)])}
-        for name, variable in self._variables.items():
-            rows = [batch.replicas] if name in self._statistics else []
-            zeros[name] = tf.zeros([*rows, *variable.shape])
+        def add_step(first: Tensor, sums: Sums) -> tuple[Tensor, Sums]:
+            cohorts = zip(*(tf.split(x, lanes.cohorts) for x in take()))
+            parts = [
+                self._cohort(
+                    first + number * lanes.pooled, images, labels, values, scale, is_sampled
+                )
+                for number, (images, labels) in enumerate(cohorts)
+            ]
+            return first + lanes.micro_batches, add_up([sums, *parts])
+
+        if total == lanes.micro_batches:
+            return add_step(tf.constant(0), {})[1]
+        zeros = {name: tf.zeros(shape) for name, shape in self._sums.shapes.items()}
         _, sums = tf.while_loop(
-            lambda index, _: index < batch.local_micro_batches,
-            add_one,
-            (0, zeros),
-            parallel_iterations=1,
+            lambda first, _: first < total, add_step, (0, zeros), parallel_iterations=1
         )
         return dict(sums)
 
-    def _micro_batch(self, micro_batches: Any, replica: Tensor) -> dict[str, Tensor]:
-        """Gradients and metrics. Statistics have a row for each replica, zero but for its own."""
-        replicas = self._plan.batch.replicas
-        images, labels = micro_batches.get_next()
-        own_state = self._model.non_trainable_variables if replicas > 1 else []
-        before = [variable.read_value() for variable in own_state]
-        with tf.GradientTape() as tape:
-            probabilities = self._model(images, training=True)
-            objective = tf.reduce_mean(losses.objective(self._plan, labels, probabilities))
-            loss = sum(self._model.losses, objective)
+    def _cohort(
+        self, index: Tensor, images: Tensor, labels: Tensor, values: Tensor, scale: Tensor,
+        is_sampled: Tensor,
+    ) -> Sums:  # fmt: skip
+        """`index` is the number of its first micro batch among this process's."""
+        batch, watch = self._plan.batch, Watch(self._precision)
+        step, local_replica = index // batch.local_replicas, index % batch.local_replicas
+        replica = self._plan.launch.instance * batch.local_replicas + local_replica
+        keras_state = self.weights.keras_state.values() if batch.replicas > 1 else []
+        before = [variable.read_value() for variable in keras_state]
+        sums = dict(self._gradients(images, labels, values, scale, is_sampled))
         # Each replica of an IPU has its own copy of what layers assign to, such as the moving
         # statistics of Keras's batch norm, and only the first one's is ever read.
-        for variable, old in zip(own_state, before):
+        for variable, old in zip(keras_state, before):
             variable.assign(tf.where(replica == 0, variable, old))
-        results = dict(tape.gradient(loss, self._variables))
-        for name in sorted(self._statistics):
-            results[name] = tf.one_hot(replica, replicas)[:, None] * results[name]
-        return {
-            **results,
-            "metrics": losses.measures(self._plan, self._model, labels, probabilities),
-        }
+        if "statistics" in sums:
+            sums["statistics"] = self._moving.term(sums["statistics"], replica, step)
+        if self._counts:
+            sums["counts"] = self.loss_scale.count(sums["gradient"])
+        sums["gradient"] = self._held(sums["gradient"], watch)
+        return add_up([sums, watch.seen(is_sampled)])
 
-    def _over_instances(self, sums: dict[str, Tensor]) -> dict[str, Tensor]:
-        """One all-reduce for everything, since each costs a round trip."""
-        if self._group.size == 1:
-            return sums
-        names = sorted(sums)
-        flat = tf.concat([tf.reshape(sums[name], [-1]) for name in names], 0)
-        total = tf.numpy_function(self._group.sum, [flat], tf.float32)
-        parts = tf.split(total, [sums[name].shape.num_elements() for name in names])
-        return {name: tf.reshape(part, sums[name].shape) for name, part in zip(names, parts)}
+    def _held(self, gradient: Tensor, watch: Watch) -> Tensor:
+        self._check(watch, "gradient", gradient, half=True)
+        watch.gradients.append(gradient)
+        return self._precision.rounded(gradient)
+
+    def _check(self, watch: Watch, what: str, vector: Tensor, *, half: bool) -> None:
+        if self._precision.traps:
+            parts = self.weights.learned.split(vector).items()
+            watch.check({f"the {what} of {name}": part for name, part in parts}, half=half)

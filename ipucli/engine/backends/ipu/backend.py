@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import time
 from functools import cached_property
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterator, Mapping
 
 import numpy as np
 
 from ipucli.checkpoints.file import State
 from ipucli.cluster.group import Group
 from ipucli.core.arrays import Array
+from ipucli.core.findings import Finding
 from ipucli.datasets.loading import Samples
 from ipucli.engine import inputs, losses
 from ipucli.engine.backends.interface import AfterExecution, Execution
@@ -53,7 +54,9 @@ class IpuBackend:
             configure_device(plan, phase)
         with self._strategy.scope():
             self._model = build_ipu_model(plan, phase, self._dtype)
-            self._extra_names = losses.extra_names(plan, self._model)
+            self._extra_names = losses.extra_names(
+                plan, layers_have_losses=bool(self._model.losses)
+            )
             self._optimizer = IpuOptimizer(plan, gradients)
             self._slots = self._optimizer.named_slots(self._model.trainable_variables)
             self._outfeed = Outfeed(self._measure)
@@ -121,6 +124,9 @@ class IpuBackend:
         weights = {name: read(variables[name]) for name in self._plan.graph.weights}
         return State(weights, {name: read(slot) for name, slot in self._slots.items()})
 
+    def findings(self) -> Iterator[Finding]:
+        return iter(())  # The device does not count what underflows.
+
     def evaluate(
         self, images: Samples, weights: Mapping[str, Array], progress: Callable[[int], None]
     ) -> Array:
@@ -153,7 +159,7 @@ class IpuBackend:
         return losses.objective(self._plan, labels, probabilities)
 
     def _measure(self, labels: Tensor, probabilities: Tensor) -> Tensor:
-        row = losses.measures(self._plan, self._model, labels, probabilities)
+        row = losses.measures(self._plan, self._model.losses, labels, probabilities)
         on_device = self._plan.config.accelerator_side_reduction
         return ipu.cross_replica_ops.cross_replica_sum(row) if on_device else row
 

@@ -1,0 +1,30 @@
+"""Sets the process up for many small operations. None of it needs a setting from the user."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+
+from ipucli.engine.stack import tf
+
+_MOST_LANES = 4
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, the last at its greatest.
+_MALLOC = {-1: 2**30, -2: 2**26, -3: 2**25}
+
+
+def use_cores() -> int:
+    """Returns how many lanes to compute side by side.
+
+    On a few cores, one whole operation on each is faster than each operation on all of them.
+    """
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = cores or 1
+    if cores <= _MOST_LANES and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        with contextlib.suppress(RuntimeError):  # The caller's own code has started TensorFlow.
+            tf.config.threading.set_intra_op_parallelism_threads(1)
+    # By default, each freed tensor goes back to the kernel, and the next one faults in anew.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for parameter, value in _MALLOC.items():
+            mallopt(parameter, value)
+    return min(cores, _MOST_LANES)

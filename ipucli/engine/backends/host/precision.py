@@ -1,0 +1,93 @@
+"""Where a run holds fp16, and what it notices there."""
+
+from __future__ import annotations
+
+from typing import Callable, Mapping
+
+import numpy as np
+
+from ipucli.engine.backends.host import fp16
+from ipucli.engine.stack import Tensor, compiled, tf
+from ipucli.planning.plan import Plan
+
+EXPONENTS = 256
+_nearest = compiled(fp16.nearest)
+
+
+class Precision:
+    """With `native`, layers compute in the device's own fp16. Otherwise fp16 is `emulated`."""
+
+    def __init__(self, plan: Plan, *, native: bool) -> None:
+        config = plan.config
+        self.half, self.half_weights = config.precision != "32.32", config.precision == "16.16"
+        self.emulated = self.half and not native
+        self.dtype = tf.float16 if self.half and native else tf.float32
+        self.nanoo, self.traps = config.nanoo, config.fp_exceptions
+        layers, weights = [layer.name for layer in plan.graph.layers], plan.graph.weights
+        # In the order in which an update comes to them.
+        self.places = [
+            *(f"the output of {name}" for name in layers),
+            *(f"the gradient of {name}'s output" for name in reversed(layers)),
+            *(f"the gradient of {name}" for name in reversed(list(weights))),
+            *(f"the update of {name}" for name in weights),
+        ][: None if self.traps else 0]
+
+    def rounded(self, x: Tensor) -> Tensor:
+        if not self.half:
+            return x
+        # As vectors, tensors of one size share one compiled kernel.
+        return tf.reshape(_nearest(tf.reshape(x, [-1]), self.nanoo), x.shape)
+
+
+class Watch:
+    """Sees one step of the loop being traced, forwards and then backwards."""
+
+    def __init__(self, precision: Precision) -> None:
+        self._precision = precision
+        self._checked: dict[str, list[Tensor]] = {}
+        self.gradients: list[Tensor] = []
+
+    def held(self, x: Tensor, layer: str) -> Tensor:
+        """A layer's output as the device stores it. Its gradient is stored likewise."""
+        precision = self._precision
+        if not (precision.emulated or precision.traps):
+            return tf.cast(x, precision.dtype)
+        store = precision.rounded if precision.emulated else tf.identity
+
+        def backward(gradient: Tensor) -> Tensor:
+            self.check({f"the gradient of {layer}'s output": gradient})
+            self.gradients.append(gradient)
+            return store(gradient)
+
+        def forward(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            return store(x), backward
+
+        self.check({f"the output of {layer}": x})
+        return tf.custom_gradient(forward)(tf.cast(x, precision.dtype))
+
+    def check(self, values: Mapping[str, Tensor], *, half: bool = True) -> None:
+        limit = fp16.OVERFLOW if half and self._precision.half else np.inf
+        for place, x in values.items() if self._precision.traps else ():
+            is_sound = tf.reduce_all(tf.abs(tf.cast(x, tf.float32)) < limit)
+            self._checked.setdefault(place, []).append(1 - tf.cast(is_sound, tf.float32))
+
+    def seen(self, is_sampled: Tensor | None = None) -> dict[str, Tensor]:
+        """How many tensors overflowed at each place, and a histogram of the gradients."""
+        seen, precision = {}, self._precision
+        if precision.traps:
+            counts = [sum(self._checked.get(place, ()), 0.0) for place in precision.places]
+            seen["overflows"] = tf.convert_to_tensor(counts, tf.float32)
+        if precision.emulated and is_sampled is not None:
+            seen["exponents"] = tf.cond(
+                is_sampled,
+                lambda: tf.add_n([_exponents(tf.reshape(x, [-1])) for x in self.gradients]),
+                lambda: tf.zeros([EXPONENTS]),
+            )
+        return seen
+
+
+@compiled
+def _exponents(x: Tensor) -> Tensor:
+    """How many values have each of fp32's exponents."""
+    exponents = tf.bitwise.right_shift(tf.bitcast(tf.abs(x), tf.int32), 23)
+    return tf.math.unsorted_segment_sum(tf.ones_like(x), exponents, EXPONENTS)
