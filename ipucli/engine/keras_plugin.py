@@ -33,6 +33,9 @@ def add_layers(make: Callable[[], Any], net: Builder, x: str) -> str:
         _check(layer)
         inputs = [names[id(tensor)] for tensor in tf.nest.flatten(layer.input)]
         names[id(layer.output)] = net.add(layer.name, _opaque(layer), *inputs)
+    output = model(np.ones((1, *net.shape(x)), np.float32), training=False).numpy()
+    if output.min() < 0 or abs(output.sum() - 1) > 1e-3:
+        raise ValueError("its outputs are not probabilities: end it with a softmax")
     net.first_weights = lambda seed: _weights(_fresh(make, seed))
     return names[id(model.outputs[0])]
 
@@ -57,6 +60,10 @@ def _check(layer: Any) -> None:
         raise ValueError(f"{layer.name} is no ordinary layer: use one, such as Add or Lambda")
     if len(layer.inbound_nodes) != 1 or tf.nest.is_nested(layer.output):
         raise ValueError(f"{layer.name} must be used once, and have one output")
+    if layer.inbound_nodes[0].call_kwargs or len(layer.inbound_nodes[0].call_args) != 1:
+        raise ValueError(f"{layer.name} must be called with its inputs alone")
+    if any(each.constraint for each in layer.weights):
+        raise ValueError(f"{layer.name} has a constraint, which no optimizer here applies")
     if any(weight_name(each).partition("/")[0] != layer.name for each in layer.weights):
         raise ValueError(f"{layer.name} has layers with weights inside it: add them to the model")
 
@@ -65,6 +72,11 @@ def _opaque(layer: Any) -> Opaque:
     shape, config = tuple(layer.output.shape[1:]), layer.get_config()
     # The run sets the precision and the batch.
     config = {key: config[key] for key in config if key not in ("dtype", "batch_input_shape")}
+    try:
+        type(layer).from_config(config)
+    except (TypeError, ValueError) as error:
+        cause = str(error).partition(".")[0]
+        raise ValueError(f"{layer.name} cannot be made from its get_config(): {cause}") from error
     learned = {id(each) for each in layer.trainable_weights}
     weights = tuple(
         Weight(weight_name(w).partition("/")[2], tuple(w.shape), "zeros", id(w) not in learned)

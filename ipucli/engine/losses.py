@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipucli.core.errors import ModelError
 from ipucli.engine.stack import Tensor, tf
 from ipucli.models.graph import Measures
 from ipucli.planning.plan import Plan
@@ -44,8 +45,16 @@ def measures(plan: Plan, of_layers: list[Tensor], labels: Tensor, probabilities:
 
 
 def _means(functions: Measures, labels: Tensor, probabilities: Tensor) -> list[Tensor]:
-    values = (each(_flat(labels), tf.cast(probabilities, tf.float32)) for _, each in functions)
-    return [tf.reduce_mean(tf.cast(value, tf.float32)) for value in values]
+    means = []
+    for name, function in functions:
+        try:
+            values = function(_flat(labels), tf.cast(probabilities, tf.float32))
+            means.append(tf.reduce_mean(tf.cast(values, tf.float32)))
+        except Exception as error:  # It is the user's code, and can raise anything.
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            hint = "it gets tensors of a graph, so write it with TensorFlow's operations"
+            raise ModelError(f"the model's {name} failed: {cause}", hint) from error
+    return means
 
 
 def scores(labels: Tensor, probabilities: Tensor) -> Tensor:

@@ -48,11 +48,29 @@ def shared_layer(shape, classes):
     return api.keras().Model(images, relu(relu(images)))
 
 
+def my_activation(x):
+    return x
+
+
+def one_dense(activation="softmax", call=None, **options):
+    def make(shape, classes):
+        keras = api.keras()
+        images, dense = keras.Input(shape), keras.layers.Dense(classes, activation, **options)
+        dropped = keras.layers.Dropout(0.1)(images, **call or {})
+        return keras.Model(images, dense(keras.layers.Flatten()(dropped)))
+
+    return make
+
+
 @pytest.mark.parametrize(
     ("function", "words"),
     [
         (sum_of_unequal_shapes, "cannot take the shapes"),
         (shared_layer, "must be used once"),
+        (one_dense(None), "end it with a softmax"),
+        (one_dense(kernel_constraint="non_neg"), "has a constraint"),
+        (one_dense(call={"training": False}), "its inputs alone"),
+        (one_dense(my_activation), "get_config"),
         (lambda shape, classes: api.Network(), "not 10 probabilities"),
         (lambda shape: None, "TypeError"),
     ],
@@ -61,3 +79,9 @@ def test_a_faulty_model_is_one_finding(function, words):
     api.register_model(name := f"faulty{id(function)}", function)
     (finding,) = api.validate(model_name=name)["findings"]
     assert (finding["rule"], words in finding["message"]) == ("model-fails", True)
+
+
+def test_a_faulty_metric_is_named():
+    api.register_model("badly_measured", one_dense(), metrics={"top": lambda _, p: p.numpy()})
+    with pytest.raises(api.IpucliError, match="the model's top failed: AttributeError"):
+        api.train("demo", model_name="badly_measured")
