@@ -13,7 +13,7 @@ from ipucli.checkpoints.file import Header, State, read_whole, write_checkpoint
 from ipucli.checkpoints.lock import FolderLock
 from ipucli.checkpoints.lookup import Listed, checkpoint_paths, list_folder
 from ipucli.checkpoints.mirror import Mirror
-from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE, checkpoint_name
+from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE, TOKEN_FILE, checkpoint_name
 from ipucli.core.errors import CheckError, DamageError, MachineError
 from ipucli.storage.atomic import remove_partial_files, replace_file, sync, writing
 
@@ -147,7 +147,8 @@ class RunFolder:
         if not (mirror := self._mirror):
             return None
         # The records go first, so that no checkpoint is ever there without them.
-        small = [self.path / CONFIG_FILE, self.metrics, self.path / "mlperf.log"] * self.is_writer
+        names = [TOKEN_FILE, CONFIG_FILE, METRICS_FILE, "mlperf.log"] * self.is_writer
+        small = [self.path / name for name in names]
         fault = mirror.send([*small, *(path for path in self._own[::-1] if not mirror.has(path))])
         self.prune()
         return fault

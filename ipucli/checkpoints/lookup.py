@@ -11,6 +11,7 @@ from ipucli.checkpoints.file import Header, Progress, read_header, read_progress
 from ipucli.checkpoints.names import checkpoint_name
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, DamageError
+from ipucli.core.kinds import is_url
 from ipucli.models.graph import Graph
 from ipucli.models.operations import Shape
 
@@ -140,6 +141,9 @@ def some_checkpoints(path: Path) -> list[Listed]:
     if found := list_checkpoints(path):
         return found
     if not path.is_dir():
+        if is_url(str(path).replace(":/", "://", 1)):  # Path has dropped one of the slashes.
+            hint = "copy the run to this machine; eval, predict and ckpt export do take URLs"
+            raise CheckError("this command reads no URL", hint)
         raise CheckError(f"there is no checkpoint or folder {path}", "check the path")
     runs = sorted({file.parent for file in path.glob("*/*.h5")})
     hint = f"name one run, such as {runs[-1]}" if runs else "name a run's folder or an .h5 file"

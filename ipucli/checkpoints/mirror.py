@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import secrets
 import time
 from pathlib import Path
 from typing import Callable
 
 from ipucli.checkpoints.lookup import epoch_in_name
-from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE
+from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE, TOKEN_FILE
 from ipucli.core.errors import CheckError, MachineError
+from ipucli.storage.atomic import replace_file
 from ipucli.storage.cache import fingerprint
 from ipucli.storage.remote import Remote, RemoteFile
 
@@ -27,11 +29,24 @@ class Mirror:
     def __init__(self, url: str, folder: Path, sleep: Callable[[float], None] = time.sleep) -> None:
         self.url, self._remote, self._folder, self._sleep = url, Remote(url), folder, sleep
         self._there = self._remote.files()
+        token = folder / TOKEN_FILE
+        self._token = self._remote.read(TOKEN_FILE) if TOKEN_FILE in self._there else None
+        if self._token and token.exists() and token.read_bytes() != self._token:
+            message = f"{folder} is left from another run than the one now at {url}"
+            raise CheckError(message, "move that folder away, or choose another URL")
+
+    def claim(self) -> None:
+        """A token, here and there, tells this run from any other that had or gets the URL."""
+        if not (token := self._folder / TOKEN_FILE).exists():
+            replace_file(token, self._token or secrets.token_hex(8).encode())
 
     def check_unused(self) -> None:
         if any(name.endswith(".h5") or name == METRICS_FILE for name in self._there):
             hint = "add --resume to go on with it, or choose another checkpoint-output-dir"
             raise CheckError(f"{self.url} already holds a run", hint)
+        if any(self._folder.rglob("*.h5")):
+            message = f"{self._folder} holds an earlier run for {self.url}, which is not there"
+            raise CheckError(message, "add --resume to go on with it, or move that folder away")
 
     def fetch_config(self) -> None:
         """It has the seed, which a run must know before it opens its folder."""
@@ -56,7 +71,9 @@ class Mirror:
                 self._remote.download(name, self._folder / name, self._there[name].size)
 
     def has(self, path: Path) -> bool:
-        return self._name(path) in self._there
+        """Some stores show an upload that was cut off."""
+        there = self._there.get(self._name(path))
+        return there is not None and (not path.exists() or there.size == path.stat().st_size)
 
     def send(self, paths: list[Path]) -> MachineError | None:
         """In order, each with a few tries. Returns why one could not be sent."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 CONFIG_FILE = "config.yml"
 METRICS_FILE = "metrics.jsonl"
 LOCK_FILE = ".lock"
+TOKEN_FILE = ".token"
 
 
 def checkpoint_name(epoch: float, update: int | None = None) -> str:

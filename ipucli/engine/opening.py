@@ -41,7 +41,6 @@ def open_folder(job: Job, held: contextlib.ExitStack, *, force: bool) -> Opened:
     if is_writer:
         lock = FolderLock(path)
         held.callback(lock.release)
-    check_usable(path, resume=config.resume)
     if is_url(chosen) and (is_writer or config.ckpt_all_instances):
         mirror = Mirror(chosen, path)
         if not config.resume:
@@ -51,6 +50,9 @@ def open_folder(job: Job, held: contextlib.ExitStack, *, force: bool) -> Opened:
                 config.keep_checkpoint_max or config.checkpoint_input_dir or config.clean_dir
             )
             mirror.fetch(everything=bool(needs_all))
+        if group.rank == 0:
+            mirror.claim()
+    check_usable(path, resume=config.resume)
     group.barrier()
     found = resuming.find_newest(path, group) if config.resume else None
     start, findings = _start_at(job, found, force=force) if found else (None, [])

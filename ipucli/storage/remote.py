@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import shutil
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 from ipucli.core.errors import MachineError
@@ -52,11 +52,23 @@ class Remote:
         files = {}
         for path, about in sorted(found.items()):
             name = path[len(self._root) :].lstrip("/")
-            # A name must not lead out of the folder that it is copied into.
-            if not name.endswith("/") and ".." not in PurePosixPath(name).parts:
-                marks = (about.get(key) for key in ("ETag", "etag", "LastModified", "mtime"))
-                files[name] = RemoteFile(about["size"], str(next(filter(None, marks), "")))
+            # S3's console marks a folder with an empty key, and no name may lead out of the copy.
+            if path.endswith("/") or about["type"] == "directory" or ".." in name.split("/"):
+                continue
+            if about.get("size") is None:  # A web server's listing has only names.
+                with self._failing("list", name):
+                    about = self._system.info(path)
+            marks = (about.get(key) for key in ("ETag", "etag", "LastModified", "mtime"))
+            if about.get("size") is None:
+                raise MachineError(f"{path} does not say how large it is", "copy it here first")
+            files[name] = RemoteFile(about["size"], str(next(filter(None, marks), "")))
+        if len(files) > 1:
+            files.pop("", None)
         return files
+
+    def read(self, name: str) -> bytes:
+        with self._failing("read", name):
+            return bytes(self._system.cat_file(self._place(name)))
 
     def download(self, name: str, path: Path, size: int) -> None:
         with writing(path):

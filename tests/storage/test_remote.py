@@ -9,7 +9,7 @@ import pytest
 
 from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.mirror import Mirror, local_folder
-from ipucli.core.errors import MachineError
+from ipucli.core.errors import CheckError, MachineError
 from ipucli.storage.cache import one_at_a_time
 from ipucli.storage.remote import Remote, stage
 from tests.checkpoints.test_checkpoints import STATE, header
@@ -90,5 +90,31 @@ def test_a_killed_run_resumes_on_a_new_machine(s3, cli):
     cli(*flags.split(), "--dataset-path", "data", "--checkpoint-output-dir", "whole")
     assert_same_run("whole", local_folder(url))
     assert_same_run("whole", stage(url, 5))
-    assert sorted(Remote(url).files()) == sorted(os.listdir("whole"))
+    assert sorted(Remote(url).files()) == sorted([".token", *os.listdir("whole")])
     assert cli("eval", url, "--format", "json").records[0]["update"] == 120
+
+
+def test_a_folders_marker_is_no_file(s3):
+    for key, content in (("data/", b""), ("data/in/", b""), ("data/in/a", b"1")):
+        s3.call_s3("put_object", Bucket="bucket", Key=key, Body=content)
+    assert (stage("s3://bucket/data", 5) / "in/a").read_bytes() == b"1"
+
+
+def test_an_upload_that_was_cut_off_does_not_count():
+    for folder, content in (("here", b"whole"), ("there", b"wh")):
+        Path(folder).mkdir()
+        Path(folder, "a.h5").write_bytes(content)
+    assert not Mirror(Path("there").absolute().as_uri(), Path("here")).has(Path("here/a.h5"))
+
+
+def test_a_folder_left_from_another_run_never_overwrites_the_one_at_its_url(s3):
+    url = "s3://bucket/run"
+    for folder in (Path("old"), Path("new")):
+        folder.mkdir()
+        (mirror := Mirror(url, folder)).claim()
+        assert mirror.send([folder / ".token"]) is None
+        if folder.name == "old":
+            s3.rm("bucket/run/.token")
+    Mirror(url, Path("new"))
+    with pytest.raises(CheckError, match="old is left from another run"):
+        Mirror(url, Path("old"))
