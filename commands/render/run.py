@@ -179,6 +179,7 @@ class _Lines:
         epoch = "" if record.epoch is None else f"epoch: {figure(record.epoch)}, "
         score = f"{100 * record.accuracy:.2f} %"
         top5 = f", top-5 {100 * (record.top5_accuracy or 0):.2f} %"
+        top5 = top5 if self._job.plan.dataset.classes > 5 else ""
         if self.compact:
             name = f", {Path(record.checkpoint).name}" if record.checkpoint else ""
             detail = f" ({right:,} of {record.samples:,}){top5}, loss {record.loss:.4f}"

@@ -38,6 +38,8 @@ def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
         yield "Batch", str(plan.batch)
         yield from _devices(plan) if with_ipus else ()
         return
+    if plan.dataset.layout == "folder":
+        name += f" of {plan.dataset.classes} classes"
     if training:
         whole_passes = training.steps.updates_per_epoch == training.steps.updates_per_pass
         unused = f"{training.unused_images:,} unused in each {'epoch' if whole_passes else 'pass'}"

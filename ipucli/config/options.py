@@ -85,7 +85,7 @@ class Config:
         Group.DATA, Boolean(), None, own=True,
         help="Flip and crop the training images at random. If unset, only CIFAR and ImageNet do.")
     validation_split: float | None = option(
-        Group.DATA, Number(above=0, below=1), None, own=True,
+        Group.DATA, Number(0, below=1), None, own=True,
         help="The share of each class to hold out, where a folder has no val/. 0.1 if unset.")
     split_seed: int = option(
         Group.DATA, Integer(0), 0, own=True,

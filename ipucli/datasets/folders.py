@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -24,7 +25,11 @@ _SUFFIXES = (
     "", ".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff",
     ".ppm", ".pgm", ".heic", ".heif", ".avif",
 )  # fmt: skip
-_VALIDATION_FOLDERS = ("val", "valid", "validation", "test")
+# The stronger first: where there is a val/ and a test/, the test is not for validation.
+_SPLIT_NAMES = (
+    (Split.TRAIN, "train(ing)?"), (Split.VALIDATION, "val(id(ation)?)?"),
+    (Split.VALIDATION, "test(ing)?"),
+)  # fmt: skip
 _LITTER = (".", "__MACOSX", "@eaDir", "$RECYCLE")
 _DEFAULT_SHARE = 0.1
 
@@ -44,9 +49,8 @@ def read(dataset: Dataset, folder: Path | None, split: Split, progress: Progress
     if folder is None:
         hint = "set dataset-path to the folder that holds train/ and val/, or the classes' folders"
         raise MachineError("dataset is folder, but no dataset-path says which", hint)
-    inside = {name.lower(): path for name, path in _folders_in(folder).items()}
-    training = inside.get("train") or inside.get("training") or folder
-    held_out = next((inside[name] for name in _VALIDATION_FOLDERS if name in inside), None)
+    inside = _splits_in(folder)
+    training, held_out = inside.get(Split.TRAIN, folder), inside.get(Split.VALIDATION)
     if training == folder and not dataset.class_names:
         held_out = None  # Among the classes, "test" is only one more.
     place = held_out if held_out and split is Split.VALIDATION else training
@@ -70,7 +74,7 @@ def read(dataset: Dataset, folder: Path | None, split: Split, progress: Progress
     skipped = []
     for name, own in by_class.items():
         sound = [path for path in own if path not in faults]
-        if not held_out and dataset.validation_split != 0:
+        if not held_out:
             sound = _share(sound, place, dataset, split)
         paths += sound
         labels += [names.index(name)] * len(sound)
@@ -91,6 +95,19 @@ def _folders_in(folder: Path) -> dict[str, Path]:
     return {name: found[name] for name in sorted(found) if not name.startswith(_LITTER)}
 
 
+def _splits_in(folder: Path) -> dict[Split, Path]:
+    """Beside other classes, a "train" or a "valid" with no folders in it is one more class."""
+    inside = _folders_in(folder)
+    named = [
+        (split, path)
+        for split, word in _SPLIT_NAMES
+        for name, path in inside.items()
+        if re.fullmatch(rf"{word}([ _-]?(set|data|images))?", name, re.IGNORECASE)
+    ]
+    has_only_splits = len(named) == len(inside)
+    return {split: path for split, path in named[::-1] if has_only_splits or _folders_in(path)}
+
+
 def _classes_in(folder: Path, known: dict[str, list[str]] | None) -> list[str]:
     return [*(known or (n for n, path in _folders_in(folder).items() if any(_pictures_in(path))))]
 
@@ -105,10 +122,10 @@ def _pictures_in(folder: Path) -> Iterator[str]:
 
 def _share(paths: list[str], root: Path, dataset: Dataset, split: Split) -> list[str]:
     """The same pictures are held out on any machine, and for any run with this split-seed."""
-    share = dataset.validation_split or _DEFAULT_SHARE
+    share = _DEFAULT_SHARE if dataset.validation_split is None else dataset.validation_split
     start = len(str(root)) + 1
     drawn = sorted(paths, key=lambda path: fingerprint(dataset.split_seed, _key(path[start:])))
-    held = set(drawn[: min(max(1, round(share * len(paths))), len(paths) - 1)])
+    held = set(drawn[: min(max(share > 0, round(share * len(paths))), len(paths) - 1)])
     return [path for path in paths if (path in held) == (split is Split.VALIDATION)]
 
 
@@ -122,7 +139,8 @@ def _faults(paths: list[str], progress: Progress) -> dict[str, str]:
 
     cached = cache_folder("indexes") / fingerprint(Path.cwd(), paths, [*map(version, paths)])
     with contextlib.suppress(OSError, ValueError):
-        return dict(json.loads(cached.read_bytes()))
+        again = {path: pictures.fault_of(Path(path)) for path in json.loads(cached.read_bytes())}
+        return {path: fault for path, fault in again.items() if fault}  # A disk's may have passed.
     faults = {}
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for start in range(0, len(paths), 1000):

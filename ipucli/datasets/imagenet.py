@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,7 +38,7 @@ class Records(NamedTuple):
 def read(dataset: Dataset, folder: Path | None, split: Split, progress: Progress) -> Records:
     root, word = folder or Path(), "train" if split is Split.TRAIN else "validation"
     for place in (root, root / word, root / "imagenet-data", root / dataset.name):
-        if shards := whole_shards(place, word):
+        if shards := tfrecords.whole_shards(place, word):
             break
     else:
         raise MachineError(
@@ -51,34 +50,13 @@ def read(dataset: Dataset, folder: Path | None, split: Split, progress: Progress
         boundaries.append(found := tfrecords.boundaries(shard))
         if len(found) > 1:
             first = tfrecords.read_record(shard, *found[:2].tolist())
-            if (
-                not 1
-                <= (label := tfrecords.features(shard, first, IMAGE, LABEL)[1])
-                <= dataset.classes
-            ):
+            label = tfrecords.features(shard, first, IMAGE, LABEL)[1]
+            if not 1 <= label <= dataset.classes:
                 message = f"{shard} has the label {label}, but they go from 1 to {dataset.classes}"
                 raise MachineError(message, "check that this is ImageNet, or set num-classes")
-        elif len(shards) == 1 or any(len(each) > 2 for each in boundaries):
-            raise damaged(shard, "is empty")
         progress(f"indexing {word} records", number, len(shards))
-    ends = np.cumsum([0, *(len(found) - 1 for found in boundaries)])
+    counts = [len(found) - 1 for found in boundaries]
+    if 0 in counts and max(counts) != 1:  # With fewer records than shards, some must be empty.
+        raise damaged(shards[counts.index(0)], "is empty")
+    ends = np.cumsum([0, *counts])
     return Records(shards, ends[:-1], boundaries, int(ends[-1]), root)
-
-
-def whole_shards(folder: Path, stem: str) -> list[Path]:
-    """Each one's name says how many there are, so a missing one shows."""
-    form = re.compile(re.escape(stem) + r"-(\d+)-of-(\d+)(\.tfrecords?)?")
-    found = {
-        path: match for path in folder.glob(f"{stem}-*") if (match := form.fullmatch(path.name))
-    }
-    totals, numbers = ({int(match[part]) for match in found.values()} for part in (2, 1))
-    if len(totals) > 1:
-        message = f"{folder} mixes sets of {min(totals)} and {max(totals)} {stem} shards"
-        raise MachineError(message, "keep each set in a folder of its own")
-    if totals and len(numbers) < (total := max(totals)):
-        missing = next(number for number in range(total) if number not in numbers)
-        message = (
-            f"{folder} has {len(numbers):,} of {total:,} {stem} shards, and not number {missing}"
-        )
-        raise MachineError(message, "copy the rest")
-    return sorted(found)

@@ -41,7 +41,11 @@ def fault_of(path: Path) -> str | None:
             head = file.read(12)
         if head[4:8] == b"ftyp" and head[8:10] in (b"he", b"mi"):
             return "is HEIC: convert it with `heif-convert`, or on a Mac `sips -s format jpeg`"
+        if head[4:11] == b"ftypavi":
+            return "is AVIF: convert it with `avifdec`"
         return "is no picture" if head else "is empty"
+    except IsADirectoryError:
+        return f"is a folder: name the pictures in it, as in {path}/*"
     except Exception as error:  # A decoder can raise anything at damaged bytes.
         return f"cannot be read: {getattr(error, 'strerror', None) or error}"
     return None

@@ -9,7 +9,6 @@ import numpy as np
 
 from ipucli.datasets import tfrecords
 from ipucli.datasets.catalogue import Dataset, Split
-from ipucli.datasets.imagenet import whole_shards
 from ipucli.datasets.images import Images, damaged, read_bytes
 
 
@@ -20,7 +19,7 @@ def find(dataset: Dataset, folder: Path | None, split: Split) -> Images | None:
         # The folder of a download that was broken off has "incomplete" in its name.
         versions = sorted([*root.glob(f"{name}/*.*.*[0-9]"), *root.glob("*.*.*[0-9]")])
         for place in (*(each for each in versions[::-1] if "incomplete" not in each.name), root):
-            if shards := whole_shards(place, stem):
+            if shards := tfrecords.whole_shards(place, stem):
                 return _decode(shards)._replace(source=root)
     return None
 

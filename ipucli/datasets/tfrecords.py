@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import struct
 from pathlib import Path
 from typing import Iterator
@@ -89,3 +90,22 @@ def _varint(message: bytes, place: int) -> tuple[int, int]:
         place += 1
         if message[place - 1] < 128:
             return value, place
+
+
+def whole_shards(folder: Path, stem: str) -> list[Path]:
+    """Each one's name says how many there are, so a missing one shows."""
+    form = re.compile(re.escape(stem) + r"-(\d+)-of-(\d+)(\.tfrecords?)?")
+    found = {
+        path: match for path in folder.glob(f"{stem}-*") if (match := form.fullmatch(path.name))
+    }
+    totals, numbers = ({int(match[part]) for match in found.values()} for part in (2, 1))
+    if len(totals) > 1:
+        message = f"{folder} mixes sets of {min(totals)} and {max(totals)} {stem} shards"
+        raise MachineError(message, "keep each set in a folder of its own")
+    if totals and len(numbers) < (total := max(totals)):
+        missing = next(number for number in range(total) if number not in numbers)
+        message = (
+            f"{folder} has {len(numbers):,} of {total:,} {stem} shards, and not number {missing}"
+        )
+        raise MachineError(message, "copy the rest")
+    return sorted(found)

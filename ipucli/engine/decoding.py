@@ -1,7 +1,7 @@
 """From numbers of samples to micro batches of pixels, for each way in which a split is stored.
 
-Each function takes a data set of (indices, choices), one row for each micro batch, and gives one
-of (images, labels). A choice is a random number that decides an image's augmentation.
+Each way turns rows of (indices, choices) into rows of (images, labels).
+A choice is a random number that decides an image's augmentation.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from ipucli.datasets.catalogue import Dataset
 from ipucli.datasets.folders import Files
 from ipucli.datasets.images import Images
 from ipucli.engine import preprocessing
+from ipucli.engine.failures import BAD_LABEL
 from ipucli.engine.stack import Tensor, tf
 
 _CORNERS = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
@@ -71,6 +72,8 @@ def from_records(positions: Any, records: imagenet.Records, dataset: Dataset, pa
     def decode(record: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
         given = tf.io.parse_single_example(record, form)
         jpeg, label = given[imagenet.IMAGE], tf.cast(given[imagenet.LABEL], tf.int32) - 1
+        is_class = (label >= 0) & (label < dataset.classes)
+        tf.Assert(is_class, [f"{BAD_LABEL} 1 to {dataset.classes}:", label + 1])
         if dataset.augments:
             boxes = tf.stack([given[corner] for corner in _CORNERS], axis=1)[None]
             image = _random_part(jpeg, boxes, seed, side)

@@ -34,6 +34,8 @@ class DiskCheck:
             verdict = preview(resolved.amended(sizes)) if sizes else verdict
         else:
             found = [_finding("unusable-data", "dataset-path", data, plan)]
+            rest = tuple(each for each in verdict.findings if each.rule != "checks-skipped")
+            verdict = verdict._replace(findings=rest)
         found = [
             each for each in (*found, *_folders(verdict.plan or plan)) if not resolved.ignores(each)
         ]

@@ -25,6 +25,8 @@ _NO_DEVICE = re.compile(
 )
 _BAD_DATA = re.compile(r"PyFunc|JPEG|Jpeg|ParseExample")
 _LONGEST_CAUSE = 300
+# Said by parts of the graph, so that their errors can be told from others.
+BAD_LABEL, ALL_REDUCE = "a label is not from", "sum_over_processes"
 
 
 @contextlib.contextmanager
@@ -41,6 +43,15 @@ def explaining_failures(plan: Plan, *, training: bool, on_ipu: bool = True) -> I
             hint = listing(_ways_to_save_memory(plan.config, training=training), "or")
             raise DeviceError(message, hint, raw) from error
         cause = " ".join(raw.split())[:_LONGEST_CAUSE]
+        if label := re.search(rf"{BAD_LABEL} 1 to \d+:\W*?(-?\d+)", raw):
+            classes = plan.dataset.classes
+            message = f"a {phase} record has the label {label[1]}, but they go from 1 to {classes}"
+            raise MachineError(
+                message, "check that this is ImageNet, or set num-classes"
+            ) from error
+        if ALL_REDUCE in raw:
+            hint = "check the network and the other processes, and start the job again"
+            raise DeviceError("the processes cannot add up their gradients", hint, raw) from error
         if _BAD_DATA.search(raw):
             hint = "a file has changed or is damaged: `ipucli validate --check-data` may name it"
             raise MachineError(f"{phase} cannot read its data: {cause}", hint) from error

@@ -40,13 +40,10 @@ def load_data(plan: Plan, progress: Progress = silently, *, name_each: bool = Fa
         local_path(config.dataset_path, plan, progress) if config.is_set("dataset-path") else None
     )
     download = loading.Download(config.download_mirror, config.staging_time_limit)
-    dataset = plan.dataset
-    if not (config.validation or config.validation_split):
-        dataset = dataset._replace(validation_split=0)  # Nothing is held out.
     try:
         loaded = {
             split: loading.load(
-                dataset, folder, split, download if config.download else None, progress
+                plan.dataset, folder, split, download if config.download else None, progress
             )
             for split in splits
         }

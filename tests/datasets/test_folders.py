@@ -95,3 +95,25 @@ def test_a_format_that_would_run_another_program_is_no_picture():
     UPRIGHT.save(file := io.BytesIO(), "EPS")
     Path("a.jpg").write_bytes(file.getvalue())
     assert pictures.fault_of(Path("a.jpg")) == "is no picture"
+
+
+@pytest.mark.parametrize("classes", [("invalid", "valid"), ("bus", "car", "train")])
+def test_a_class_may_have_a_splits_name(classes):
+    write_classes(DATA, classes=classes)
+    for dataset in (FOLDER, FOLDER._replace(class_names=classes)):
+        found = load(dataset, DATA, Split.VALIDATION)
+        assert (found.class_names, found.size) == (classes, len(classes))
+
+
+def test_with_nothing_held_out_there_is_nothing_to_score():
+    write_classes(DATA)
+    whole = FOLDER._replace(validation_split=0)
+    assert load(whole, DATA, Split.TRAIN).size == 20
+    with pytest.raises(MachineError, match="no validation picture"):
+        load(whole, DATA, Split.VALIDATION)
+
+
+def test_splits_are_known_by_their_usual_names():
+    for name, each in (("Training_Set", 4), ("validation-data", 2), ("test", 1)):
+        write_classes(DATA / name, each)
+    assert [load(FOLDER, DATA, split).size for split in Split] == [8, 4]

@@ -122,3 +122,11 @@ def test_a_folder_trains_and_predicts_by_name(cli, write):
     assert [line.split(": ")[1][:5] for line in done.stdout.splitlines()] == ["chat ", "größe"]
     assert "bad.png is no picture" in done.stderr
     assert api.evaluate("run", dataset_path="gone") == result["records"][-1]
+
+
+def test_a_wrong_label_deep_in_a_shard_ends_the_run():
+    examples = [{"image/encoded": noise_jpegs()[0], "image/class/label": n} for n in (1, 0)]
+    write_shards("data/train", 1, examples)
+    options = {"dataset": "imagenet", "dataset_path": "data", "micro_batch_size": 2}
+    with pytest.raises(MachineError, match="has the label 0, but they go from 1 to 1000"):
+        api.train(**options, image_size=32, validation=False)
