@@ -212,7 +212,7 @@ class Trainer:
     def _diverged(self, subject: str) -> RunError:
         hint = "lower the learning rate, or add a warm-up"
         if self._plan.config.nanoo:
-            hint += "; under nanoo it may be an fp16 overflow, whose place fp-exceptions names"
+            hint += "; or lower loss-scaling, if fp-exceptions shows that a gradient overflows"
         if path := self._saved[1]:
             hint += f"; the last good checkpoint is {path}"
         return RunError(f"{subject} not finite", hint)

@@ -121,7 +121,7 @@ def test_the_automatic_scale_falls_for_large_fp16_gradients_and_has_a_ceiling(pr
 
 
 def test_the_survey_finds_underflow_and_saturation_and_its_scale_mends_both():
-    under, over, hint = surveyed(loss_scaling=2**-18)
+    under, over, hint = surveyed(loss_scaling=2**-22)
     assert (under > 10, over) == (True, 0)
     assert surveyed(loss_scaling=2**19)[1] > 1
     assert surveyed(loss_scaling=float(hint.split()[-1])) == (0, 0, None)
@@ -146,3 +146,20 @@ def test_a_scale_that_saturates_goes_on_and_with_nanoo_ends_the_run(model):
     with pytest.raises(RunError, match="not finite") as raised:
         api.train(**run, nanoo=True)
     assert "fp-exceptions" in raised.value.hint
+
+
+def test_the_survey_sees_the_sum_over_replicas():
+    many = {"num_replicas": 16, "micro_batch_size": 2}
+    _, over, hint = surveyed(**many, loss_scaling=1024)
+    assert over > 0
+    plan = small_plan(**PLAIN, **many, loss_scaling=float(hint.split()[-1]), fp_exceptions=True)
+    assert np.isfinite(train_on_host(plan, 0, 1)[1]).all()
+
+
+def test_a_saturated_output_is_warned_of():
+    host = backend.HostBackend(plan := small_plan(**PLAIN), Group())
+    host.prepare_training(noise(plan))
+    (state := first_state(plan)).weights["conv2d_1/kernel"][...] = 60000
+    host.load(state)
+    host.train(0, 1, lambda _: True)
+    assert next(host.findings()).rule == "fp16-outputs"

@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ipucli import api
 from ipucli.cluster.group import Group
 from ipucli.engine import inputs
 from ipucli.engine.backends.host import forms
@@ -175,3 +176,16 @@ def test_the_quick_subsample_has_the_plain_ones_gradient(side):
         quick, plain = forms.quick_subsample(x) ** 2, subsample(x) ** 2
     np.testing.assert_array_equal(quick, plain)
     np.testing.assert_array_equal(tape.gradient(quick, x), tape.gradient(plain, x))
+
+
+def test_a_failed_all_reduce_is_not_blamed_on_the_data():
+    class Broken(Group):
+        size = 2
+
+        def sum(self, array):
+            raise OSError("no route")
+
+    backend = HostBackend(plan := small_plan(), Broken())
+    backend.prepare_training(noise(plan))
+    with pytest.raises(api.IpucliError, match="cannot add up their gradients"):
+        backend.train(0, 1, None)

@@ -50,6 +50,7 @@ DISK_RULES = {
     "upload-failed": (_WARNING, "A file could not be sent to the run's URL. It is tried again."),
     "wandb-failed": (_WARNING, "wandb raised an error. The run goes on without it."),
     "starts-afresh": (_WARNING, "`resume` finds records, but no checkpoint to go on from."),
+    "fp16-outputs": (_WARNING, "A layer's output saturated in a host run."),
     "fp16-gradients": (_NOTE, "What fp16 did to a host run's gradients, and the scale to use."),
     "dataset-size": (_NOTE, "The data on disk is not of the published size."),
 }

@@ -15,7 +15,7 @@ from ipucli.core.errors import MachineError, RunError
 from ipucli.core.findings import Finding
 from ipucli.datasets.loading import Samples
 from ipucli.engine import inputs, losses
-from ipucli.engine.backends.host.cores import use_cores
+from ipucli.engine.backends.host.cores import use_cores, use_gpu
 from ipucli.engine.backends.host.flat import Flat
 from ipucli.engine.backends.host.gradients import Sums
 from ipucli.engine.backends.host.lanes import lay_out, pooled_replicas
@@ -42,11 +42,10 @@ class HostBackend:
 
     def __init__(self, plan: Plan, group: Group) -> None:
         self._plan, self._group = plan, group
-        on_gpu = plan.config.backend != "cpu" and bool(tf.config.list_physical_devices("GPU"))
+        on_gpu = use_gpu(plan.launch.instance) and plan.config.backend != "cpu"
         if plan.config.backend == "gpu" and not on_gpu:
             hint = "install 'tensorflow[and-cuda]' and the driver, or use --backend cpu"
             raise MachineError("backend is gpu, but TensorFlow finds no GPU", hint)
-        tf.config.experimental.enable_tensor_float_32_execution(False)  # It is not fp32.
         self._on_cpu, self._device = not on_gpu, "/GPU:0" if on_gpu else "/CPU:0"
         self._wanted_lanes = 1 if on_gpu else use_cores()
         self._precision = Precision(plan, native=on_gpu)
@@ -78,7 +77,8 @@ class HostBackend:
         steps = plan.training.steps
         batches = iter(inputs.training_input(plan, self._images, start, "float32", together))
         self._updates = self._updates or self._trace(batches, start)
-        self._ahead.fill(batches)
+        with explaining_failures(plan, training=True, on_ipu=False):
+            self._ahead.fill(batches)
         done, per_call = start, 1
         while done < stop:
             periods = (steps.updates_per_execution, steps.updates_per_epoch)

@@ -1,4 +1,4 @@
-"""Sets the process up for many small operations. None of it needs a setting from the user."""
+"""Sets the process up for its cores or its GPU. None of it needs a setting from the user."""
 
 from __future__ import annotations
 
@@ -28,3 +28,14 @@ def use_cores() -> int:
         for parameter, value in _MALLOC.items():
             mallopt(parameter, value)
     return min(cores, _MOST_LANES)
+
+
+def use_gpu(instance: int) -> bool:
+    """Takes one of the machine's GPUs, if it has any, and only the memory that is needed."""
+    gpus = tf.config.list_physical_devices("GPU")
+    with contextlib.suppress(RuntimeError):  # The caller's own code has started TensorFlow.
+        if gpus:
+            tf.config.set_visible_devices(own := gpus[instance % len(gpus)], "GPU")
+            tf.config.experimental.set_memory_growth(own, True)
+    tf.config.experimental.enable_tensor_float_32_execution(False)  # It is not fp32.
+    return bool(gpus)

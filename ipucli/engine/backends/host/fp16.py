@@ -12,9 +12,9 @@ _GOLDEN = 0x9E3779B9
 
 
 def nearest(x: Tensor, nanoo: bool) -> Tensor:
-    """Ties go to even. A sum with 1.5 x 2^23 spacings has no room for less than a spacing."""
-    large = _spacing(x) * (1.5 * 2**23)
-    return _bounded((x + large) - large, nanoo)
+    """Ties go to even. XLA may drop a cast to fp16 and back, but not this."""
+    spacing = _spacing(x)
+    return _bounded(tf.round(x / spacing) * spacing, nanoo)
 
 
 def stochastic(x: Tensor, nanoo: bool, key: Tensor) -> Tensor:

@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 
+from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.weights import Weights
-from ipucli.engine.stack import Tensor, tf
+from ipucli.engine.stack import Tensor, compiled, tf
 from ipucli.engine.statistics import pool
 from ipucli.models.operations import BatchNorm
 from ipucli.planning.plan import Plan
@@ -21,8 +22,9 @@ class MovingStatistics:
     and that is a sum in which earlier ones weigh less.
     """
 
-    def __init__(self, plan: Plan, weights: Weights, pooled: int) -> None:
+    def __init__(self, plan: Plan, precision: Precision, weights: Weights, pooled: int) -> None:
         self._batch, self._weights, self._pooled = plan.batch, weights, pooled
+        self._kept = compiled(precision.updated)
         layers = [layer for layer in plan.graph.layers if isinstance(layer.operation, BatchNorm)]
         kinds = [layer.operation for layer in layers if isinstance(layer.operation, BatchNorm)]
         self._by_optimizer = all(kind.by_optimizer for kind in kinds)
@@ -44,11 +46,11 @@ class MovingStatistics:
         row = tf.one_hot(replica // self._pooled, self.shape[0]) * weight
         return row[:, None] * statistics
 
-    def apply(self, total: Tensor) -> None:
+    def apply(self, total: Tensor, update: Tensor) -> None:
         moving, momentum = self._weights.statistics, self._momentum
         if not self._by_optimizer:
             new = momentum**self._batch.accumulation * moving + total[0]
-            moving.assign(self._weights.stored(new))
+            moving.assign(self._kept(new, update, -1))
             return
         means, variances = tf.split(total, 2, axis=1)
         pooled = pool(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ipucli.checkpoints.file import State
 from ipucli.core.arrays import Array
-from ipucli.engine.backends.host import fp16
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.weights import Weights
 from ipucli.engine.stack import Tensor, compiled, tf
@@ -34,7 +33,7 @@ class FlatOptimizer:
         return {f"{name}/{kind}": by_kind[kind][name] for name in flat.shapes for kind in by_kind}
 
     def apply(self, total: Tensor, divisor: Tensor, rates: Tensor, update: Tensor) -> Tensor:
-        """The gradient is `total` / `divisor`. Returns the new weights before their rounding."""
+        """The gradient is `total` / `divisor`. Returns the new weights, unrounded for a trap."""
         values = self._weights.values
         slots = {kind: slot.read_value() for kind, slot in self._slots.items()}
         given = (values.read_value(), total, slots, divisor, rates, update)
@@ -42,7 +41,8 @@ class FlatOptimizer:
             exact, slots = self._by_tensor(*given)
             stored, slots = self._rounded(exact, slots, update)
         else:
-            exact, slots = stored, _ = self._whole(*given)
+            stored, slots = self._whole(*given)
+            exact = stored
         values.assign(stored)
         for kind, slot in self._slots.items():
             slot.assign(slots[kind])
@@ -68,17 +68,9 @@ class FlatOptimizer:
         return flat.join(weights), {kind: flat.join(parts[kind]) for kind in parts}
 
     def _round(self, w: Tensor, slots: Slots, update: Tensor) -> Result:
-        """The noise depends on the seed and the update alone, so a resumed run has the same."""
-        config = self._config
-
-        def rounded(x: Tensor, stream: int) -> Tensor:
-            if not self._precision.half_weights:
-                return x
-            if config.stochastic_rounding == "OFF":
-                return fp16.nearest(x, config.nanoo)
-            return fp16.stochastic(x, config.nanoo, fp16.key_of(config.seed or 0, update, stream))
-
-        return rounded(w, 0), {k: rounded(slots[k], n) for n, k in enumerate(sorted(slots), 1)}
+        kept = self._precision.updated
+        rounded = {kind: kept(slots[kind], update, n) for n, kind in enumerate(sorted(slots), 1)}
+        return kept(w, update, 0), rounded
 
 
 def _moment(rates: Tensor, update: Tensor) -> Moment:

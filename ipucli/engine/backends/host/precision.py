@@ -11,6 +11,8 @@ from ipucli.engine.stack import Tensor, compiled, tf
 from ipucli.planning.plan import Plan
 
 EXPONENTS = 256
+# Of the gradients, and of the outputs.
+HISTOGRAMS = (2, EXPONENTS)
 _nearest = compiled(fp16.nearest)
 
 
@@ -23,6 +25,7 @@ class Precision:
         self.emulated = self.half and not native
         self.dtype = tf.float16 if self.half and native else tf.float32
         self.nanoo, self.traps = config.nanoo, config.fp_exceptions
+        self._is_stochastic, self._seed = config.stochastic_rounding != "OFF", config.seed or 0
         layers, weights = [layer.name for layer in plan.graph.layers], plan.graph.weights
         # In the order in which an update comes to them.
         self.places = [
@@ -38,6 +41,14 @@ class Precision:
         # As vectors, tensors of one size share one compiled kernel.
         return tf.reshape(_nearest(tf.reshape(x, [-1]), self.nanoo), x.shape)
 
+    def updated(self, x: Tensor, update: Tensor, stream: int) -> Tensor:
+        """A vector of new weights as it is kept. A resumed run has the same noise."""
+        if not self.half_weights:
+            return x
+        if self._is_stochastic:
+            return fp16.stochastic(x, self.nanoo, fp16.key_of(self._seed, update, stream))
+        return fp16.nearest(x, self.nanoo)
+
 
 class Watch:
     """Sees one step of the loop being traced, forwards and then backwards."""
@@ -45,6 +56,7 @@ class Watch:
     def __init__(self, precision: Precision) -> None:
         self._precision = precision
         self._checked: dict[str, list[Tensor]] = {}
+        self._outputs: list[Tensor] = []
         self.gradients: list[Tensor] = []
 
     def held(self, x: Tensor, layer: str) -> Tensor:
@@ -63,6 +75,7 @@ class Watch:
             return store(x), backward
 
         self.check({f"the output of {layer}": x})
+        self._outputs.append(x)
         return tf.custom_gradient(forward)(tf.cast(x, precision.dtype))
 
     def check(self, values: Mapping[str, Tensor], *, half: bool = True) -> None:
@@ -72,18 +85,22 @@ class Watch:
             self._checked.setdefault(place, []).append(1 - tf.cast(is_sound, tf.float32))
 
     def seen(self, is_sampled: Tensor | None = None) -> dict[str, Tensor]:
-        """How many tensors overflowed at each place, and a histogram of the gradients."""
+        """How many tensors overflowed at each place, and the HISTOGRAMS of exponents."""
         seen, precision = {}, self._precision
         if precision.traps:
             counts = [sum(self._checked.get(place, ()), 0.0) for place in precision.places]
             seen["overflows"] = tf.convert_to_tensor(counts, tf.float32)
-        if precision.emulated and is_sampled is not None:
+        if precision.emulated and self.gradients:
             seen["exponents"] = tf.cond(
                 is_sampled,
-                lambda: tf.add_n([_exponents(tf.reshape(x, [-1])) for x in self.gradients]),
-                lambda: tf.zeros([EXPONENTS]),
+                lambda: tf.stack([_histogram(self.gradients), _histogram(self._outputs)]),
+                lambda: tf.zeros(HISTOGRAMS),
             )
         return seen
+
+
+def _histogram(tensors: list[Tensor]) -> Tensor:
+    return sum((_exponents(tf.reshape(x, [-1])) for x in tensors), tf.zeros([EXPONENTS]))
 
 
 @compiled

@@ -13,8 +13,9 @@ from ipucli.engine.backends.host.loss_scale import LossScale
 from ipucli.engine.backends.host.moving import MovingStatistics
 from ipucli.engine.backends.host.network import Network
 from ipucli.engine.backends.host.optimizer import FlatOptimizer
-from ipucli.engine.backends.host.precision import EXPONENTS, Precision, Watch
+from ipucli.engine.backends.host.precision import HISTOGRAMS, Precision, Watch
 from ipucli.engine.backends.host.weights import Weights
+from ipucli.engine.failures import ALL_REDUCE
 from ipucli.engine.stack import Tensor, tf
 from ipucli.planning.plan import Plan
 
@@ -31,14 +32,14 @@ class HostUpdate:
         self.loss_scale = LossScale(plan)
         self.extra_names = losses.extra_names(plan, layers_have_losses=network.has_losses)
         self._gradients = Gradients(plan, network, precision, self.weights, lanes)
-        self._moving = MovingStatistics(plan, self.weights, lanes.pooled)
+        self._moving = MovingStatistics(plan, precision, self.weights, lanes.pooled)
         self._counts = self.loss_scale.is_automatic and precision.half_weights
         shapes = {
             "gradient": (self.weights.learned.size,),
             "statistics": self._moving.shape,
             "measures": (2 + len(self.extra_names),),
             "overflows": (len(precision.places),),
-            "exponents": (EXPONENTS * precision.emulated,),
+            "exponents": HISTOGRAMS if precision.emulated else (0,),
             "counts": (2 * self._counts,),
         }
         self._sums = Flat({name: shape for name, shape in shapes.items() if all(shape)})
@@ -50,7 +51,9 @@ class HostUpdate:
         batch, precision, scale = self._plan.batch, self._precision, self.loss_scale.value()
         sums = self._accumulate(take, scale, is_sampled)
         if self._group.size > 1:  # One all-reduce for everything, since each costs a round trip.
-            total = tf.numpy_function(self._group.sum, [self._sums.join(sums)], tf.float32)
+            total = tf.numpy_function(
+                self._group.sum, [self._sums.join(sums)], tf.float32, name=ALL_REDUCE
+            )
             sums = self._sums.split(total)
         count, watch = batch.accumulation * batch.replicas, Watch(precision)
         gradient, divisor = sums.pop("gradient"), scale * count
@@ -64,11 +67,11 @@ class HostUpdate:
         weights = self.optimizer.apply(gradient, divisor, rates, update)
         self._check(watch, "update", weights, half=precision.half_weights)
         if "statistics" in sums:
-            self._moving.apply(sums.pop("statistics"))
+            self._moving.apply(sums.pop("statistics"), update)
         if self.loss_scale.is_automatic:
             self.loss_scale.follow(counted)
         return {
-            **add_up([sums, watch.seen()]),
+            **add_up([sums, watch.seen(is_sampled)]),
             "measures": sums["measures"] / count,
             "scale": scale,
         }
