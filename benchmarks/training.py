@@ -15,7 +15,6 @@ import time
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
-import numpy as np
 from _timing import IPUCLI, report
 
 sys.path.insert(0, str(Path(__file__).absolute().parent.parent))
@@ -67,10 +66,13 @@ def samples_per_second(command: Sequence[str], images: int, folder: str) -> floa
 
 
 def sgemm_flops() -> float:
-    matrix, seconds = np.ones((2048, 2048), np.float32), []
-    for _ in range(10):
+    """oneDNN's, which on some CPUs is twice as fast as NumPy's."""
+    from ipucli.engine.stack import tf
+
+    matrix, seconds = tf.ones((2048, 2048)), []
+    for _ in range(40):
         began = time.perf_counter()
-        matrix @ matrix
+        (matrix @ matrix).numpy()
         seconds.append(time.perf_counter() - began)
     return 2 * len(matrix) ** 3 / min(seconds)
 

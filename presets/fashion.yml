@@ -8,7 +8,7 @@ seed: 1
 
 micro-batch-size: 32
 global-batch-size: 64
-num-epochs: 24
+num-epochs: 20
 precision: "32.32"
 
 optimizer-params: {momentum: 0.9, nesterov: true}

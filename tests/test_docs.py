@@ -1,9 +1,11 @@
+import importlib.util
 import re
 import runpy
+import shlex
 
 import pytest
 
-from tests.helpers import REPOSITORY
+from tests.helpers import REPOSITORY, need
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 
@@ -27,3 +29,19 @@ def test_every_package_is_in_the_wheel():
     ]:
         package = ".".join(marker.parent.relative_to(REPOSITORY).parts)
         assert f'{package}",' in listed
+
+
+def test_the_readmes_commands_work(cli):
+    need(importlib.util.find_spec("tensorflow"), "install the host extra")
+    blocks = re.findall(r"```sh\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
+    lines = re.findall(r"^ipucli (.*)", "".join(blocks), re.MULTILINE)
+    assert len(lines) >= 6
+    for line in lines:
+        assert cli(*shlex.split(line, comments=True)).stdout
+
+
+def test_the_readme_shows_real_output(cli):
+    shown = re.findall(r"```console\n\$ ipucli ([^\n]*)\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
+    assert len(shown) >= 2
+    for line, output in shown:
+        assert cli(*shlex.split(line), status=int("failed:" in output)).stdout == output

@@ -2,6 +2,7 @@ import json
 import math
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,18 @@ def test_fashion_mnist_as_png_files_comes_within_a_point(cli):
     print(f"IDX {from_idx['accuracy']}, PNG {from_png['accuracy']}")
     assert from_png["samples"] == 10_000
     assert from_png["accuracy"] == pytest.approx(from_idx["accuracy"], abs=0.01)
+
+
+def test_fashion_reaches_92_5_percent_and_fp16_comes_within_half_a_point(cli):
+    need_fashion_mnist()
+    scores = []
+    for flags in ((), ("--precision", "16.16", "--loss-scaling", "256")):
+        began = time.monotonic()
+        done = cli("train", "--config", "fashion", "--format", "json", *flags)
+        scores.append(done.records[-1]["accuracy"])
+        print(flags, scores[-1], f"{time.monotonic() - began:.0f} s", done.stderr[-300:])
+    assert scores[0] >= 0.925
+    assert scores[1] == pytest.approx(scores[0], abs=0.005)
 
 
 def test_resnet50_trains_on_photographs(cli):
