@@ -35,7 +35,7 @@ class ALSOptimizer(OptimizerV2):
 
     def unscaled(self, grads_and_vars):
         scale = self.loss_scaling_factor
-        is_due = self._n.assign_add(1) % self._period == 0
+        is_due = self._n.assign((self._n + 1) % self._period) == 0
         raised = tf.minimum(scale * self._increase, self._ceiling)
         self._lsf.assign(tf.where(is_due, raised, scale))
         return [(gradient / scale, variable) for gradient, variable in grads_and_vars]

@@ -9,7 +9,8 @@ import numpy as np
 
 from ipucli.cluster.group import Group
 from ipucli.engine.backends import choice
-from ipucli.engine.backends.host.backend import HostBackend
+from ipucli.engine.backends.host import backend as host_backend
+from ipucli.engine.backends.host.precision import Precision
 from tests.engine.runs import assert_close, first_state, noise, small_plan
 
 UPDATES = 5
@@ -47,21 +48,29 @@ def train_on_ipu(plan):
     return states, executions
 
 
+def unrounded_host(plan):
+    """The double computes in fp32 whatever the policy, so this host must not emulate fp16."""
+    fp32 = Precision(small_plan(precision="32.32"), native=False)
+    with mock.patch.object(host_backend, "Precision", return_value=fp32):
+        return host_backend.HostBackend(plan, Group())
+
+
 def assert_agrees_with_host(**options):
     """Each update begins from the IPU's state, since rounding alone would drift apart."""
     options = {**DEMANDING, **options}
     states, executions = train_on_ipu(small_plan(**options))
     with mock.patch.dict(os.environ, clear=True):  # One process computes every replica.
         plan = small_plan(**{**options, "backend": "cpu"})
-    host = prepared(HostBackend(plan, Group()), plan)
+    host = prepared(unrounded_host(plan), plan)
     assert len(executions) == UPDATES
     for update, found in enumerate(executions):
         host.load(states[update])
         host.train(update, update + 1, (expected := []).append)
         assert_close(states[update + 1].weights, host.state().weights)
-        slots = states[update + 1].optimizer.items()
-        shared = {name: slot for name, slot in slots if not name.startswith("loss_scaling/")}
-        assert_close(shared, host.state().optimizer)
+        # The double keeps no earlier loss scale.
+        unkept = {"loss_scaling/last": 0}
+        slots = ({**state.optimizer, **unkept} for state in (states[update + 1], host.state()))
+        assert_close(*slots)
         np.testing.assert_allclose(found[1:3], expected[0][1:3], 1e-5)
 
 

@@ -36,6 +36,7 @@ R50 = Told("float16", 4, 16, 128, 156, 16, 3136, FOUR, "0.15")
 INFER = Told("float16", 1, 1, 1, 1_281_167, 1, 50_000, memory="0.2")
 PRESETS = {
     "demo": Told("float32", 1, 32, 1, 44, 32, 12),
+    "fashion": Told("float32", 1, 32, 2, 937, 32, 313),
     "lenet": Told("float32", 1, 32, 1, 1875, 32, 313),
     "photos": Told("float32", 1, 16, 1, 100, 16, 7),
     "r50": R50,
@@ -156,7 +157,9 @@ def test_a_layout_trains_and_validates_on_a_small_model(device, name):
     assert device.calls_to("fit")[0]["replicas"] == told.replicas
     assert (trained["update"], scored["samples"]) == (2, 37)
 
-    on_host = api.evaluate(scored["checkpoint"], backend="cpu", validation_size=37)
+    # The double computes in fp32 whatever the policy.
+    again = {"backend": "cpu", "precision": "32.32", "validation_size": 37}
+    on_host = api.evaluate(scored["checkpoint"], **again)
     assert on_host == {**scored, "loss": pytest.approx(scored["loss"], 1e-5)}
     first = initial_weights(plan_of(name, **small).graph, 1)["dense/kernel"]
     assert not np.array_equal(read_weights(Path(scored["checkpoint"]))["dense/kernel"], first)
