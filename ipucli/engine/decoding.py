@@ -18,7 +18,7 @@ from ipucli.datasets.folders import Files
 from ipucli.datasets.images import Images
 from ipucli.engine import preprocessing
 from ipucli.engine.failures import BAD_LABEL
-from ipucli.engine.stack import Tensor, tf
+from ipucli.engine.stack import Tensor, as_written, tf
 
 _CORNERS = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
 _JPEG = {"channels": 3, "dct_method": "INTEGER_FAST"}
@@ -49,6 +49,7 @@ def from_files(positions: Any, files: Files, dataset: Dataset, parallel: int) ->
         )
         return np.stack([*each]), files.labels[indices].astype(np.int32)
 
+    @as_written
     def load(indices: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         batch, labels = tf.numpy_function(read, [indices, choices], [tf.uint8, tf.int32])
         shape = [*indices.shape, *dataset.image_shape]
@@ -65,10 +66,12 @@ def from_records(positions: Any, records: imagenet.Records, dataset: Dataset, pa
         **dict.fromkeys(_CORNERS, tf.io.FixedLenSequenceFeature([], tf.float32, True)),
     }
 
+    @as_written
     def read(indices: Tensor, choices: Tensor) -> tuple[Tensor, Tensor]:
         texts = tf.ensure_shape(tf.numpy_function(records.read, [indices], tf.string), [micro])
         return texts, tf.stack([choices, indices], axis=1)
 
+    @as_written
     def decode(record: Tensor, seed: Tensor) -> tuple[Tensor, Tensor]:
         given = tf.io.parse_single_example(record, form)
         jpeg, label = given[imagenet.IMAGE], tf.cast(given[imagenet.LABEL], tf.int32) - 1

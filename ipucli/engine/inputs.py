@@ -18,7 +18,7 @@ from ipucli.datasets.folders import Files
 from ipucli.datasets.images import Images
 from ipucli.datasets.loading import Samples
 from ipucli.engine import decoding, preprocessing
-from ipucli.engine.stack import Tensor, tf, without_autotuning
+from ipucli.engine.stack import Tensor, as_written, tf, without_autotuning
 from ipucli.planning.batch import Batch
 from ipucli.planning.plan import Plan
 
@@ -41,6 +41,7 @@ def training_input(plan: Plan, images: Samples, start: int, dtype: str, together
         seed = tf.stack([tf.constant(plan.config.seed, tf.int64), 2 * number + stream])
         return tf.random.stateless_uniform([size], seed, 0, below, tf.int32)
 
+    @as_written
     def one_pass(number: Tensor) -> Any:
         order = tf.range(images.size)
         if plan.config.shuffle:
@@ -74,6 +75,7 @@ def _load(positions: Any, plan: Plan, samples: Samples, dataset: Dataset, dtype:
     config = plan.config
     parallel = min(config.pipeline_num_parallel, os.cpu_count() or 1)
 
+    @as_written
     def finish(images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
         if not config.accelerator_side_preprocess:
             images = preprocessing.normalise(tf.cast(images, tf.float32), dataset.scaling)
@@ -97,6 +99,7 @@ def _in_blocks(positions: Any, load: Callable[..., Any], dataset: Dataset, paral
     (row,) = positions.element_spec[0].shape
     rows = max(1, _VALUES_PER_BLOCK // (row * math.prod(dataset.image_shape)))
 
+    @as_written
     def load_block(*block: Tensor) -> tuple[Tensor, Tensor]:
         images, labels = load(*(tf.reshape(x, [-1]) for x in block))
         return tf.reshape(images, [-1, row, *dataset.image_shape]), tf.reshape(labels, [-1, row])

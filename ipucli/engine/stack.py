@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib.util
 import logging
 import os
@@ -32,12 +33,25 @@ def without_start_up_noise() -> Iterator[None]:
             os.close(real)
 
 
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """The import makes a million objects that never die, and searching them takes seconds."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        if was_enabled:
+            gc.enable()
+
+
 def _load() -> tuple[Any, Any]:
     # oneDNN is the largest single gain on a CPU, and is off on some. It crashes TensorFlow 2.6.
     if platform.machine() == "x86_64" and importlib.util.find_spec("tf_keras"):
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     try:
-        with without_start_up_noise():
+        with without_start_up_noise(), _without_collecting():
             import tensorflow
 
             # From 2.16 on, `keras` is Keras 3, and the API that the SDK has lives in tf_keras.
@@ -62,6 +76,9 @@ OptimizerV2: Any = getattr(keras.optimizers, "legacy", keras.optimizers).Optimiz
 xla: Any = importlib.import_module("tensorflow.compiler.tf2xla.python.xla")
 
 Tensor = Any
+
+# tf.data would rewrite the source of each function that it maps, which takes seconds.
+as_written: Callable[[Callable[..., Any]], Any] = tf.autograph.experimental.do_not_convert
 
 
 def compiled(function: Callable[..., Any]) -> Any:
