@@ -61,7 +61,7 @@ def assert_agrees_with_host(**options):
     states, executions = train_on_ipu(small_plan(**options))
     with mock.patch.dict(os.environ, clear=True):  # One process computes every replica.
         plan = small_plan(**{**options, "backend": "cpu"})
-    host = prepared(unrounded_host(plan), plan)
+        host = prepared(unrounded_host(plan), plan)
     assert len(executions) == UPDATES
     for update, found in enumerate(executions):
         host.load(states[update])
