@@ -3,6 +3,8 @@ VENV ?= .venv
 # What `make test` passes to pytest, such as TESTS="tests/config -k flags".
 TESTS ?=
 BIN := $(VENV)/bin
+# PIP="uv pip" installs several times faster.
+PIP ?= $(BIN)/python -m pip
 
 .PHONY: demo test acceptance benchmarks lint docs
 
@@ -10,7 +12,7 @@ demo: $(VENV)/.has-host
 	$(BIN)/ipucli train --config demo
 
 test: $(VENV)/.has-host,test
-	$(BIN)/pytest -n auto --maxprocesses 4 $(TESTS)
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(TESTS)
 
 acceptance: $(VENV)/.has-host,test
 	$(BIN)/pytest -m acceptance -rP $(TESTS)
@@ -42,5 +44,5 @@ $(BIN)/python:
 
 # One stamp for each set of extras, so that the demo does not wait for the test tools.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	VIRTUAL_ENV=$(VENV) $(PIP) install --quiet --editable '.[$*]'
 	touch $@
