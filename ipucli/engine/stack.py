@@ -86,6 +86,12 @@ def compiled(function: Callable[..., Any]) -> Any:
     return tf.function(function, autograph=False, jit_compile=True)
 
 
+def start_xla_quietly() -> None:
+    """Some releases announce a process's first compilation, whatever the logging level."""
+    with without_start_up_noise():
+        compiled(lambda x: -x)(tf.constant(1.0))
+
+
 def without_autotuning(dataset: Any) -> Any:
     """The tuner's thread sleeps ever longer, and closing an iterator waits for it to wake."""
     options = tf.data.Options()
