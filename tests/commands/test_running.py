@@ -16,6 +16,8 @@ from ipucli.checkpoints.lookup import open_checkpoint
 from tests.helpers import REPOSITORY
 
 DEMO = ("train", "--config", "demo", "--checkpoint-output-dir", "run")
+# It has nothing to compile, so it starts sooner.
+TOY = (*DEMO, "--model-name", "toy_model")
 SHORT = (*DEMO, "--num-epochs", "2", "--logs-per-epoch", "1")
 
 
@@ -63,9 +65,7 @@ def test_a_terminal_gets_a_progress_bar():
 
 
 def test_ctrl_c_saves_even_when_nobody_reads_the_output():
-    process = start(
-        *DEMO, "--num-epochs", "10000", "--ckpts-per-epoch", "0", stdout=subprocess.PIPE
-    )
+    process = start(*TOY, "--num-epochs", "10000", "--ckpts-per-epoch", "0", stdout=subprocess.PIPE)
     assert any("loss" in line for line in process.stdout)
     process.stdout.close()
     process.send_signal(signal.SIGINT)

@@ -65,6 +65,7 @@ def test_two_processes_give_the_weights_of_two_replicas(launcher):
         assert [r[key] for r in together] == pytest.approx([r[key] for r in alone], 1e-6)
 
 
+@pytest.mark.any_stack
 def test_each_machine_with_a_disk_of_its_own_gets_the_run():
     for machine in "ab":
         Path(machine).mkdir()
@@ -105,7 +106,10 @@ def endless_job():
 
 @pytest.mark.parametrize(
     ("number", "words"),
-    [(signal.SIGKILL, "rank 1"), (signal.SIGSTOP, "process 1 has been silent")],
+    [
+        (signal.SIGKILL, "rank 1"),
+        pytest.param(signal.SIGSTOP, "process 1 has been silent", marks=pytest.mark.any_stack),
+    ],
     ids=["killed", "frozen"],
 )
 def test_losing_a_rank_ends_the_job(number, words):
@@ -117,6 +121,7 @@ def test_losing_a_rank_ends_the_job(number, words):
     assert "Traceback" not in said
 
 
+@pytest.mark.any_stack
 def test_a_signal_to_one_rank_stops_all_after_saving():
     with endless_job() as (launcher, rank_1):
         os.kill(rank_1, signal.SIGUSR1)
@@ -125,8 +130,7 @@ def test_a_signal_to_one_rank_stops_all_after_saving():
     assert errors.count(f"stopped after update {open_checkpoint(Path('run')).update:,}") == 1
 
 
-@pytest.mark.parametrize("disks", ["aa", "ab"], ids=["one disk", "a new machine"])
-def test_two_processes_resume_exactly(disks):
+def test_two_processes_resume_exactly_on_one_disk_and_then_on_a_new_machine():
     write_cifar("data", per_file=8)
     flags = [*TRAIN[:-2], "--config", Path("small.yml").absolute(), "--resume", "--micro", "2"]
     flags += ["--dataset", "cifar10", "--dataset-path", Path("data").absolute()]
@@ -140,9 +144,11 @@ def test_two_processes_resume_exactly(disks):
         return read_whole(open_checkpoint(Path(places[1], folder)).path)[1]._asdict()
 
     train("broken", 3, "aa")
-    np.testing.assert_equal(train("broken", 7, disks), train("whole", 7, "aa"))
+    train("broken", 5, "aa")
+    np.testing.assert_equal(train("broken", 7, "ab"), train("whole", 7, "aa"))
 
 
+@pytest.mark.any_stack
 def test_a_batch_script_passes_the_signal_on_requeues_and_resumes(cli, write):
     write('#!/bin/sh\necho "$@" > requeued', "bin/scontrol")
     write(f'#!/bin/sh\nexec {shutil.which("mpirun")} {" ".join(MPIRUN[1:])} "$@"', "bin/mpirun")
