@@ -8,9 +8,11 @@ from ipucli.cluster.group import Group
 from ipucli.engine import inputs
 from ipucli.engine.backends.host import forms
 from ipucli.engine.backends.host.backend import HostBackend
+from ipucli.engine.backends.host.batch_norm import across_lanes
 from ipucli.engine.backends.host.lanes import lay_out
 from ipucli.engine.keras_model import assign, build_model, named_weights, subsample
 from ipucli.engine.stack import keras, tf
+from ipucli.models.operations import NORM_EPSILON
 from ipucli.planning.batch import Batch
 from tests.engine.runs import assert_close, first_state, noise, small_plan, train_on_host
 
@@ -132,7 +134,7 @@ def plain_loop(plan):
         ("lenet5", 9, 1, 2, {"dataset": "mnist"}),
         ("lenet5", 4, 3, 3, {}),
         ("cifar_resnet8", 2, 4, 2, {"dataset": "mnist"}),
-        ("cifar_resnet8", 8, 2, 4, STOCK),
+        ("toy_model_bn", 9, 2, 4, STOCK),
         ("cifar_resnet8", 2, 1, 1, {"norm_layer": {"name": "group_norm", "num_groups": 4}}),
     ],
 )
@@ -145,6 +147,14 @@ def test_the_fast_loop_is_a_plain_one(monkeypatch, model, micro, accumulation, c
     found = {name: state.optimizer[f"{name}/velocity"] / -rate for name in gradients}
     assert_close(found, gradients)
     assert_close({name: state.weights[name] for name in statistics}, statistics)
+
+
+def test_a_residual_network_cut_into_lanes_is_a_plain_one(monkeypatch):
+    # Lanes add in another order. Among a million ReLU inputs one lies within that rounding of 0,
+    # where the gradient jumps, so both loops get a smooth ReLU.
+    monkeypatch.setattr(tf.nn, "relu", tf.nn.softplus)
+    monkeypatch.setattr(keras.layers.ReLU, "call", lambda _, x: tf.nn.softplus(x))
+    test_the_fast_loop_is_a_plain_one(monkeypatch, "cifar_resnet8", 8, 2, 4, STOCK)
 
 
 @pytest.mark.parametrize("norm", [{}, STOCK])
@@ -166,6 +176,34 @@ def test_lanes_hold_every_image_once(micro, accumulation, groups, pooled, wanted
     assert sum(lanes.sizes) == micro
     assert min(lanes.sizes) > 0
     assert batch.local_micro_batches % lanes.micro_batches == 0
+
+
+@pytest.mark.parametrize(("dtype", "offset"), [("float32", 0), ("float32", 300), ("float16", 0)])
+def test_batch_norm_across_uneven_lanes_is_that_of_the_whole(dtype, offset):
+    random = np.random.RandomState(0)
+    x, upstream = random.standard_normal((2, 7, 5, 4, 3))
+    x = tf.constant(x + offset + np.arange(7).reshape(-1, 1, 1, 1), dtype)
+    weights = [*map(tf.constant, random.standard_normal((2, 3)).astype(np.float32))]
+
+    def in_lanes():
+        outputs, *statistics = across_lanes(tf.split(x, [3, 2, 2]), *weights)
+        return tf.concat(outputs, 0), *statistics
+
+    def in_fp64():
+        wide, gamma, beta = (tf.cast(each, tf.float64) for each in (x, *weights))
+        mean, variance = tf.nn.moments(wide, [0, 1, 2])
+        output = tf.nn.batch_normalization(wide, mean, variance, beta, gamma, NORM_EPSILON)
+        return output, mean, variance * 140 / 139
+
+    def results(way):
+        with tf.GradientTape() as tape:
+            tape.watch([x, weights])
+            values = way()
+        gradients = tape.gradient(values[0], [x, *weights], tf.constant(upstream, values[0].dtype))
+        return dict(enumerate([*values, *gradients]))
+
+    tolerance = 5e-3 if dtype == "float16" else 2e-4 if offset else 1e-5
+    assert_close(results(in_lanes), results(in_fp64), tolerance)
 
 
 @pytest.mark.parametrize("side", [7, 8])

@@ -7,6 +7,7 @@ from typing import Any, Callable, Mapping, NamedTuple, Sequence
 
 from ipucli.engine import preprocessing
 from ipucli.engine.backends.host import forms
+from ipucli.engine.backends.host.batch_norm import across_lanes
 from ipucli.engine.backends.host.precision import Precision, Watch
 from ipucli.engine.keras_model import build_model, named_weights, normalise_and_pad
 from ipucli.engine.norm_layers import strided_group_norm
@@ -130,7 +131,10 @@ def _batch_norm(layer: Layer, lanes: list[Tensor], weights: list[Tensor], done: 
 
     if len(weights) > 2:
         return [normalise(x)[0] for x in lanes]
-    output, mean, variance = normalise(tf.concat(lanes, 0))
+    if len(lanes) > 1:
+        outputs, mean, variance = across_lanes(lanes, *weights)
+    else:
+        *outputs, mean, variance = normalise(lanes[0])
     done.statistics[f"{layer.name}/moving_mean"] = mean
     done.statistics[f"{layer.name}/moving_variance"] = variance
-    return tf.split(output, [x.shape[0] for x in lanes]) if len(lanes) > 1 else [output]
+    return outputs
