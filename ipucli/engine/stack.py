@@ -92,6 +92,20 @@ def start_xla_quietly() -> None:
         compiled(lambda x: -x)(tf.constant(1.0))
 
 
+def keep_sums_as_written() -> None:
+    """For the graphs that this thread calls.
+
+    When memory looks short, the graph optimiser turns a sum into updates of a temporary variable,
+    which fails inside nested loops. No public option turns that off.
+    """
+    context = importlib.import_module("tensorflow.python.eager.context").context()
+    options = context.function_call_options
+    config = tf.compat.v1.ConfigProto.FromString(options.config_proto_serialized)
+    rewrites = config.graph_options.rewrite_options
+    rewrites.memory_optimization = rewrites.NO_MEM_OPT
+    options.config_proto_serialized = config
+
+
 def without_autotuning(dataset: Any) -> Any:
     """The tuner's thread sleeps ever longer, and closing an iterator waits for it to wake."""
     options = tf.data.Options()

@@ -107,6 +107,25 @@ def test_the_graph_does_not_grow_with_the_batch(option):
     assert operations(96) == operations(48)
 
 
+def test_a_sum_is_not_rewritten_when_memory_looks_short():
+    from tensorflow.python.eager.context import collect_graphs
+
+    @tf.function(autograph=False)
+    def terabytes(count):
+        def step(done, total):
+            parts = [tf.random.stateless_uniform([2**19] * 2, [done, n]) for n in range(3)]
+            return done + 1, total + tf.reduce_max(tf.add_n(parts))
+
+        return tf.while_loop(lambda done, _: done < count, step, (0, 0.0))
+
+    HostBackend(small_plan(), Group())
+    with collect_graphs(optimized=True) as graphs:
+        terabytes(tf.constant(0))
+    operations = {node.op for graph in graphs for node in graph.node}
+    assert any("AddN" in name for name in operations)
+    assert "TemporaryVariable" not in operations
+
+
 def plain_loop(plan):
     """The gradients of the first update, and the moving statistics after it, from Keras alone."""
     model = build_model(plan, plan.batch.micro, "float32")

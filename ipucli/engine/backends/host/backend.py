@@ -27,7 +27,7 @@ from ipucli.engine.backends.host.weights import Weights
 from ipucli.engine.backends.interface import AfterExecution, Execution
 from ipucli.engine.failures import explaining_failures
 from ipucli.engine.keras_model import assign
-from ipucli.engine.stack import Tensor, start_xla_quietly, tf
+from ipucli.engine.stack import Tensor, keep_sums_as_written, start_xla_quietly, tf
 from ipucli.engine.update_rules import rate_rows
 from ipucli.planning.plan import Plan
 
@@ -49,6 +49,7 @@ class HostBackend:
         self._on_cpu, self._device = not on_gpu, "/GPU:0" if on_gpu else "/CPU:0"
         self._wanted_lanes = 1 if on_gpu else use_cores()
         start_xla_quietly()
+        keep_sums_as_written()
         self._precision = Precision(plan, native=on_gpu)
         self._survey, self._rate_factor = Survey(plan), 1.0
         self.description = f"{'gpu' if on_gpu else 'cpu'}, TensorFlow {tf.__version__}"
