@@ -77,7 +77,8 @@ def run(*command, status=0):
 def test_installed_outside_the_checkout(source):
     run(sys.executable, "-m", "venv", "env")
     pip, ipucli = ("env/bin/python", "-m", "pip"), "env/bin/ipucli"
-    url = f"git+{REPOSITORY.as_uri()}"
+    # Older pips refuse `name @ URL` without a host.
+    url = "git+" + REPOSITORY.as_uri().replace("file://", "file://localhost")
     if source == "wheel":
         run(*pip, "wheel", "--no-deps", "--wheel-dir", "dist", url)
         url = next(Path("dist").glob("*.whl")).absolute().as_uri()
