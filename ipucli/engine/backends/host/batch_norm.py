@@ -61,7 +61,7 @@ def _moments(x: Tensor) -> Tensor:
 def _normalised(
     x: Tensor, moments: list[Tensor], counts: tuple[int, ...], gamma: Tensor, beta: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each lane pools the moments for itself, which is quicker than one more step for all."""
+    """Each lane pools the moments for itself, so that no shared step stands between."""
     lanes, total = [(*tf.unstack(own), count) for own, count in zip(moments, counts)], sum(counts)
     mean = sum(own * (count / total) for own, _, count in lanes)
     variance = sum(squares + count * tf.square(own - mean) for own, squares, count in lanes) / total
