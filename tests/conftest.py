@@ -1,12 +1,15 @@
-import json
 import os
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# As the command does. Otherwise TensorFlow loads Keras 3 as well, which takes seconds.
+os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
+pytest.register_assert_rewrite("tests.command_line")
+
+from tests import command_line  # noqa: E402
 
 settings.register_profile(
     "quick",
@@ -48,19 +51,11 @@ def write():
 
 @pytest.fixture
 def cli():
-    """Runs the real command. The result's `records` are its lines of JSON."""
+    """The real command, in the test's own process."""
+    return command_line.in_this_process
 
-    def cli(*arguments, status=0, env=None):
-        done = subprocess.run(
-            [sys.executable, "-m", "ipucli", *map(str, arguments)],
-            capture_output=True,
-            text=True,
-            env={**os.environ, "COLUMNS": "80", **(env or {})},
-        )
-        assert "Traceback" not in done.stderr, done.stderr
-        assert done.returncode == status, done.stdout + done.stderr
-        if "json" in arguments:
-            done.records = [json.loads(line) for line in done.stdout.splitlines()]
-        return done
 
-    return cli
+@pytest.fixture
+def cli_process():
+    """The same in a new process, for a test of how one starts."""
+    return command_line.in_a_new_process

@@ -100,12 +100,12 @@ def test_train_names_the_missing_extra():
     assert "'.[host]'" in done.stderr
 
 
-def test_bad_data_is_found_before_tensorflow_loads(cli, write):
+def test_bad_data_is_found_before_tensorflow_loads(cli_process, write):
     write("raise SystemExit('TensorFlow was imported')", "trap/tensorflow.py")
     write_mnist("data")
     write("", "data/t10k-labels-idx1-ubyte")
     arguments = ("train", "--config", "lenet", "--dataset-path", "data")
-    done = cli(*arguments, status=3, env={"PYTHONPATH": "trap"})
+    done = cli_process(*arguments, status=3, env={"PYTHONPATH": "trap"})
     assert "t10k-labels-idx1-ubyte is empty" in words(done.stderr)
 
 

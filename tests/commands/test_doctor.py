@@ -13,10 +13,10 @@ def test_a_host_gets_the_host(cli):
 
 
 @pytest.mark.parametrize("command", [["doctor"], ["train", "--config", "demo"]])
-def test_a_stock_tensorflow_over_graphcores_is_named(cli, command):
+def test_a_stock_tensorflow_over_graphcores_is_named(cli_process, command):
     environment = write_sdk("sdk")
     write_wheel("sdk", "tensorflow-cpu", "2.6.3")
-    errors = cli(*command, env=environment, status=3).stderr
+    errors = cli_process(*command, env=environment, status=3).stderr
     assert "the stock tensorflow-cpu 2.6.3 has replaced Graphcore's TensorFlow" in errors
 
 

@@ -26,9 +26,9 @@ def start(*arguments, **keywords):
 
 
 @pytest.mark.smoke
-def test_train_then_eval(cli):
+def test_train_then_eval(cli, cli_process):
     plan = cli("plan", *SHORT[1:], "--backend", "cpu").stdout.split("\n\n")[0].splitlines()
-    done = cli(*SHORT)
+    done = cli_process(*SHORT)  # Only a new process shows whether TensorFlow starts quietly.
     assert done.stderr == ""
     lines = done.stdout.splitlines()
     assert [line for line in plan if line not in lines] == []

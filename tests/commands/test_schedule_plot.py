@@ -19,9 +19,11 @@ def test_the_plot_comes_with_words(cli):
     assert max(map(len, text.splitlines())) <= 80
 
 
-def test_several_configs_on_a_log_scale_in_ascii(cli):
+def test_several_configs_on_a_log_scale_in_ascii(cli_process):
     plain = {"PYTHONIOENCODING": "ascii"}
-    text = cli("schedule-plot", "r50", "lenet", "--log", "--axis", "updates", env=plain).stdout
+    text = cli_process(
+        "schedule-plot", "r50", "lenet", "--log", "--axis", "updates", env=plain
+    ).stdout
     assert "* r50" in text
     assert "+ lenet" in text
     assert "\\u" not in text
@@ -59,7 +61,7 @@ def test_it_warns_of_a_rate_that_sits_at_zero(cli):
     assert "rate-is-zero" in cli("schedule-plot", "demo", "--num-epochs", "40").stderr
 
 
-def test_a_plugin_is_loaded_by_flag_or_entry_point_and_never_by_a_file(cli, write):
+def test_a_plugin_is_loaded_by_flag_or_entry_point_and_never_by_a_file(cli, cli_process, write):
     (record,) = cli("schedule-plot", "--plugin", EXAMPLE, *TRIANGLE, "--format", "json").records
     assert record["lr"] == pytest.approx([1 / 6, 0.5, 5 / 14, 3 / 14, 1 / 14])
     (planned,) = cli("plan", "--plugin", EXAMPLE, *TRIANGLE, "--format", "json").records
@@ -67,7 +69,7 @@ def test_a_plugin_is_loaded_by_flag_or_entry_point_and_never_by_a_file(cli, writ
 
     write("Metadata-Version: 2.1\nName: mine\nVersion: 1", "site/mine-1.dist-info/METADATA")
     write("[ipucli.plugins]\nt = triangle", "site/mine-1.dist-info/entry_points.txt")
-    cli("validate", *TRIANGLE, env={"PYTHONPATH": f"site:{EXAMPLE.parent}"})
+    cli_process("validate", *TRIANGLE, env={"PYTHONPATH": f"site:{EXAMPLE.parent}"})
 
     write("open('ran', 'w')", "evil.py")
     write("plugin: evil.py", "flat.yml")
