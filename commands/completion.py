@@ -92,7 +92,7 @@ def _names(wanted: str, line: str) -> List[str]:
         return []
     entries: List[str] = []
     with contextlib.suppress(UnusableError):
-        file = resolver.file(required=False)
+        file = resolver.file()
         entries = [*file.entries] if file and not file.is_one_config else []
     names_a_file = any(setting.name == "config-path" for setting in flags.settings)
     return [*dict.fromkeys([*entries, *(() if names_a_file else preset_paths())])]

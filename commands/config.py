@@ -47,7 +47,7 @@ def list_configs(
     """List the presets and the file's entries."""
     resolver = Resolver(keyword_layer({"config_path": config_path, "plugin": plugin}))
     try:
-        file = resolver.file(required=False)
+        file = resolver.file()
     except UnusableError as error:
         raise ConfigError([error.finding]) from None
     sections = {"Presets": [*map(preview, resolver.presets())]}

@@ -10,7 +10,7 @@ from typer.core import TyperCommand
 
 from ipucli.config.files import SUFFIXES
 from ipucli.config.flags import as_typed, parse_flags
-from ipucli.config.layer import Layer
+from ipucli.config.layer import ConfigLayer
 from ipucli.core.errors import UsageError
 from ipucli.core.words import quote
 
@@ -55,8 +55,8 @@ class ConfigCommand(TyperCommand):
         write_option_groups(formatter)
 
 
-def config_flags(ctx: typer.Context) -> Layer:
-    flags: Layer = ctx.meta[_FLAGS]
+def config_flags(ctx: typer.Context) -> ConfigLayer:
+    flags: ConfigLayer = ctx.meta[_FLAGS]
     return flags
 
 

@@ -7,12 +7,14 @@ import typer
 
 from ipucli.core.errors import ConfigError, UsageError
 from ipucli.core.findings import passes
-from ipucli.planning.exploring import Answer, Question, explore
+from ipucli.planning.plan import Plan
+from ipucli.planning.plan_answer import Answer, Question, answer_question
 from ipucli.planning.planner import Verdict
 from ipucli.planning.records import comparison, plan_record
 
 from .render.console import err, out
 from .render.findings import show_findings
+from .render.layouts import NamedPlan
 from .render.plan import View, show_plan
 from .shared import (
     ALL,
@@ -76,14 +78,14 @@ def plan(
     question, other = Question(split, ipus, instances, hosts), _other(ctx, diff)
     all_pass = True
     for number, verdict in enumerate(verdicts(ctx, every_entry, poprun, ignore, check_data)):
-        answer = explore(verdict, question)
+        answer = answer_question(verdict, question)
         passed = passes(answer.verdict.findings, strict=strict)
         all_pass &= passed
         script = _batch_script(answer) if slurm and passed else None
         if output_format is Format.JSON:
             record = plan_record(answer, strict=strict, sdk=sdk)
             if other and answer.verdict.plan:
-                record["diff"] = comparison(answer.verdict, other)
+                record["diff"] = comparison(answer.verdict.plan, other.plan)
             print_json({**record, "slurm": script} if slurm else record)
         elif slurm:
             show_findings(err, answer.verdict.findings)
@@ -92,16 +94,18 @@ def plan(
             if number:
                 out.say()
             show_plan(answer, View(strict, sdk, layers, other))
-        if passed:
-            _write_files(answer, write, output)
+        if passed and answer.verdict.plan:
+            _write_files(answer.verdict, answer.verdict.plan, write, output)
     raise typer.Exit(0 if all_pass else 1)
 
 
-def _other(ctx: typer.Context, name: Optional[str]) -> Optional[Verdict]:
-    other = None if name is None else other_config(ctx, name)
-    if other and not other.plan:
+def _other(ctx: typer.Context, name: Optional[str]) -> Optional[NamedPlan]:
+    if name is None:
+        return None
+    other = other_config(ctx, name)
+    if not other.plan:
         raise ConfigError(other.findings)
-    return other
+    return NamedPlan(other.source, other.plan)
 
 
 def _batch_script(answer: Answer) -> Optional[str]:
@@ -111,19 +115,19 @@ def _batch_script(answer: Answer) -> Optional[str]:
     return batch_script(name, plan, answer.launch) if plan and answer.launch else None
 
 
-def _write_files(answer: Answer, config_file: Optional[Path], picture: Optional[Path]) -> None:
-    verdict = answer.verdict
-    assert verdict.plan is not None
+def _write_files(
+    verdict: Verdict, plan: Plan, config_file: Optional[Path], picture: Optional[Path]
+) -> None:
     if config_file:
         from ipucli.config.copying import copy_resolved
 
         from .render.config import show_written
 
-        name = f"{Path(verdict.name or verdict.config.model_name).stem}_{verdict.plan.ipus}ipus"
+        name = f"{Path(verdict.name or verdict.config.model_name).stem}_{plan.ipus}ipus"
         copy_resolved(verdict.resolved, config_file, name, f"Planned from {verdict.source}.")
         show_written(err, config_file, name, verdict.config.plugin)
     if picture:
         from .render.pictures import draw_plan
 
-        draw_plan(verdict.source, verdict.plan, picture)
+        draw_plan(verdict.source, plan, picture)
         err.say(f"Wrote {picture}")

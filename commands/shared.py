@@ -10,7 +10,7 @@ from typing import Any, Iterable, Iterator, Sequence
 
 import typer
 
-from ipucli.config.layer import Layer
+from ipucli.config.layer import ConfigLayer
 from ipucli.config.resolve import Resolved, Resolver
 from ipucli.config.yaml_tree import Node
 from ipucli.core.findings import COMMAND_LINE
@@ -67,7 +67,7 @@ def verdicts(
 
 def other_config(ctx: typer.Context, name: str) -> Verdict:
     """A second config to compare with. Of the flags, only the config file applies to it."""
-    flags = Layer()
+    flags = ConfigLayer()
     flags.settings = [s for s in config_flags(ctx).settings if s.name == "config-path"]
     return preview(Resolver(flags).named(name))
 

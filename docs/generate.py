@@ -9,7 +9,7 @@ from ipucli.commands.render.help import describe
 from ipucli.commands.shells.scripts import FILE_NAMES, script
 
 from ipucli.config.files import preset_paths, preset_purpose
-from ipucli.config.option import Group
+from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.core.findings import Severity
 from ipucli.core.kinds import ListOf, Number
@@ -22,9 +22,9 @@ _NOTICE = "<!-- Written by `make docs`. Edit the code, not this page. -->\n"
 def options_page() -> Iterator[str]:
     yield "# Options and presets\n"
     yield "Each option is both a flag and a key in a file; [configs.md](configs.md) has the syntax."
-    for group in Group:
-        yield f"\n## {group.value}\n\n| Option | Range | Meaning |\n|---|---|---|"
-        for option in (option for option in OPTIONS.values() if option.group is group):
+    for heading in Heading:
+        yield f"\n## {heading.value}\n\n| Option | Range | Meaning |\n|---|---|---|"
+        for option in (option for option in OPTIONS.values() if option.heading is heading):
             kind = option.kind.item if isinstance(option.kind, ListOf) else option.kind
             bounds = kind.bounds() if isinstance(kind, Number) else ""
             text = describe(option).replace("<", "&lt;")

@@ -20,7 +20,7 @@ from ipucli.core.errors import ConfigError, InputError, IpucliError, UsageError
 from ipucli.core.findings import Finding
 from ipucli.core.kinds import Choice
 from ipucli.models.network import Network
-from ipucli.planning.exploring import Question, explore
+from ipucli.planning.plan_answer import Question, answer_question
 from ipucli.planning.planner import Verdict, preview
 from ipucli.planning.records import plan_record, validate_record
 from ipucli.schedules import custom
@@ -49,7 +49,7 @@ def plan(
     **options: Any,
 ) -> dict[str, Any]:
     """The record of `ipucli plan`. A bad config is no exception: its `ok` is False."""
-    answer = explore(_preview(config, options), Question(split, ipus, instances, hosts))
+    answer = answer_question(_preview(config, options), Question(split, ipus, instances, hosts))
     return plan_record(answer, strict=strict, sdk=sdk)
 
 

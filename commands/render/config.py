@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 from typing import Mapping, Sequence
 
-from ipucli.config.option import Group
+from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.config.writer import value_text
 from ipucli.core.findings import Severity
@@ -39,7 +39,7 @@ def show_values(verdict: Verdict, *, defaults: bool) -> None:
     places: dict[str, list[str]] = {}
     for name, origin in origins_record(verdict).items():
         option = OPTIONS[name.replace("_", "-")]
-        if option.group is not Group.SOURCE and option.name not in verdict.unknown:
+        if option.heading is not Heading.SOURCE and option.name not in verdict.unknown:
             places.setdefault(origin["source"], []).append(option.name)
     out.say(("Config  ", "bold"), verdict.source)
     last = ("the plan", "the defaults")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ipucli.config.catalogue import BUILT_IN
 from ipucli.config.files import preset_paths, preset_purpose
-from ipucli.config.option import Effect, Group, Option
+from ipucli.config.option import Effect, Heading, Option
 from ipucli.config.options import OPTIONS
 from ipucli.config.writer import value_text
 from ipucli.core.kinds import Choice
@@ -22,13 +22,13 @@ _EFFECTS = {Effect.ON_IPU: "IPU only."}
 def write_option_groups(formatter: Any) -> None:
     formatter.write_paragraph()
     formatter.write_text(_SYNTAX)
-    for group in Group:
-        with formatter.section(group.value):
+    for heading in Heading:
+        with formatter.section(heading.value):
             formatter.write_dl(
                 [
                     (f"--{option.name} {option.kind.metavar}", describe(option))
                     for option in OPTIONS.values()
-                    if option.group is group
+                    if option.heading is heading
                 ],
                 col_max=26,
             )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from ipucli.core.words import count, figure
-from ipucli.planning.exploring import Answer
-from ipucli.planning.layouts import Layout
+from ipucli.planning.layout_search import Layout
 from ipucli.planning.memory import fullest
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict
@@ -26,18 +27,22 @@ _HEADING = [
 ]
 
 
-def show_layouts(terminal: Terminal, answer: Answer) -> None:
-    assert answer.layouts
-    before, ipus = answer.before.plan, count(answer.layouts[0].plan.ipus, "IPU")
-    text = f"{answer.before.source} on {ipus}"
+class NamedPlan(NamedTuple):
+    source: str
+    plan: Plan
+
+
+def show_layouts(terminal: Terminal, given: Verdict, layouts: list[Layout]) -> None:
+    before, ipus = given.plan, count(layouts[0].plan.ipus, "IPU")
+    text = f"{given.source} on {ipus}"
     if before and before.training:
         text += f". Now: batch {before.batch.size:,}, peak rate {before.training.peak_rate:.4g}"
     terminal.hang("Layouts     ", "bold", text)
     terminal.say()
-    rows = [[str(n), *_row(layout, before)] for n, layout in enumerate(answer.layouts, 1)]
+    rows = [[str(n), *_row(layout, before)] for n, layout in enumerate(layouts, 1)]
     terminal.table(_HEADING, rows, right="02346789")
     terminal.say()
-    for number, layout in enumerate(answer.layouts, 1):
+    for number, layout in enumerate(layouts, 1):
         if splits := layout.plan.config.pipeline_splits:
             own = before and splits == before.config.pipeline_splits
             text = "splits as in the config" if own else " ".join(splits)
@@ -48,9 +53,8 @@ def show_layouts(terminal: Terminal, answer: Answer) -> None:
 
 def _row(layout: Layout, before: Plan | None) -> list[str]:
     plan, batch = layout.plan, layout.plan.batch
-    assert plan.training is not None
-    rate = f"{plan.training.peak_rate:.4g}"
-    if before and before.training and before.training.peak_rate:
+    rate = f"{plan.training.peak_rate:.4g}" if plan.training else "-"
+    if plan.training and before and before.training and before.training.peak_rate:
         ratio = plan.training.peak_rate / before.training.peak_rate
         rate = "same" if abs(ratio - 1) < 5e-4 else f"x {ratio:.3g}"
     return [
@@ -64,12 +68,12 @@ def _row(layout: Layout, before: Plan | None) -> list[str]:
     ]
 
 
-def show_comparison(terminal: Terminal, verdict: Verdict, other: Verdict) -> None:
-    terminal.hang("A  ", "bold", verdict.source)
+def show_comparison(terminal: Terminal, one: NamedPlan, other: NamedPlan) -> None:
+    terminal.hang("A  ", "bold", one.source)
     terminal.hang("B  ", "bold", other.source)
     terminal.say()
     rows = []
-    for name, (ours, theirs) in comparison(verdict, other).items():
+    for name, (ours, theirs) in comparison(one.plan, other.plan).items():
         texts = [
             "-" if v is None else v if isinstance(v, str) else figure(v) for v in (ours, theirs)
         ]

@@ -6,9 +6,8 @@ import shlex
 from typing import NamedTuple
 
 from ipucli.core.findings import passes
-from ipucli.planning.exploring import Answer
 from ipucli.planning.plan import Plan
-from ipucli.planning.planner import Verdict
+from ipucli.planning.plan_answer import Answer
 
 from . import layouts, pipeline
 from .console import out
@@ -21,7 +20,7 @@ class View(NamedTuple):
     strict: bool
     sdk: bool
     layers: bool
-    other: Verdict | None
+    other: layouts.NamedPlan | None
 
 
 def show_plan(answer: Answer, view: View) -> None:
@@ -29,11 +28,11 @@ def show_plan(answer: Answer, view: View) -> None:
     findings = verdict.findings
     if plan := verdict.plan:
         if view.other:
-            layouts.show_comparison(out, verdict, view.other)
+            layouts.show_comparison(out, layouts.NamedPlan(verdict.source, plan), view.other)
         elif view.layers:
             pipeline.show_layers(out, plan)
         elif answer.layouts:
-            layouts.show_layouts(out, answer)
+            layouts.show_layouts(out, answer.before, answer.layouts)
             _show_launch(answer, "The first")
         else:
             _show_whole(answer, plan)
@@ -78,7 +77,8 @@ def _show_whole(answer: Answer, plan: Plan) -> None:
 
 def _show_launch(answer: Answer, label: str) -> None:
     """Wrapped between flags with backslashes, so that it can be pasted."""
-    assert answer.launch is not None
+    if not answer.launch:
+        return
     groups: list[str] = []
     for number, word in enumerate(answer.launch.words):
         if (

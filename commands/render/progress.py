@@ -103,7 +103,7 @@ class Reminder:
 
 
 class Transfer:
-    """The Progress of what comes before a run. It says nothing of what is over in a second."""
+    """Shows the progress of downloads and checks before a run, if they take over a second."""
 
     def __init__(self) -> None:
         self._activity, self._next, self._has_spoken = "", 0.0, False

@@ -5,11 +5,11 @@ from __future__ import annotations
 import secrets
 from pathlib import Path
 
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.storage.atomic import writing
 
 
-def is_first_in(folder: Path, group: Group) -> bool:
+def is_first_in(folder: Path, group: ProcessGroup) -> bool:
     """Whether no instance of lower rank sees the same `folder`. All must ask together.
 
     Host names cannot tell: one path may be a shared file system or a disk of each machine.

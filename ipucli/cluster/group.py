@@ -10,7 +10,7 @@ from ipucli.core.errors import IpucliError, MachineError
 Value = TypeVar("Value")
 
 
-class Group:
+class ProcessGroup:
     """A process on its own. In a larger group, all must make the same calls in the same order."""
 
     rank = 0

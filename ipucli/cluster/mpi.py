@@ -10,7 +10,7 @@ from typing import Callable
 
 import numpy as np
 
-from ipucli.cluster.group import Group, Value
+from ipucli.cluster.group import ProcessGroup, Value
 from ipucli.cluster.launch import Launch
 from ipucli.core.arrays import Array
 from ipucli.core.errors import IpucliError, MachineError, RunError
@@ -21,12 +21,12 @@ _SILENT_SECONDS_AT_START = 600
 
 
 @lru_cache(maxsize=None)
-def join(launch: Launch) -> Group:
+def join(launch: Launch) -> ProcessGroup:
     """This process's one group on the host. Under poprun, popdist makes another later."""
-    return MpiGroup(launch) if launch.is_mpi else Group()
+    return MpiGroup(launch) if launch.is_mpi else ProcessGroup()
 
 
-class MpiGroup(Group):
+class MpiGroup(ProcessGroup):
     def __init__(self, launch: Launch) -> None:
         if importlib.util.find_spec("mpi4py") is None:
             hint = "install the mpi extra, from ipucli's source folder: pip install '.[mpi]'"

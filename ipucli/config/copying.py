@@ -7,7 +7,7 @@ from pathlib import Path
 from ipucli.cluster.launch import poprun_flags, with_poprun_flags
 from ipucli.config.files import ConfigFile, UnusableError
 from ipucli.config.merge import Merged
-from ipucli.config.option import Group
+from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolved
 from ipucli.config.writer import plain, yaml_text
@@ -20,7 +20,7 @@ from ipucli.storage.atomic import write_output
 
 def copy_resolved(resolved: Resolved, path: Path, name: str, comment: str) -> None:
     config = resolved.config
-    chosen = (n for n, o in OPTIONS.items() if config.is_set(n) and o.group is not Group.SOURCE)
+    chosen = (n for n, o in OPTIONS.items() if config.is_set(n) and o.heading is not Heading.SOURCE)
     values = {option: plain(config.value(option), str) for option in chosen}
     # Paths stay as they were written, with ~ and variables, so that the file can be shared.
     texts = Merged(resolved.layers).texts

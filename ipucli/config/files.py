@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -151,10 +151,8 @@ def _looks_like_option(pair: Pair) -> bool:
 
 @lru_cache(maxsize=None)
 def preset_paths() -> dict[str, Path]:
-    spec = importlib.util.find_spec("ipucli.presets")
-    assert spec is not None
-    assert spec.origin is not None
-    return {path.stem: path for path in sorted(Path(spec.origin).parent.glob("*.yml"))}
+    (folder,) = importlib.import_module("ipucli.presets").__path__
+    return {path.stem: path for path in sorted(Path(folder).glob("*.yml"))}
 
 
 def preset_purpose(name: str) -> str:

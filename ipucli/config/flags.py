@@ -10,7 +10,7 @@ import re
 from itertools import takewhile
 from typing import Callable, Sequence
 
-from ipucli.config.layer import Layer, parse_inline
+from ipucli.config.layer import ConfigLayer, parse_inline
 from ipucli.config.names import option_name, split_key
 from ipucli.config.options import OPTIONS
 from ipucli.config.text import without_curly_quotes
@@ -35,7 +35,7 @@ def as_typed(word: str) -> str:
 
 def parse_flags(
     words: Sequence[str], is_argument: Callable[[str], bool] = lambda word: False
-) -> tuple[Layer, list[str]]:
+) -> tuple[ConfigLayer, list[str]]:
     """The layer that the flags set, and the words that belong to no flag.
 
     After a flag that can do without it, a word for which `is_argument` holds is left alone.
@@ -45,14 +45,14 @@ def parse_flags(
         if is_flag(word):
             groups.append([])
         groups[-1].append(word)
-    layer, arguments = Layer(), groups[0]
+    layer, arguments = ConfigLayer(), groups[0]
     for flag, *following in groups[1:]:
         arguments += _parse_flag(layer, flag, following, is_argument)
     return layer, arguments
 
 
 def _parse_flag(
-    layer: Layer, flag: str, following: list[str], is_argument: Callable[[str], bool]
+    layer: ConfigLayer, flag: str, following: list[str], is_argument: Callable[[str], bool]
 ) -> list[str]:
     written, equals, attached = flag[2:].partition("=")
     name, key = split_key(written)
@@ -88,7 +88,7 @@ def _parse_flag(
     return following[taken:]
 
 
-def _so_far(layer: Layer, name: str) -> list[str]:
+def _so_far(layer: ConfigLayer, name: str) -> list[str]:
     last = next((s.value for s in reversed(layer.settings) if s.name == name), None) or []
     return [str(word) for word in (last if isinstance(last, list) else [last])]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Mapping
 
-from ipucli.config.layer import Layer
+from ipucli.config.layer import ConfigLayer
 from ipucli.config.names import INHERITED_KEYS, option_name, split_key
 from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
@@ -13,9 +13,9 @@ from ipucli.core.findings import Origin
 _CALL = Origin("the call")
 
 
-def keyword_layer(options: Mapping[str, Any], origin: Origin = _CALL) -> Layer:
+def keyword_layer(options: Mapping[str, Any], origin: Origin = _CALL) -> ConfigLayer:
     """Values go through their text, so they are checked exactly as a file's are."""
-    layer = Layer()
+    layer = ConfigLayer()
     for written, value in options.items():
         name, key = split_key(written)
         try:

@@ -28,7 +28,7 @@ class Setting(NamedTuple):
     spelling: str | None = None
 
 
-class Layer:
+class ConfigLayer:
     """Settings in the order written. `unreadable` names options whose text was refused."""
 
     def __init__(self) -> None:

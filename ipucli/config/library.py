@@ -8,9 +8,9 @@ from typing import Iterator
 
 from ipucli.config import yaml_tree
 from ipucli.config.files import SUFFIXES, ConfigFile, Entry, UnusableError, preset_paths
-from ipucli.config.layer import Layer
+from ipucli.config.layer import ConfigLayer
 from ipucli.config.names import INHERITED_KEYS, OWN_KEYS, option_name, split_key
-from ipucli.config.option import Group
+from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.config.renames import REMOVED_RECIPES, RENAMED_RECIPES, old_spelling
 from ipucli.config.yaml_errors import as_pair
@@ -28,7 +28,7 @@ class Library:
 
     def __init__(self) -> None:
         self._files: dict[Path, ConfigFile] = {}
-        self._layers: dict[int, Layer] = {}
+        self._layers: dict[int, ConfigLayer] = {}
 
     def file(self, path: Path, named_at: Origin, *, is_preset: bool = False) -> ConfigFile:
         if path not in self._files:
@@ -70,7 +70,7 @@ class Library:
             raise UnusableError(error.finding(named_at, "config"))
         return file.entry(first)
 
-    def layers(self, entry: Entry) -> list[Layer]:
+    def layers(self, entry: Entry) -> list[ConfigLayer]:
         """The entry and all that it inherits, weakest first."""
         layers = []
         for layer in self._unroll(entry, entry.node, ()):
@@ -79,7 +79,7 @@ class Library:
                 raise _too_much_inherited(entry)
         return layers
 
-    def _unroll(self, entry: Entry, node: Node, heirs: tuple[Node, ...]) -> Iterator[Layer]:
+    def _unroll(self, entry: Entry, node: Node, heirs: tuple[Node, ...]) -> Iterator[ConfigLayer]:
         file, pairs = entry.file, node.value
         if len(heirs) > MOST_LAYERS:
             raise _too_much_inherited(entry)
@@ -126,9 +126,9 @@ class Library:
         return self.find(target, None if entry.line is None or hides_preset else entry.file, origin)
 
 
-def renaming_note(asked: str, found: Entry, origin: Origin) -> Iterator[Layer]:
+def renaming_note(asked: str, found: Entry, origin: Origin) -> Iterator[ConfigLayer]:
     if found.file.is_preset and asked in RENAMED_RECIPES:
-        layer = Layer()
+        layer = ConfigLayer()
         today = f"{found.name}, whose values were retuned"
         layer.findings.append(old_spelling(asked, today, "config", origin))
         yield layer
@@ -140,9 +140,9 @@ def is_abstract(entry: Entry) -> bool:
     return any(Boolean.WORDS.get(word) for word in words)
 
 
-def read_layer(entry: Origin, pairs: tuple[Pair, ...]) -> Layer:
+def read_layer(entry: Origin, pairs: tuple[Pair, ...]) -> ConfigLayer:
     """The settings that one mapping makes itself."""
-    layer = Layer()
+    layer = ConfigLayer()
     lines: dict[tuple[str, str | None], int] = {}
     first_keys: dict[str, str | None] = {}
     for written, line, node, columns in pairs:
@@ -168,9 +168,9 @@ def read_layer(entry: Origin, pairs: tuple[Pair, ...]) -> Layer:
     return layer
 
 
-def _option_in_entry(written: str, layer: Layer, origin: Origin) -> str:
+def _option_in_entry(written: str, layer: ConfigLayer, origin: Origin) -> str:
     name = option_name(written, in_file=True)
-    if name in OPTIONS and OPTIONS[name].group is Group.SOURCE:
+    if name in OPTIONS and OPTIONS[name].heading is Heading.SOURCE:
         hint = "to build on another config, write extends: NAME"
         hint = "a config file never runs code, so write --plugin" if name == "plugin" else hint
         raise InputError("unknown-option", f"{name} can be given only as a flag", hint)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from ipucli.config.layer import Layer, Setting
+from ipucli.config.layer import ConfigLayer, Setting
 from ipucli.config.options import EITHER_OR, OPTIONS
 from ipucli.config.renames import old_spelling
 from ipucli.config.writer import value_text
@@ -18,7 +18,7 @@ class Merged:
     An option's rank is the number of the strongest layer that set it.
     """
 
-    def __init__(self, layers: Iterable[Layer]) -> None:
+    def __init__(self, layers: Iterable[ConfigLayer]) -> None:
         self.texts: dict[str, Raw] = {}
         self.origins: dict[str, Origin] = {}
         self.ranks: dict[str, int] = {}
@@ -62,7 +62,7 @@ class Merged:
             for key in old:
                 self.origins.pop(f"{name}.{key}", None)
 
-    def _choose_between_pairs(self, layer: Layer) -> None:
+    def _choose_between_pairs(self, layer: ConfigLayer) -> None:
         for pair, rule in EITHER_OR.items():
             last = {s.name: s for s in layer.settings if s.name in pair}
             chosen = [setting for setting in last.values() if setting.value is not None]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ipucli.core.kinds import Kind
 
 
-class Group(Enum):
+class Heading(Enum):
     """The headings of `--help`, in order."""
 
     SOURCE = "Where the config comes from"
@@ -40,7 +40,7 @@ class Option(NamedTuple):
     kind: Kind
     default: Any
     help: str
-    group: Group
+    heading: Heading
     effect: Effect
     own: bool
 
@@ -50,7 +50,7 @@ class Option(NamedTuple):
 
 
 def option(
-    group: Group,
+    heading: Heading,
     kind: Kind,
     default: Any,
     *,
@@ -59,4 +59,4 @@ def option(
     own: bool = False,
 ) -> Any:
     """Declare a field of Config. The option takes its name from the field."""
-    return field(metadata={"option": Option("", kind, default, help, group, effect, own)})
+    return field(metadata={"option": Option("", kind, default, help, heading, effect, own)})

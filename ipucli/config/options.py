@@ -9,7 +9,7 @@ from typing import Any, Mapping
 from ipucli.cluster.chips import CHIPS
 from ipucli.config.catalogue import Named
 from ipucli.config.ipu_options import ROUNDING, SCHEDULING, SIZE
-from ipucli.config.option import Effect, Group, Option, option
+from ipucli.config.option import Effect, Heading, Option, option
 from ipucli.core.findings import DEFAULT, Origin
 from ipucli.core.kinds import (
     INT32_MAX,
@@ -39,326 +39,326 @@ class Config:
 
     # fmt: off
     config: str | None = option(
-        Group.SOURCE, Text(), None,
+        Heading.SOURCE, Text(), None,
         help="A preset, an entry of the config file, a FILE.yml that holds one config, or "
         "FILE.yml:NAME.")
     config_path: str = option(
-        Group.SOURCE, PathText(), "configs.yml",
+        Heading.SOURCE, PathText(), "configs.yml",
         help="The file of named entries. IPUCLI_CONFIG_PATH sets the default.")
     plugin: tuple[str, ...] = option(
-        Group.SOURCE, ListOf(PathText()), (), own=True,
+        Heading.SOURCE, ListOf(PathText()), (), own=True,
         help="Python files to run first, which register schedules or models.")
 
     model_name: str = option(
-        Group.MODEL, Named("models"), "toy_model",
+        Heading.MODEL, Named("models"), "toy_model",
         help="The network.")
     norm_layer: Mapping[str, Any] = option(
-        Group.MODEL, Parameters(), {"name": "custom_batch_norm", "momentum": 0.97},
+        Heading.MODEL, Parameters(), {"name": "custom_batch_norm", "momentum": 0.97},
         help="name: custom_batch_norm (with momentum), batch_norm, or group_norm (with num_groups "
         "or channels_per_group).")
     dbn_replica_group_size: int = option(
-        Group.MODEL, Integer(1), 1,
+        Heading.MODEL, Integer(1), 1,
         help="Pool batch norm's statistics over groups of this many replicas.")
     stable_norm: bool = option(
-        Group.MODEL, Boolean(), False, effect=Effect.ON_IPU,
+        Heading.MODEL, Boolean(), False, effect=Effect.ON_IPU,
         help="Subtract the mean before squaring in norm layers: slower, and safer in fp16.")
 
     dataset: str = option(
-        Group.DATA, Named("datasets"), "cifar10",
+        Heading.DATA, Named("datasets"), "cifar10",
         help="The data set.")
     dataset_path: str = option(
-        Group.DATA, _PATH_OR_URL, ".",
+        Heading.DATA, _PATH_OR_URL, ".",
         help="The folder that holds the data set, or its URL.")
     download: bool = option(
-        Group.DATA, Boolean(), False, own=True,
+        Heading.DATA, Boolean(), False, own=True,
         help="Fetch MNIST, Fashion-MNIST or CIFAR if it is missing.")
     download_mirror: str | None = option(
-        Group.DATA, Text(), None, own=True,
+        Heading.DATA, Text(), None, own=True,
         help="The URL of a folder with the published files, in place of the publisher's.")
     staging_time_limit: float = option(
-        Group.DATA, Duration(), 7200.0, own=True,
+        Heading.DATA, Duration(), 7200.0, own=True,
         help="How long to wait while another process downloads or copies the data.")
     image_size: int | None = option(
-        Group.DATA, Integer(8, 4096), None, own=True,
+        Heading.DATA, Integer(8, 4096), None, own=True,
         help="The side of the square that pictures become, for folder and imagenet. 224 if unset.")
     augment: bool | None = option(
-        Group.DATA, Boolean(), None, own=True,
+        Heading.DATA, Boolean(), None, own=True,
         help="Flip and crop the training images at random. If unset, only CIFAR and ImageNet do.")
     validation_split: float | None = option(
-        Group.DATA, Number(0, below=1), None, own=True,
+        Heading.DATA, Number(0, below=1), None, own=True,
         help="The share of each class to hold out, where a folder has no val/. 0.1 if unset.")
     split_seed: int = option(
-        Group.DATA, Integer(0), 0, own=True,
+        Heading.DATA, Integer(0), 0, own=True,
         help="Chooses which pictures are held out. It is apart from seed, so that runs compare.")
     class_names: tuple[str, ...] | None = option(
-        Group.DATA, ListOf(Text()), None, own=True,
+        Heading.DATA, ListOf(Text()), None, own=True,
         help="In the order of their labels. For folder, a run finds and records them.")
     synthetic_data: str | None = option(
-        Group.DATA, Choice(["host", "ipu"]), None,
+        Heading.DATA, Choice(["host", "ipu"]), None,
         help="Use noise in place of images, made on the host or on the IPU.")
     num_classes: int | None = option(
-        Group.DATA, Integer(2, 10**6), None, own=True,
+        Heading.DATA, Integer(2, 10**6), None, own=True,
         help="The number of classes, if not the published one.")
     train_size: int | None = option(
-        Group.DATA, Integer(1), None, own=True,
+        Heading.DATA, Integer(1), None, own=True,
         help="The number of training images, if not the published one.")
     validation_size: int | None = option(
-        Group.DATA, Integer(1), None, own=True,
+        Heading.DATA, Integer(1), None, own=True,
         help="The number of validation images, if not the published one.")
     shuffle: bool = option(
-        Group.DATA, Boolean(), True,
+        Heading.DATA, Boolean(), True,
         help="Take the training images in a new order on each pass.")
     seed: int | None = option(
-        Group.DATA, Integer(-INT32_MAX - 1), None,
+        Heading.DATA, Integer(-INT32_MAX - 1), None,
         help="Fixes the first weights, the order and the augmentation. If unset, one is drawn and "
         "recorded.")
     deterministic: bool = option(
-        Group.DATA, Boolean(), False,
+        Heading.DATA, Boolean(), False,
         help="Turn shuffling off. A seed alone already makes a run repeatable.")
     accelerator_side_preprocess: bool = option(
-        Group.DATA, Boolean(), False,
+        Heading.DATA, Boolean(), False,
         help="Normalise images in the model's first layer, not in the input pipeline.")
     eight_bit_transfer: bool = option(
-        Group.DATA, Boolean(), False,
+        Heading.DATA, Boolean(), False,
         help="Send images to the device as bytes.")
     fused_preprocessing: bool = option(
-        Group.DATA, Boolean(), False,
+        Heading.DATA, Boolean(), False,
         help="Normalise ImageNet in one device operation, which pads it to 4 channels.")
     pipeline_num_parallel: int = option(
-        Group.DATA, Integer(1, 4096), 48,
+        Heading.DATA, Integer(1, 4096), 48,
         help="The most micro batches that the input pipeline prepares at once.")
     prefetch_depth: int = option(
-        Group.DATA, Integer(0, 255), 1, effect=Effect.ON_IPU,
+        Heading.DATA, Integer(0, 255), 1, effect=Effect.ON_IPU,
         help="Micro batches queued for the IPU; 0 means the SDK's own 3.")
 
     training: bool = option(
-        Group.BATCH, Boolean(), True,
+        Heading.BATCH, Boolean(), True,
         help="Train. Turn it off to validate checkpoint-input-dir alone.")
     micro_batch_size: int = option(
-        Group.BATCH, Integer(1), 1,
+        Heading.BATCH, Integer(1), 1,
         help="Images in one forward pass of one replica.")
     num_replicas: int = option(
-        Group.BATCH, Integer(1, 2**20), 1,
+        Heading.BATCH, Integer(1, 2**20), 1,
         help="Copies of the model that train side by side. poprun's count wins.")
     gradient_accumulation_count: int | None = option(
-        Group.BATCH, Integer(1), None,
+        Heading.BATCH, Integer(1), None,
         help="Micro batches of each replica in one weight update. 1 if no global batch is given.")
     global_batch_size: int | None = option(
-        Group.BATCH, Integer(1), None,
+        Heading.BATCH, Integer(1), None,
         help="Images in one weight update; the accumulation count is worked out from it.")
     num_epochs: int | None = option(
-        Group.BATCH, Integer(1, 10**6), 1,
+        Heading.BATCH, Integer(1, 10**6), 1,
         help="The length of the run in epochs.")
     max_steps: int | None = option(
-        Group.BATCH, Integer(1), None, own=True,
+        Heading.BATCH, Integer(1), None, own=True,
         help="The length of the run in weight updates, in place of num-epochs.")
     weight_updates_per_epoch: int = option(
-        Group.BATCH, Integer(1, special=-1), -1,
+        Heading.BATCH, Integer(1, special=-1), -1,
         help="Call this many updates an epoch; -1 means one pass over the data.")
     limit_train_batches: int | float | None = option(
-        Group.BATCH, CountOrShare(), None, own=True,
+        Heading.BATCH, CountOrShare(), None, own=True,
         help="Cap an epoch at this many micro batches of each replica, or at this share of them.")
 
     optimizer: str = option(
-        Group.OPTIMIZER, Named("optimizers"), "sgd",
+        Heading.OPTIMIZER, Named("optimizers"), "sgd",
         help="The update rule.")
     optimizer_params: Mapping[str, Any] = option(
-        Group.OPTIMIZER, Parameters(), {"momentum": 0},
+        Heading.OPTIMIZER, Parameters(), {"momentum": 0},
         help="sgd: momentum, nesterov. lars: momentum, weight_decay, eeta, epsilon. rmsprop: "
         "momentum, base_decay_exponent or rho, epsilon. adamw: beta_1, beta_2, epsilon.")
     lr_schedule: str = option(
-        Group.OPTIMIZER, Named("schedules"), "const",
+        Heading.OPTIMIZER, Named("schedules"), "const",
         help="How the learning rate changes.")
     lr_schedule_params: Mapping[str, Any] = option(
-        Group.OPTIMIZER, Parameters(), {"initial_learning_rate": 0.0001},
+        Heading.OPTIMIZER, Parameters(), {"initial_learning_rate": 0.0001},
         help="const: initial_learning_rate, which is per image and is multiplied by the global "
         "batch. cosine adds epochs_to_total_decay; polynomial also end_learning_rate_ratio "
         "and power. stepped: boundaries in epochs, and absolute values. NeMo's take NeMo's "
         "parameters, and the absolute rate as lr.")
     lr_warmup_params: Mapping[str, Any] | None = option(
-        Group.OPTIMIZER, Parameters(), None,
+        Heading.OPTIMIZER, Parameters(), None,
         help="warmup_epochs, and warmup_mode: shift delays the schedule, mask scales its start.")
     lr_staircase: bool = option(
-        Group.OPTIMIZER, Boolean(), False,
+        Heading.OPTIMIZER, Boolean(), False,
         help="Change the rate only when an epoch begins.")
     weight_decay: float = option(
-        Group.OPTIMIZER, Number(0), 0.0,
+        Heading.OPTIMIZER, Number(0), 0.0,
         help="Shrink every trained weight by this times the rate, at each update.")
     l2_regularization: float = option(
-        Group.OPTIMIZER, Number(0), 0.0,
+        Heading.OPTIMIZER, Number(0), 0.0,
         help="Add this times each trained weight to its gradient.")
     label_smoothing: float | None = option(
-        Group.OPTIMIZER, Number(0, 1), None,
+        Heading.OPTIMIZER, Number(0, 1), None,
         help="Spread this share of each label evenly over all classes.")
 
     precision: str = option(
-        Group.PRECISION, Choice(["16.16", "16.32", "32.32"]), "16.16",
+        Heading.PRECISION, Choice(["16.16", "16.32", "32.32"]), "16.16",
         help="Bits for computing, then bits for the weights.")
     loss_scaling: float = option(
-        Group.PRECISION, Number(0), 0.0,
+        Heading.PRECISION, Number(0), 0.0,
         help="Multiply the loss by this times the replicas, so that small fp16 gradients survive; "
         "0 is off.")
     auto_loss_scaling: bool = option(
-        Group.PRECISION, Boolean(), False,
+        Heading.PRECISION, Boolean(), False,
         help="Find the loss scale as training goes. Needs plain SGD at a constant rate.")
     stochastic_rounding: str = option(
-        Group.PRECISION, ROUNDING, "ON",
+        Heading.PRECISION, ROUNDING, "ON",
         help="Round fp16 results up or down at random, by nearness.")
     half_partials: bool = option(
-        Group.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
+        Heading.PRECISION, Boolean(), False, effect=Effect.ON_IPU,
         help="Keep the partial sums of convolutions and matrix products in fp16.")
     fp_exceptions: bool = option(
-        Group.PRECISION, Boolean(), False,
+        Heading.PRECISION, Boolean(), False,
         help="Stop on overflow, division by zero or an invalid operation.")
     nanoo: bool = option(
-        Group.PRECISION, Boolean(), False,
+        Heading.PRECISION, Boolean(), False,
         help="Make fp16 overflow give NaN; otherwise it stops at 65504.")
 
     pipeline_splits: tuple[str, ...] = option(
-        Group.PIPELINE, ListOf(Text()), (), effect=Effect.ON_IPU,
+        Heading.PIPELINE, ListOf(Text()), (), effect=Effect.ON_IPU,
         help="The layers that begin the second and later stages.")
     device_mapping: tuple[int, ...] | None = option(
-        Group.PIPELINE, ListOf(Integer(0, 63)), None, effect=Effect.ON_IPU,
+        Heading.PIPELINE, ListOf(Integer(0, 63)), None, effect=Effect.ON_IPU,
         help="The IPU of each stage. If unset, each stage has its own.")
     pipeline_schedule: str = option(
-        Group.PIPELINE, _PIPELINE_SCHEDULE, "Grouped", effect=Effect.ON_IPU,
+        Heading.PIPELINE, _PIPELINE_SCHEDULE, "Grouped", effect=Effect.ON_IPU,
         help="The order in which stages work on micro batches.")
     recomputation: bool = option(
-        Group.PIPELINE, Boolean(), False, effect=Effect.ON_IPU,
+        Heading.PIPELINE, Boolean(), False, effect=Effect.ON_IPU,
         help="Compute activations again for the backward pass, to save memory.")
     optimizer_state_offloading: bool = option(
-        Group.PIPELINE, Boolean(), True, effect=Effect.ON_IPU,
+        Heading.PIPELINE, Boolean(), True, effect=Effect.ON_IPU,
         help="Keep the optimizer's state off the chip between updates.")
     available_memory_proportion: tuple[float, ...] = option(
-        Group.PIPELINE, ListOf(Number(above=0, most=100)), (), effect=Effect.ON_IPU,
+        Heading.PIPELINE, ListOf(Number(above=0, most=100)), (), effect=Effect.ON_IPU,
         help="Percent of a tile for scratch space: one value, or a convolution's and a matrix "
         "product's for each stage.")
 
     validation: bool = option(
-        Group.VALIDATION, Boolean(), True,
+        Heading.VALIDATION, Boolean(), True,
         help="Score the validation images after training.")
     validations_per_epoch: Fraction = option(
-        Group.VALIDATION, Ratio(0), Fraction(0), own=True,
+        Heading.VALIDATION, Ratio(0), Fraction(0), own=True,
         help="Also validate during training: 1/2 is every second epoch.")
     validation_micro_batch_size: int | None = option(
-        Group.VALIDATION, Integer(1), None,
+        Heading.VALIDATION, Integer(1), None,
         help="If unset, the training one.")
     validation_num_replicas: int | None = option(
-        Group.VALIDATION, Integer(1, 2**20), None,
+        Heading.VALIDATION, Integer(1, 2**20), None,
         help="If unset, as many as fill the IPUs that training used.")
     pipeline_validation_model: bool = option(
-        Group.VALIDATION, Boolean(), False, effect=Effect.ON_IPU,
+        Heading.VALIDATION, Boolean(), False, effect=Effect.ON_IPU,
         help="Validate through the pipeline, not on one IPU for each replica.")
 
     checkpoint_output_dir: str | None = option(
-        Group.CHECKPOINTS, _PATH_OR_URL, None,
+        Heading.CHECKPOINTS, _PATH_OR_URL, None,
         help="The run's folder, or a URL to keep it at. If unset, a new one under runs/.")
     checkpoint_input_dir: str | None = option(
-        Group.CHECKPOINTS, _PATH_OR_URL, None,
+        Heading.CHECKPOINTS, _PATH_OR_URL, None,
         help="Validate every checkpoint in this folder, in place of the final weights.")
     ckpts_per_epoch: Fraction = option(
-        Group.CHECKPOINTS, Ratio(0), Fraction(1),
+        Heading.CHECKPOINTS, Ratio(0), Fraction(1),
         help="How often to save: 1/4 is every fourth epoch, and 0 is never.")
     first_ckpt_epoch: float = option(
-        Group.CHECKPOINTS, Number(0), 0.0,
+        Heading.CHECKPOINTS, Number(0), 0.0,
         help="Save at this epoch, and count periods from there.")
     save_checkpoint_steps: int | None = option(
-        Group.CHECKPOINTS, Integer(1), None, own=True,
+        Heading.CHECKPOINTS, Integer(1), None, own=True,
         help="Save every N updates, in place of ckpts-per-epoch.")
     keep_checkpoint_max: int | None = option(
-        Group.CHECKPOINTS, Integer(1), None, own=True,
+        Heading.CHECKPOINTS, Integer(1), None, own=True,
         help="Keep only the newest N of this run's checkpoints, and always the best.")
     resume: bool = option(
-        Group.CHECKPOINTS, Boolean(), False, own=True,
+        Heading.CHECKPOINTS, Boolean(), False, own=True,
         help="Go on from the newest whole checkpoint in checkpoint-output-dir, if it has one.")
     init_from: str | None = option(
-        Group.CHECKPOINTS, _PATH_OR_URL, None, own=True,
+        Heading.CHECKPOINTS, _PATH_OR_URL, None, own=True,
         help="Start with the weights of this checkpoint, for the layers that it has.")
     ckpt_all_instances: bool = option(
-        Group.CHECKPOINTS, Boolean(), False,
+        Heading.CHECKPOINTS, Boolean(), False,
         help="Have every instance write its own copy, under rank<n>/.")
     clean_dir: bool = option(
-        Group.CHECKPOINTS, Boolean(), False,
+        Heading.CHECKPOINTS, Boolean(), False,
         help="Delete this run's checkpoints once validation is done.")
 
     logs_per_epoch: Fraction = option(
-        Group.REPORTING, Ratio(0), Fraction(1),
+        Heading.REPORTING, Ratio(0), Fraction(1),
         help="How often to record the loss: 1/2 is every second epoch, and 0 is never.")
     accelerator_side_reduction: bool = option(
-        Group.REPORTING, Boolean(), False, effect=Effect.ON_IPU,
+        Heading.REPORTING, Boolean(), False, effect=Effect.ON_IPU,
         help="Under poprun, add up the training metrics on the IPUs and not on the hosts.")
     wandb: bool = option(
-        Group.REPORTING, Boolean(), False,
+        Heading.REPORTING, Boolean(), False,
         help="Report to Weights & Biases.")
     wandb_run_name: str | None = option(
-        Group.REPORTING, Text(), None,
+        Heading.REPORTING, Text(), None,
         help="The run's name in Weights & Biases.")
     wandb_tags: tuple[str, ...] | None = option(
-        Group.REPORTING, ListOf(Text()), None,
+        Heading.REPORTING, ListOf(Text()), None,
         help="The run's tags in Weights & Biases.")
     wandb_project: str | None = option(
-        Group.REPORTING, Text(), None, own=True,
+        Heading.REPORTING, Text(), None, own=True,
         help="The project in Weights & Biases.")
     wandb_entity: str | None = option(
-        Group.REPORTING, Text(), None, own=True,
+        Heading.REPORTING, Text(), None, own=True,
         help="The team or user in Weights & Biases.")
     mlperf_logging: bool = option(
-        Group.REPORTING, Boolean(), False,
+        Heading.REPORTING, Boolean(), False,
         help="Time the run without compilation, and write MLPerf's events to mlperf.log.")
     sweep: bool = option(
-        Group.REPORTING, Boolean(), False,
+        Heading.REPORTING, Boolean(), False,
         help="Report how soon the run reached target-accuracy.")
     target_accuracy: float = option(
-        Group.REPORTING, Number(0, 1), 0.759,
+        Heading.REPORTING, Number(0, 1), 0.759,
         help="The accuracy that a sweep or MLPerf aims for, as a fraction.")
 
     backend: str = option(
-        Group.DEVICE, Choice(["auto", "ipu", "cpu", "gpu"]), "auto", own=True,
+        Heading.DEVICE, Choice(["auto", "ipu", "cpu", "gpu"]), "auto", own=True,
         help="What to compute on. auto is the IPU where the SDK is installed or poprun started "
         "the job, and otherwise the host.")
     chip: str = option(
-        Group.DEVICE, Choice(CHIPS), "mk2", effect=Effect.ON_IPU, own=True,
+        Heading.DEVICE, Choice(CHIPS), "mk2", effect=Effect.ON_IPU, own=True,
         help="The kind of IPU that memory is estimated for, and that compile-only compiles for.")
     max_updates_per_execution: int | None = option(
-        Group.DEVICE, Integer(1), None, own=True,
+        Heading.DEVICE, Integer(1), None, own=True,
         help="Return from the device at least this often.")
     time_limit: float | None = option(
-        Group.DEVICE, Duration(), None, own=True,
+        Heading.DEVICE, Duration(), None, own=True,
         help="Save and stop before this much time has passed: 45m, 1h30m, 2:00:00.")
     on_demand: bool = option(
-        Group.DEVICE, Boolean(), True, effect=Effect.ON_IPU,
+        Heading.DEVICE, Boolean(), True, effect=Effect.ON_IPU,
         help="Attach to the IPUs only once the program is compiled.")
     compile_only: bool = option(
-        Group.DEVICE, Boolean(), False, effect=Effect.ON_IPU,
+        Heading.DEVICE, Boolean(), False, effect=Effect.ON_IPU,
         help="Compile into the executable cache and stop; needs no IPU.")
 
     scheduling_algorithm: str = option(
-        Group.COMPILER, SCHEDULING, "CHOOSE_BEST", effect=Effect.ON_IPU,
+        Heading.COMPILER, SCHEDULING, "CHOOSE_BEST", effect=Effect.ON_IPU,
         help="How the compiler orders operations.")
     internal_exchange_optimization_target: str | None = option(
-        Group.COMPILER, Choice(["cycles", "memory", "balanced"]), None, effect=Effect.ON_IPU,
+        Heading.COMPILER, Choice(["cycles", "memory", "balanced"]), None, effect=Effect.ON_IPU,
         help="What exchanges between tiles should spare.")
     max_cross_replica_buffer_size: int = option(
-        Group.COMPILER, SIZE, 0, effect=Effect.ON_IPU,
+        Heading.COMPILER, SIZE, 0, effect=Effect.ON_IPU,
         help="Bytes of gradients to gather into one sum over replicas.")
     max_reduce_many_buffer_size: int = option(
-        Group.COMPILER, SIZE, 0, effect=Effect.ON_IPU,
+        Heading.COMPILER, SIZE, 0, effect=Effect.ON_IPU,
         help="Bytes of small reductions to gather into one.")
     min_remote_tensor_size: int = option(
-        Group.COMPILER, SIZE, 128, effect=Effect.ON_IPU,
+        Heading.COMPILER, SIZE, 128, effect=Effect.ON_IPU,
         help="Tensors of fewer bytes are never offloaded.")
     conv_dithering: bool = option(
-        Group.COMPILER, Boolean(), False, effect=Effect.ON_IPU,
+        Heading.COMPILER, Boolean(), False, effect=Effect.ON_IPU,
         help="Start each convolution on a different tile, to even out memory.")
     gather_conv_output: bool = option(
-        Group.COMPILER, Boolean(), False, effect=Effect.ON_IPU,
+        Heading.COMPILER, Boolean(), False, effect=Effect.ON_IPU,
         help="Rearrange each convolution's output into contiguous regions.")
     ipu_options: Mapping[str, Any] | None = option(
-        Group.COMPILER, Parameters(), None, effect=Effect.ON_IPU, own=True,
+        Heading.COMPILER, Parameters(), None, effect=Effect.ON_IPU, own=True,
         help="More attributes of the SDK's IPUConfig for training, by dotted name. They win "
         "over the options above.")
     validation_ipu_options: Mapping[str, Any] | None = option(
-        Group.COMPILER, Parameters(), None, effect=Effect.ON_IPU, own=True,
+        Heading.COMPILER, Parameters(), None, effect=Effect.ON_IPU, own=True,
         help="The same for validation, which does not inherit ipu-options.")
     # fmt: on
 

@@ -13,7 +13,7 @@ from ipucli.config import plugins
 from ipucli.config.catalogue import Catalogue
 from ipucli.config.files import ConfigFile, Entry, UnusableError, preset_paths
 from ipucli.config.keywords import keyword_layer
-from ipucli.config.layer import Layer
+from ipucli.config.layer import ConfigLayer
 from ipucli.config.library import Library, is_abstract, renaming_note
 from ipucli.config.merge import Merged
 from ipucli.config.options import OPTIONS, Config
@@ -23,6 +23,7 @@ from ipucli.core.findings import COMMAND_LINE, Finding, Origin, Severity
 from ipucli.core.kinds import ListOf, PathText, Text
 
 PATH_VARIABLE = "IPUCLI_CONFIG_PATH"
+_DEFAULT_FILE = Path(OPTIONS["config-path"].default)
 _ENVIRONMENT = Origin("the environment")
 
 
@@ -47,7 +48,7 @@ class Resolved(NamedTuple):
     ignore: tuple[str, ...]
     catalogue: Catalogue
     poprun_arguments: str | None
-    layers: list[Layer]
+    layers: list[ConfigLayer]
     first_flags: int
 
     @property
@@ -80,9 +81,9 @@ class Resolver:
 
     def __init__(
         self,
-        flags: Layer,
+        flags: ConfigLayer,
         catalogue: Catalogue = plugins.CATALOGUE,
-        base: Sequence[Layer] = (),
+        base: Sequence[ConfigLayer] = (),
         ignore: Sequence[str] = (),
     ) -> None:
         self._flags, self._catalogue, self._base, self._ignore = flags, catalogue, base, ignore
@@ -121,8 +122,7 @@ class Resolver:
             return
         for path in dict.fromkeys(paths) if paths else [None]:
             try:
-                file = self._library.file(path, COMMAND_LINE) if path else self.file(required=True)
-                assert file is not None
+                file = self._library.file(path, COMMAND_LINE) if path else self._required_file()
                 yield from self._all_in(file)
             except UnusableError as error:
                 yield self._failure(None, error)
@@ -131,8 +131,12 @@ class Resolver:
         for name in preset_paths():
             yield self._resolve_entry(self._library.find(name, None, COMMAND_LINE))
 
-    def file(self, *, required: bool) -> ConfigFile | None:
-        """The file of named entries. Raises UnusableError."""
+    def file(self) -> ConfigFile | None:
+        """The file of named entries, if one was named or is there. Raises UnusableError."""
+        is_named = self._path is not None or os.environ.get(PATH_VARIABLE)
+        return self._required_file() if is_named or _DEFAULT_FILE.exists() else None
+
+    def _required_file(self) -> ConfigFile:
         if self._path is not None:
             return self._library.file(Path(self._path), COMMAND_LINE)
         if path := os.environ.get(PATH_VARIABLE):
@@ -141,8 +145,7 @@ class Resolver:
                 return self._library.file(Path(PathText().read(path)), origin)
             except InputError as error:
                 raise UnusableError(error.finding(origin, "config-path")) from None
-        default = Path(OPTIONS["config-path"].default)
-        return self._library.file(default, COMMAND_LINE) if required or default.exists() else None
+        return self._library.file(_DEFAULT_FILE, COMMAND_LINE)
 
     def _all_in(self, file: ConfigFile) -> Iterator[Resolved]:
         if file.is_one_config:
@@ -169,13 +172,13 @@ class Resolver:
                 return entry
         except InputError as error:
             raise UnusableError(error.finding(COMMAND_LINE, "config")) from None
-        file = self.file(required=False)
+        file = self.file()
         return self._library.find(name, file, COMMAND_LINE, presets=self._path is None)
 
     def _without_entry(self) -> Resolved:
-        layer = Layer()
+        layer = ConfigLayer()
         if self._path is not None:
-            self.file(required=True)
+            self._required_file()
             message = f"config-path has no effect: no entry of {self._path} was chosen"
             hint = "add --config NAME, or --all to check every entry"
             layer.findings.append(
@@ -183,26 +186,26 @@ class Resolver:
             )
         return self._resolve(None, COMMAND_LINE, [layer])
 
-    def _resolve_entry(self, entry: Entry, *notes: Layer) -> Resolved:
+    def _resolve_entry(self, entry: Entry, *notes: ConfigLayer) -> Resolved:
         return self._resolve(entry.name, entry.origin, [*notes, *self._library.layers(entry)])
 
     def _failure(self, name: str | None, error: UnusableError) -> Resolved:
-        layer = Layer()
+        layer = ConfigLayer()
         layer.findings.append(error.finding)
         origin = Origin(name or error.finding.origin.file or COMMAND_LINE.place)
         return self._resolve(name, origin, [layer], usable=False)
 
     def _resolve(
-        self, name: str | None, origin: Origin, layers: list[Layer], *, usable: bool = True
+        self, name: str | None, origin: Origin, layers: list[ConfigLayer], *, usable: bool = True
     ) -> Resolved:
         if not usable:
-            layers = [*layers, Layer()]
+            layers = [*layers, ConfigLayer()]
             layers[-1].unreadable.update(OPTIONS)
         every = [*self._base, *self._plugins, *layers, self._flags]
         return _resolve(name, origin, every, self._catalogue, self._ignore)
 
 
-def _load_plugins(paths: Sequence[str]) -> list[Layer]:
+def _load_plugins(paths: Sequence[str]) -> list[ConfigLayer]:
     """A layer, with the finding, for each that fails."""
     failures = []
     for path in paths:
@@ -210,7 +213,7 @@ def _load_plugins(paths: Sequence[str]) -> list[Layer]:
             plugins.load_file(Path(path))
         except CheckError as error:
             fault = InputError("plugin-failed", error.message, error.hint)
-            failures.append(Layer())
+            failures.append(ConfigLayer())
             failures[-1].findings.append(fault.finding(COMMAND_LINE, "plugin"))
             failures[-1].unreadable.add("plugin")
     return failures
@@ -219,7 +222,7 @@ def _load_plugins(paths: Sequence[str]) -> list[Layer]:
 def _resolve(
     name: str | None,
     origin: Origin,
-    layers: list[Layer],
+    layers: list[ConfigLayer],
     catalogue: Catalogue,
     ignore: Sequence[str],
 ) -> Resolved:

@@ -6,7 +6,7 @@ from typing import Any, Dict, Iterable, Mapping
 
 from ipucli.config import ipu_options
 from ipucli.config.catalogue import Catalogue
-from ipucli.config.option import Group
+from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.config.renames import OLD_OPTIONS
 from ipucli.config.writer import plain
@@ -33,7 +33,7 @@ _KEYS: Mapping[str, Schema] = {
 def json_schema(catalogue: Catalogue) -> Schema:
     properties, mappings = dict(_KEYS), _mappings(catalogue)
     for name, option in OPTIONS.items():
-        if option.group is not Group.SOURCE:
+        if option.heading is not Heading.SOURCE:
             kind = catalogue.complete(option.kind)
             value = mappings[name] if isinstance(kind, Parameters) else _value(kind)
             default = plain(option.default, str)

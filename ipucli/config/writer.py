@@ -7,7 +7,7 @@ from typing import Any, Callable, Collection, Mapping
 
 import yaml
 
-from ipucli.config.option import Group
+from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS, Config
 
 _FOUND_IF_UNSET = ("dataset-path", "validation-micro-batch-size", "validation-num-replicas")
@@ -38,7 +38,7 @@ def config_yaml(config: Config) -> str:
     values = {
         name: plain(config.value(name), str)
         for name, option in OPTIONS.items()
-        if option.group is not Group.SOURCE and name not in left_out
+        if option.heading is not Heading.SOURCE and name not in left_out
     }
     written = {name: value for name, value in values.items() if value is not None}
     return yaml_text(written)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from ipucli.core.errors import MachineError
 from ipucli.storage.atomic import replace_file, writing
-from ipucli.storage.cache import Progress
+from ipucli.storage.cache import OnProgress
 
 
 class Published(NamedTuple):
@@ -64,7 +64,7 @@ SOURCES = {
 _MOST_UNPACKED_BYTES = 64 * 2**20
 
 
-def download(name: str, folder: Path, mirror: str | None, progress: Progress) -> None:
+def download(name: str, folder: Path, mirror: str | None, progress: OnProgress) -> None:
     """Into `folder`. Nothing is written until its checksum is right."""
     publisher, files = SOURCES[name]
     with writing(folder):
@@ -84,7 +84,7 @@ def download(name: str, folder: Path, mirror: str | None, progress: Progress) ->
                     replace_file(folder / Path(member.name).name, part.read())
 
 
-def _fetch(url: str, file: Published, progress: Progress) -> bytes:
+def _fetch(url: str, file: Published, progress: OnProgress) -> bytes:
     content, activity = io.BytesIO(), f"downloading {file.name}"
     try:
         with urllib.request.urlopen(url, timeout=60) as response:

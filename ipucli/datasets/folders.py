@@ -19,7 +19,7 @@ from ipucli.core.words import quote
 from ipucli.datasets import pictures
 from ipucli.datasets.catalogue import Dataset, Split
 from ipucli.storage.atomic import replace_file
-from ipucli.storage.cache import Progress, cache_folder, fingerprint
+from ipucli.storage.cache import OnProgress, cache_folder, fingerprint
 
 _SUFFIXES = (
     "", ".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff",
@@ -45,7 +45,7 @@ class Files(NamedTuple):
     skipped: list[str]
 
 
-def read(dataset: Dataset, folder: Path | None, split: Split, progress: Progress) -> Files:
+def read(dataset: Dataset, folder: Path | None, split: Split, progress: OnProgress) -> Files:
     if folder is None:
         hint = "set dataset-path to the folder that holds train/ and val/, or the classes' folders"
         raise MachineError("dataset is folder, but no dataset-path says which", hint)
@@ -129,7 +129,7 @@ def _share(paths: list[str], root: Path, dataset: Dataset, split: Split) -> list
     return [path for path in paths if (path in held) == (split is Split.VALIDATION)]
 
 
-def _faults(paths: list[str], progress: Progress) -> dict[str, str]:
+def _faults(paths: list[str], progress: OnProgress) -> dict[str, str]:
     """Every picture is decoded once, so that none fails later. The result is cached."""
 
     def version(path: str) -> tuple[int, int] | None:

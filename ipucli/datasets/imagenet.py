@@ -12,7 +12,7 @@ from ipucli.core.errors import MachineError
 from ipucli.datasets import tfrecords
 from ipucli.datasets.catalogue import Dataset, Split
 from ipucli.datasets.images import damaged
-from ipucli.storage.cache import Progress
+from ipucli.storage.cache import OnProgress
 
 IMAGE, LABEL = "image/encoded", "image/class/label"
 
@@ -35,7 +35,7 @@ class Records(NamedTuple):
         return records
 
 
-def read(dataset: Dataset, folder: Path | None, split: Split, progress: Progress) -> Records:
+def read(dataset: Dataset, folder: Path | None, split: Split, progress: OnProgress) -> Records:
     root, word = folder or Path(), "train" if split is Split.TRAIN else "validation"
     for place in (root, root / word, root / "imagenet-data", root / dataset.name):
         if shards := tfrecords.whole_shards(place, word):

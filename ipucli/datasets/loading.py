@@ -12,7 +12,7 @@ from ipucli.core.errors import MachineError
 from ipucli.datasets import cifar, digits, downloads, folders, idx, imagenet, tfds
 from ipucli.datasets.catalogue import Dataset, Split
 from ipucli.datasets.images import Images, MissingError
-from ipucli.storage.cache import Progress, cache_folder, one_at_a_time, silently
+from ipucli.storage.cache import OnProgress, cache_folder, one_at_a_time, silently
 
 # A split: in memory, as records on disk, or as picture files.
 Samples = Union[Images, imagenet.Records, folders.Files]
@@ -33,7 +33,7 @@ def load(
     folder: Path | None,
     split: Split,
     download: Download | None = None,
-    progress: Progress = silently,
+    progress: OnProgress = silently,
 ) -> Samples:
     """`folder` is None where the user named none."""
     if download and dataset.name in downloads.SOURCES:

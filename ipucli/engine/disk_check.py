@@ -14,13 +14,13 @@ from ipucli.engine.job_data import Data, check_weights_to_validate, load_data
 from ipucli.engine.resuming import first_start
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, preview
-from ipucli.storage.cache import Progress, silently
+from ipucli.storage.cache import OnProgress, silently
 
 
 class DiskCheck:
     """Entries that use the same data share one reading of it."""
 
-    def __init__(self, progress: Progress = silently) -> None:
+    def __init__(self, progress: OnProgress = silently) -> None:
         self._progress = progress
         self._read: dict[object, Data | IpucliError] = {}
 

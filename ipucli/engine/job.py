@@ -11,9 +11,9 @@ from ipucli.checkpoints.lookup import Checkpoint, every_copy, open_checkpoint
 from ipucli.checkpoints.mirror import Mirror, local_folder
 from ipucli.checkpoints.names import CONFIG_FILE
 from ipucli.cluster import mpi
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.launch import Launch
-from ipucli.config.layer import Layer
+from ipucli.config.layer import ConfigLayer
 from ipucli.config.resolve import Resolved, Resolver
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, ConfigError
@@ -30,7 +30,7 @@ from ipucli.engine.resuming import stored_seed
 from ipucli.engine.stored_config import layer_for_scoring, stored_layer
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, judge
-from ipucli.storage.cache import Progress, silently
+from ipucli.storage.cache import OnProgress, silently
 from ipucli.storage.remote import on_this_machine
 
 
@@ -42,14 +42,14 @@ class Job(NamedTuple):
     findings: tuple[Finding, ...]
     plan: Plan
     data: Mapping[Split, Samples]
-    group: Group
+    group: ProcessGroup
     backend: choice.Choice
     seed_was_drawn: bool
     began: float
     ignores: Callable[[Finding], bool]
 
 
-def prepare_training(flags: Layer, progress: Progress = silently) -> Job:
+def prepare_training(flags: ConfigLayer, progress: OnProgress = silently) -> Job:
     """A resumed run that names no config has its folder's."""
     resolved = Resolver(flags).one()
     config = resolved.config
@@ -62,7 +62,7 @@ def prepare_training(flags: Layer, progress: Progress = silently) -> Job:
     return _prepare(resolved, progress)
 
 
-def _with_stored_config(resolved: Resolved, flags: Layer, file: Path) -> Resolved:
+def _with_stored_config(resolved: Resolved, flags: ConfigLayer, file: Path) -> Resolved:
     if file.is_file() and file.stat().st_size:
         return Resolver(flags).named(str(file))
     if own := [each.path for each in every_copy(file.parent) if each.is_as_written]:
@@ -75,14 +75,16 @@ def _with_stored_config(resolved: Resolved, flags: Layer, file: Path) -> Resolve
     return resolved
 
 
-def prepare_evaluation(flags: Layer, checkpoint: Checkpoint, progress: Progress = silently) -> Job:
+def prepare_evaluation(
+    flags: ConfigLayer, checkpoint: Checkpoint, progress: OnProgress = silently
+) -> Job:
     resolved = _for_scoring(flags, checkpoint)
     job = _prepare(resolved, progress)
     source = job.source if resolved.name else f"the config in {checkpoint.path}"
     return job._replace(source=source if checkpoint.header else job.source)
 
 
-def open_for_host(path: str, flags: Layer) -> tuple[Plan, dict[str, Array], Checkpoint]:
+def open_for_host(path: str, flags: ConfigLayer) -> tuple[Plan, dict[str, Array], Checkpoint]:
     """A checkpoint's plan and weights, for a use that needs no data and no IPU."""
     if fault := find_installation().host_fault():
         raise fault
@@ -91,7 +93,7 @@ def open_for_host(path: str, flags: Layer) -> tuple[Plan, dict[str, Array], Chec
     return plan, checkpoint.weights_for(plan.graph, plan.config.model_name), checkpoint
 
 
-def _for_scoring(flags: Layer, checkpoint: Checkpoint) -> Resolved:
+def _for_scoring(flags: ConfigLayer, checkpoint: Checkpoint) -> Resolved:
     """The checkpoint's own config lies under the flags."""
     resolved = Resolver(flags, base=[layer_for_scoring(checkpoint, flags)]).one()
     named = all(resolved.config.is_set(name) for name in ("model-name", "dataset"))
@@ -102,7 +104,7 @@ def _for_scoring(flags: Layer, checkpoint: Checkpoint) -> Resolved:
     return resolved.settled(checkpoint_input_dir=str(checkpoint.path.parent), **scoring)
 
 
-def _prepare(resolved: Resolved, progress: Progress) -> Job:
+def _prepare(resolved: Resolved, progress: OnProgress) -> Job:
     began, launch, installation = time.monotonic(), resolved.launch, find_installation()
     group = mpi.join(launch)
     backend = choice.choose(resolved.config, launch, installation)
@@ -153,7 +155,7 @@ def _plan(verdict: Verdict) -> Plan:
     return verdict.plan
 
 
-def _check_same_plan(plan: Plan, group: Group) -> None:
+def _check_same_plan(plan: Plan, group: ProcessGroup) -> None:
     """Machines can hold different files. Processes that count differently would wait for ever."""
     group.check_same("the model", plan.config.model_name)
     group.check_same("the batch", str(plan.batch))

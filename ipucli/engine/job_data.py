@@ -15,7 +15,7 @@ from ipucli.datasets.catalogue import Split
 from ipucli.datasets.folders import Files
 from ipucli.datasets.loading import Samples
 from ipucli.planning.plan import Plan
-from ipucli.storage.cache import Progress, silently
+from ipucli.storage.cache import OnProgress, silently
 from ipucli.storage.remote import on_this_machine
 
 _SIZE_OPTIONS = {Split.TRAIN: "train-size", Split.VALIDATION: "validation-size"}
@@ -30,7 +30,7 @@ class Data(NamedTuple):
     notes: list[Finding]
 
 
-def load_data(plan: Plan, progress: Progress = silently, *, name_each: bool = False) -> Data:
+def load_data(plan: Plan, progress: OnProgress = silently, *, name_each: bool = False) -> Data:
     """With `name_each`, every picture that cannot be read gets a finding of its own."""
     config = plan.config
     splits = [Split.TRAIN] * config.training + [Split.VALIDATION] * config.validation
@@ -66,7 +66,7 @@ def load_data(plan: Plan, progress: Progress = silently, *, name_each: bool = Fa
     return data
 
 
-def local_path(path: str, plan: Plan, progress: Progress = silently) -> Path:
+def local_path(path: str, plan: Plan, progress: OnProgress = silently) -> Path:
     return on_this_machine(path, plan.config.staging_time_limit, progress)
 
 

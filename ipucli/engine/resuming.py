@@ -12,9 +12,9 @@ import numpy as np
 from ipucli.checkpoints.file import Header, Progress, State, read_whole
 from ipucli.checkpoints.lookup import Checkpoint, Listed, every_copy, open_checkpoint
 from ipucli.checkpoints.names import CONFIG_FILE
-from ipucli.cluster.group import Group
-from ipucli.config.layer import Layer
-from ipucli.config.option import Group as Heading
+from ipucli.cluster.group import ProcessGroup
+from ipucli.config.layer import ConfigLayer
+from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS, Config
 from ipucli.config.resolve import Resolver
 from ipucli.config.writer import value_text
@@ -30,7 +30,7 @@ from ipucli.storage.remote import on_this_machine
 
 # What decides the weights. All the rest may change when a run is resumed.
 _MATHEMATICAL = {
-    *(name for name, option in OPTIONS.items() if option.group is Heading.OPTIMIZER),
+    *(name for name, option in OPTIONS.items() if option.heading is Heading.OPTIMIZER),
     "model-name", "norm-layer", "dbn-replica-group-size", "dataset", "synthetic-data",
     "num-classes", "train-size", "shuffle", "seed", "fused-preprocessing", "global-batch-size",
     "weight-updates-per-epoch", "limit-train-batches", "precision", "image-size", "augment",
@@ -38,7 +38,7 @@ _MATHEMATICAL = {
 }  # fmt: skip
 # A stored config leaves these out, or has only what they came to.
 _NOT_COMPARED = {
-    *(name for name, option in OPTIONS.items() if option.group is Heading.SOURCE),
+    *(name for name, option in OPTIONS.items() if option.heading is Heading.SOURCE),
     "checkpoint-output-dir", "checkpoint-input-dir", "gradient-accumulation-count", "resume",
     "validation-micro-batch-size", "validation-num-replicas", "init-from",
 }  # fmt: skip
@@ -84,7 +84,7 @@ def stored_seed(folder: Path) -> int | None:
     return saved[-1].seed if saved else None
 
 
-def find_newest(folder: Path, group: Group) -> Found:
+def find_newest(folder: Path, group: ProcessGroup) -> Found:
     """The newest that any instance can read. Those that lack it get it from one that has it."""
     found = _newest_here(folder)
     updates = group.gather(found.checkpoint.update if found.checkpoint else 0)
@@ -104,7 +104,7 @@ def find_newest(folder: Path, group: Group) -> Found:
 
 
 def changes_since(checkpoint: Checkpoint, config: Config) -> list[Change]:
-    resolved = Resolver(Layer(), base=[stored_layer(checkpoint)]).one()
+    resolved = Resolver(ConfigLayer(), base=[stored_layer(checkpoint)]).one()
     if resolved.broken:
         raise ConfigError(resolved.findings)
     pairs = ((name, resolved.config.value(name), config.value(name)) for name in OPTIONS)
@@ -167,7 +167,7 @@ def _newest_here(folder: Path) -> Found:
     return Found(None, None, damaged)
 
 
-def _broadcast(arrays: Mapping[str, Array], owner: int, group: Group) -> dict[str, Array]:
+def _broadcast(arrays: Mapping[str, Array], owner: int, group: ProcessGroup) -> dict[str, Array]:
     """As whole numbers added to zeros, which keeps every bit and needs only a sum."""
     forms = group.gather([(name, a.shape, a.dtype.str) for name, a in arrays.items()])[owner]
     shared = {}

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from ipucli.checkpoints.file import read_header
 from ipucli.checkpoints.lookup import Checkpoint, open_checkpoint, run_folder, some_checkpoints
 from ipucli.checkpoints.names import METRICS_FILE
-from ipucli.config.layer import Layer
+from ipucli.config.layer import ConfigLayer
 from ipucli.core.errors import DamageError, MachineError, UsageError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.kinds import is_url
@@ -19,7 +19,7 @@ from ipucli.engine.stored_config import stored_layer
 from ipucli.reporting.metrics import EvalRecord, append_record
 from ipucli.reporting.predictions import check_csv_place
 from ipucli.reporting.scores import recorded_scores
-from ipucli.storage.cache import Progress, silently
+from ipucli.storage.cache import OnProgress, silently
 from ipucli.storage.remote import on_this_machine
 
 
@@ -33,7 +33,7 @@ class Request(NamedTuple):
 
 
 def prepare(
-    request: Request, flags: Layer, progress: Progress = silently
+    request: Request, flags: ConfigLayer, progress: OnProgress = silently
 ) -> tuple[Job, list[Checkpoint]]:
     if request.every and request.predictions:
         raise UsageError("--predictions is for one checkpoint", "leave out --all")

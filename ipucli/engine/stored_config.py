@@ -8,17 +8,17 @@ import yaml
 
 from ipucli.checkpoints.lookup import Checkpoint
 from ipucli.config.files import ConfigFile, UnusableError
-from ipucli.config.layer import Layer
+from ipucli.config.layer import ConfigLayer
 from ipucli.config.library import read_layer
-from ipucli.config.option import Group
+from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.core.errors import ConfigError, DamageError
 from ipucli.core.findings import Finding, Origin, Severity
 
-_DEVICE_GROUPS = (Group.PIPELINE, Group.VALIDATION, Group.COMPILER)
+_DEVICE_GROUPS = (Heading.PIPELINE, Heading.VALIDATION, Heading.COMPILER)
 # What describes the model, its data and its place on the device. The rest was the old run's own.
 _KEPT = {
-    *(name for name, option in OPTIONS.items() if option.group in _DEVICE_GROUPS),
+    *(name for name, option in OPTIONS.items() if option.heading in _DEVICE_GROUPS),
     "model-name", "norm-layer", "stable-norm", "dataset", "dataset-path", "synthetic-data",
     "num-classes", "seed", "accelerator-side-preprocess", "eight-bit-transfer",
     "fused-preprocessing", "prefetch-depth", "micro-batch-size", "num-replicas", "precision",
@@ -27,10 +27,10 @@ _KEPT = {
 } - {"ipu-options", "validations-per-epoch"}  # fmt: skip
 
 
-def stored_layer(checkpoint: Checkpoint) -> Layer:
+def stored_layer(checkpoint: Checkpoint) -> ConfigLayer:
     """The whole of the config, or nothing for a file that has none."""
     if checkpoint.header is None:
-        return Layer()
+        return ConfigLayer()
     try:
         file = ConfigFile(checkpoint.path, checkpoint.header.config)
     except UnusableError as error:
@@ -54,7 +54,7 @@ def stored_texts(checkpoint: Checkpoint) -> dict[str, Any]:
         raise DamageError(f"the config in {checkpoint.path} cannot be read") from error
 
 
-def layer_for_scoring(checkpoint: Checkpoint, flags: Layer) -> Layer:
+def layer_for_scoring(checkpoint: Checkpoint, flags: ConfigLayer) -> ConfigLayer:
     layer = stored_layer(checkpoint)
     stored, given = ({s.name: s.value for s in each.settings} for each in (layer, flags))
     kept = set(_KEPT)

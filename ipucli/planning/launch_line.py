@@ -8,7 +8,7 @@ from typing import Any, Iterator, Mapping, NamedTuple
 
 from ipucli.cluster.chips import MOST_IPUS_IN_DOMAIN
 from ipucli.cluster.launch import count_hosts, poprun_flags, with_poprun_flags
-from ipucli.config.layer import Layer
+from ipucli.config.layer import ConfigLayer
 from ipucli.config.options import EITHER_OR, OPTIONS
 from ipucli.config.resolve import Resolved
 from ipucli.core.kinds import Boolean, Raw
@@ -84,7 +84,7 @@ def poprun_overrides(
     return overrides
 
 
-def flag_words(layers: list[Layer]) -> list[str]:
+def flag_words(layers: list[ConfigLayer]) -> list[str]:
     """Flags that set what these layers do."""
     values: dict[tuple[str, str | None], Raw] = {}
     for name, value, _, key, _ in (setting for layer in layers for setting in layer.settings):

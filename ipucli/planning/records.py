@@ -14,7 +14,7 @@ from ipucli.planning.sdk import sdk_settings
 from ipucli.planning.steps import Steps
 
 if TYPE_CHECKING:
-    from ipucli.planning.exploring import Answer
+    from ipucli.planning.plan_answer import Answer
 
 
 def validate_record(verdict: Verdict, *, strict: bool = False) -> dict[str, Any]:
@@ -62,11 +62,9 @@ def differences(verdict: Verdict, other: Verdict) -> dict[str, list[Any]]:
     return {n: [ours[n], theirs[n]] for n in ours if ours[n] != theirs[n] and n not in skipped}
 
 
-def comparison(verdict: Verdict, other: Verdict) -> dict[str, list[Any]]:
+def comparison(plan: Plan, other: Plan) -> dict[str, list[Any]]:
     """The figures that decide a result and its cost: this config's, then the other's."""
-    assert verdict.plan is not None
-    assert other.plan is not None
-    ours, theirs = _figures(verdict.plan), _figures(other.plan)
+    ours, theirs = _figures(plan), _figures(other)
     return {name: [ours[name], theirs[name]] for name in ours}
 
 

@@ -41,7 +41,7 @@ class Phase(NamedTuple):
         return "auto_select_ipus" not in self.ipu_config
 
 
-class Gradients(NamedTuple):
+class GradientScaling(NamedTuple):
     """The loss is multiplied by `loss_scale`, and the sum over replicas divided by `divisor`."""
 
     loss_scale: float
@@ -54,7 +54,7 @@ class SdkSettings(NamedTuple):
     strategy: str
     dtype_policy: str
     seed: int | None
-    gradients: Gradients | None
+    gradients: GradientScaling | None
     training: Phase | None
     validation: Phase | None
 
@@ -81,11 +81,11 @@ def planned_flags(config: Config) -> tuple[str, ...]:
     return _SYNTHETIC_FLAGS if config.synthetic_data == "ipu" else ()
 
 
-def _gradients(plan: Plan, training: Training) -> Gradients:
+def _gradients(plan: Plan, training: Training) -> GradientScaling:
     # Under PopDistStrategy, Keras has already divided the loss by the replicas.
     replicas = 1 if plan.launch.poprun else plan.batch.replicas
     scale = training.loss_scale
-    return Gradients(scale, scale * replicas, plan.config.auto_loss_scaling)
+    return GradientScaling(scale, scale * replicas, plan.config.auto_loss_scaling)
 
 
 def _training(plan: Plan, training: Training) -> Phase:

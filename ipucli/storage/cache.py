@@ -15,11 +15,11 @@ from ipucli.storage.atomic import writing
 
 STAGING_SECONDS = 7200.0
 # Told what is being done, and how many of how many bytes or files are done.
-Progress = Callable[[str, int, int], None]
+OnProgress = Callable[[str, int, int], None]
 
 
 def silently(activity: str, done: int, total: int) -> None:
-    """The Progress of a caller that shows none."""
+    """Show no progress."""
 
 
 def cache_folder(kind: str) -> Path:

@@ -13,7 +13,7 @@ from ipucli.core.kinds import is_url
 from ipucli.storage.atomic import replacing, writing
 from ipucli.storage.cache import (
     STAGING_SECONDS,
-    Progress,
+    OnProgress,
     cache_folder,
     fingerprint,
     one_at_a_time,
@@ -107,12 +107,12 @@ class Remote:
 
 
 def on_this_machine(
-    path: str, most_seconds: float = STAGING_SECONDS, progress: Progress = silently
+    path: str, most_seconds: float = STAGING_SECONDS, progress: OnProgress = silently
 ) -> Path:
     return stage(path, most_seconds, progress) if is_url(path) else Path(path)
 
 
-def stage(url: str, most_seconds: float, progress: Progress = silently) -> Path:
+def stage(url: str, most_seconds: float, progress: OnProgress = silently) -> Path:
     """A local copy, made once for each machine.
 
     It is named after the listing and gets that name last, so neither a half-made copy nor an

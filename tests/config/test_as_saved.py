@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ipucli.config import yaml_tree
 from ipucli.config.flags import parse_flags
-from ipucli.config.layer import Layer
+from ipucli.config.layer import ConfigLayer
 from ipucli.config.options import OPTIONS
 from ipucli.config.renames import OLD_OPTIONS
 from ipucli.config.resolve import Resolver
@@ -90,7 +90,7 @@ def test_a_slip_is_named(write, text, line, said):
 
 def test_values_kept_for_aliases_are_no_entries(write):
     write("e: &e 3\np: &p {momentum: 0.5}\nrun: {num-epochs: *e, optimizer-params: *p}")
-    (resolved,) = Resolver(Layer()).all()
+    (resolved,) = Resolver(ConfigLayer()).all()
     assert (resolved.name, resolved.config.num_epochs) == ("run", 3)
 
 
@@ -167,14 +167,14 @@ def assert_each_ends_well(every):
 def test_any_tree_ends_in_plans_or_errors(pairs, named):
     lines = "".join(f"{'  ' * named}{key}: {value}\n" for key, value in pairs.items())
     Path("configs.yml").write_text("a: &a {seed: 1}\n" + "run:\n" * named + lines, "utf-8")
-    assert_each_ends_well(Resolver(Layer()).all())
+    assert_each_ends_well(Resolver(ConfigLayer()).all())
 
 
 @given(st.binary(max_size=20), st.integers(0, len(CLEAN)), st.sampled_from(["utf-8", "utf-16"]))
 def test_any_damage_ends_in_plans_or_errors(junk, place, encoding):
     content = CLEAN.encode(encoding)
     Path("configs.yml").write_bytes(content[:place] + junk + content[place:])
-    assert_each_ends_well(Resolver(Layer()).all())
+    assert_each_ends_well(Resolver(ConfigLayer()).all())
 
 
 @given(st.lists(KEYS.map("--{}".format) | TREES | st.text(max_size=8), max_size=8))

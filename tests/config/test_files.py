@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ipucli.config.files import preset_paths
-from ipucli.config.layer import Layer
+from ipucli.config.layer import ConfigLayer
 from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolver
 from ipucli.config.writer import config_record, config_yaml
@@ -99,7 +99,7 @@ def test_a_path_without_an_entry_is_still_opened(write):
 
 def test_all_skips_abstract_entries_but_not_their_heirs(write):
     write("base: &b {abstract: true, seed: 1}\nrun: {<<: *b}\nbad: 3")
-    found = {each.name: rules(each) for each in Resolver(Layer()).all()}
+    found = {each.name: rules(each) for each in Resolver(ConfigLayer()).all()}
     assert found == {"run": [], "bad": ["invalid-file"]}
 
 

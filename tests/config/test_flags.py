@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from ipucli.config.flags import parse_flags
 from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolver
-from ipucli.planning.exploring import Question, explore
+from ipucli.planning.plan_answer import Question, answer_question
 from ipucli.planning.planner import preview
 from ipucli.planning.records import plan_record
 from tests.helpers import from_flags, only_error
@@ -88,5 +88,5 @@ VALUES = st.one_of(
 )
 def test_any_flags_end_in_a_plan_or_an_error(flags):
     layer, _ = parse_flags([word for name, values in flags for word in (f"--{name}", *values)])
-    record = plan_record(explore(preview(Resolver(layer).one()), Question()))
+    record = plan_record(answer_question(preview(Resolver(layer).one()), Question()))
     assert record["ok"] == ("devices" in record)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ipucli.checkpoints.file import State
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.datasets.images import Images
 from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.models.initial_weights import initial_weights
@@ -37,7 +37,7 @@ def first_state(plan):
 
 def train_on_host(plan, start, stop, state=None):
     """The state after update `stop`, and each update's loss."""
-    backend, losses = HostBackend(plan, Group()), []
+    backend, losses = HostBackend(plan, ProcessGroup()), []
     backend.prepare_training(noise(plan))
     backend.load(state or first_state(plan))
     backend.train(start, stop, lambda execution: losses.extend(execution.losses) or True)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from ipucli import api
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.core.errors import RunError
 from ipucli.engine.backends.host import backend, fp16
 from ipucli.engine.backends.host.precision import Precision
@@ -25,7 +25,7 @@ def is_half(array):
 
 def surveyed(**options):
     plan = small_plan(**{**PLAIN, **options})
-    host = backend.HostBackend(plan, Group())
+    host = backend.HostBackend(plan, ProcessGroup())
     host.prepare_training(noise(plan))
     host.load(first_state(plan))
     host.train(0, 1, lambda _: True)
@@ -157,7 +157,7 @@ def test_the_survey_sees_the_sum_over_replicas():
 
 
 def test_a_saturated_output_is_warned_of():
-    host = backend.HostBackend(plan := small_plan(**PLAIN), Group())
+    host = backend.HostBackend(plan := small_plan(**PLAIN), ProcessGroup())
     host.prepare_training(noise(plan))
     (state := first_state(plan)).weights["conv2d_1/kernel"][...] = 60000
     host.load(state)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ipucli import api
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.engine import inputs
 from ipucli.engine.backends.host import forms
 from ipucli.engine.backends.host.backend import HostBackend
@@ -98,7 +98,7 @@ def test_preprocessing_is_the_same_on_host_and_device(dataset):
 def test_the_graph_does_not_grow_with_the_batch(option):
     def operations(count):
         plan = small_plan(micro_batch_size=1, **{option: count})
-        backend = HostBackend(plan, Group())
+        backend = HostBackend(plan, ProcessGroup())
         backend.prepare_training(noise(plan))
         backend.train(0, 0, None)
         library = backend._updates.graph.as_graph_def().library
@@ -118,7 +118,7 @@ def test_a_sum_is_not_rewritten_when_memory_looks_short():
 
         return tf.while_loop(lambda done, _: done < count, step, (0, 0.0))
 
-    HostBackend(small_plan(), Group())
+    HostBackend(small_plan(), ProcessGroup())
     with collect_graphs(optimized=True) as graphs:
         terabytes(tf.constant(0))
     operations = {node.op for graph in graphs for node in graph.node}
@@ -236,7 +236,7 @@ def test_the_quick_subsample_has_the_plain_ones_gradient(side):
 
 
 def test_a_failed_all_reduce_is_not_blamed_on_the_data():
-    class Broken(Group):
+    class Broken(ProcessGroup):
         size = 2
 
         def sum(self, array):

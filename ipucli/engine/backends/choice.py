@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator, NamedTuple
 
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.launch import Launch
 from ipucli.config.option import Effect
 from ipucli.config.options import Config, changed_options
@@ -78,14 +78,14 @@ def backend_notes(plan: Plan, *, on_ipu: bool) -> Iterator[Finding]:
         yield note("on a host, synthetic-data: ipu is the same as host", "synthetic-data")
 
 
-def join_poprun(plan: Plan) -> Group:
+def join_poprun(plan: Plan) -> ProcessGroup:
     enter_sdk(plan)
     from ipucli.engine.backends.ipu.popdist_group import PopdistGroup
 
     return PopdistGroup(plan.launch)
 
 
-def open_backend(plan: Plan, group: Group, *, on_ipu: bool) -> Backend:
+def open_backend(plan: Plan, group: ProcessGroup, *, on_ipu: bool) -> Backend:
     if on_ipu:
         enter_sdk(plan)
         from ipucli.engine.backends.ipu.backend import IpuBackend

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable, NamedTuple
 
-from ipucli.config.option import Group
+from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.core.words import listing
 from ipucli.models.operations import BatchNorm, Norm
@@ -28,14 +28,14 @@ def _lacks(draft: Draft, kind: type) -> bool:
 
 
 _OF_TRAINING = (
-    *(name for name, option in OPTIONS.items() if option.group is Group.OPTIMIZER),
+    *(name for name, option in OPTIONS.items() if option.heading is Heading.OPTIMIZER),
     "num-epochs", "max-steps", "weight-updates-per-epoch", "loss-scaling", "auto-loss-scaling",
     "ckpts-per-epoch", "first-ckpt-epoch", "save-checkpoint-steps", "keep-checkpoint-max",
     "ipu-options", "limit-train-batches", "validations-per-epoch", "resume", "init-from",
     "mlperf-logging",
 )  # fmt: skip
 _OF_VALIDATION = (
-    *(name for name, option in OPTIONS.items() if option.group is Group.VALIDATION),
+    *(name for name, option in OPTIONS.items() if option.heading is Heading.VALIDATION),
     "validation-size", "validation-ipu-options", "sweep",
 )  # fmt: skip
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipucli.cluster.launch import Poprun
 from ipucli.core.words import count
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
@@ -102,21 +103,20 @@ def fails_under_poprun(draft: Draft) -> Problems:
 @RULES.error("poprun-validation-ipus-mismatch")
 def poprun_validation_ipus_mismatch(draft: Draft) -> Problems:
     """Validation's IPUs for each replica are not poprun's."""
-    if draft.launch.poprun and draft.config.validation:
-        yield from _ipus_mismatch(draft, "validation", draft.validation_ipus_per_replica)
+    if (poprun := draft.launch.poprun) and draft.config.validation:
+        yield from _ipus_mismatch(draft, poprun, "validation", draft.validation_ipus_per_replica)
 
 
 @RULES.error("poprun-ipus-mismatch")
 def poprun_ipus_mismatch(draft: Draft) -> Problems:
     """Training's IPUs for each replica are not poprun's."""
     validates_alike = draft.config.validation and "pipeline-validation-model" not in draft.broken
-    if draft.launch.poprun and draft.config.training and not validates_alike:
-        yield from _ipus_mismatch(draft, "training", draft.ipus_per_replica)
+    if (poprun := draft.launch.poprun) and draft.config.training and not validates_alike:
+        yield from _ipus_mismatch(draft, poprun, "training", draft.ipus_per_replica)
 
 
-def _ipus_mismatch(draft: Draft, phase: str, needed: int) -> Problems:
-    assert draft.launch.poprun is not None
-    given = draft.launch.poprun.ipus_per_replica
+def _ipus_mismatch(draft: Draft, poprun: Poprun, phase: str, needed: int) -> Problems:
+    given = poprun.ipus_per_replica
     if needed != given:
         message = f"{phase} takes {count(needed, 'IPU')} for each replica, but poprun gives {given}"
         option = draft.blame("poprun", "device-mapping", "pipeline-splits")

@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.engine.backends import choice
 from ipucli.engine.backends.host import backend as host_backend
 from ipucli.engine.backends.host.precision import Precision
@@ -35,7 +35,7 @@ def prepared(backend, plan):
 
 def train_on_ipu(plan):
     """The first state and that after each execution, and the executions."""
-    group = choice.join_poprun(plan) if plan.launch.poprun else Group()
+    group = choice.join_poprun(plan) if plan.launch.poprun else ProcessGroup()
     ipu = prepared(choice.open_backend(plan, group, on_ipu=True), plan)
     states, executions = [ipu.state()], []
 
@@ -52,7 +52,7 @@ def unrounded_host(plan):
     """The double computes in fp32 whatever the policy, so this host must not emulate fp16."""
     fp32 = Precision(small_plan(precision="32.32"), native=False)
     with mock.patch.object(host_backend, "Precision", return_value=fp32):
-        return host_backend.HostBackend(plan, Group())
+        return host_backend.HostBackend(plan, ProcessGroup())
 
 
 def assert_agrees_with_host(**options):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.engine.backends.ipu import backend, environment
 from ipucli.engine.backends.ipu.sdk import ipu
 from ipucli.planning.sdk import sdk_settings
@@ -60,7 +60,7 @@ def test_what_would_fail_late_is_refused(device, monkeypatch, part, change, word
     monkeypatch.setattr(backend, "sdk_settings", lambda _: settings)
     environment.enter_sdk(plan)
     with pytest.raises(RefusedError, match=words):
-        prepared(backend.IpuBackend(plan, Group()), plan).train(0, 2, None)
+        prepared(backend.IpuBackend(plan, ProcessGroup()), plan).train(0, 2, None)
 
 
 @pytest.fixture

@@ -75,7 +75,7 @@ def test_two_instances_agree_with_one_host(ipus, options):
 
 @pytest.mark.parametrize(
     "wrong",
-    [sdk.Gradients(256, 256, False), sdk.Gradients(128, 512, False)],
+    [sdk.GradientScaling(256, 256, False), sdk.GradientScaling(128, 512, False)],
     ids=["no replica divisor", "wrong loss scale"],
 )
 def test_a_wrong_factor_does_not_agree(monkeypatch, wrong):

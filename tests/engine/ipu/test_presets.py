@@ -8,7 +8,7 @@ import pytest
 
 from ipucli import api
 from ipucli.checkpoints.file import read_weights
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.config.files import preset_paths
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.loading import synthetic
@@ -70,7 +70,7 @@ def test_a_presets_calls(device, monkeypatch, name):
     monkeypatch.setattr(ipu_backend, "assign", lambda *_: None)
     monkeypatch.setattr(ipu_backend.Outfeed, "take", lambda *_: None)
     images = synthetic(plan.dataset._replace(train_size=2), Split.TRAIN)
-    backend = open_backend(plan, Group(), on_ipu=True)
+    backend = open_backend(plan, ProcessGroup(), on_ipu=True)
     backend.prepare_training(images._replace(size=plan.dataset.train_size))
     backend.train(0, 2 * told.updates_per_execution, None)
 

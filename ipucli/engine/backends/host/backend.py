@@ -9,7 +9,7 @@ from typing import Any, Callable, Iterator, Mapping
 import numpy as np
 
 from ipucli.checkpoints.file import State
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError, RunError
 from ipucli.core.findings import Finding
@@ -40,7 +40,7 @@ _VALIDATION_IMAGES_PER_CALL = 512
 class HostBackend:
     compiles = False
 
-    def __init__(self, plan: Plan, group: Group) -> None:
+    def __init__(self, plan: Plan, group: ProcessGroup) -> None:
         self._plan, self._group = plan, group
         on_gpu = use_gpu(plan.launch.instance) and plan.config.backend != "cpu"
         if plan.config.backend == "gpu" and not on_gpu:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.engine import losses
 from ipucli.engine.backends.host.flat import Flat
 from ipucli.engine.backends.host.gradients import Gradients, Sums, add_up
@@ -24,7 +24,7 @@ class HostUpdate:
     """Call it while tracing. The graph's size does not grow with accumulation or replicas."""
 
     def __init__(
-        self, plan: Plan, network: Network, precision: Precision, lanes: Lanes, group: Group
+        self, plan: Plan, network: Network, precision: Precision, lanes: Lanes, group: ProcessGroup
     ) -> None:
         self._plan, self._precision, self._lanes, self._group = plan, precision, lanes, group
         self.weights = Weights(plan, precision, network.variables)

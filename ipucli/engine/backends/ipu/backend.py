@@ -10,7 +10,7 @@ from typing import Any, Callable, Iterator, Mapping
 import numpy as np
 
 from ipucli.checkpoints.file import State
-from ipucli.cluster.group import Group
+from ipucli.cluster.group import ProcessGroup
 from ipucli.core.arrays import Array
 from ipucli.core.findings import Finding
 from ipucli.datasets.loading import Samples
@@ -34,7 +34,7 @@ _UNSCORED = (0, -1, 0, 0, 5)
 class IpuBackend:
     compiles = True
 
-    def __init__(self, plan: Plan, group: Group) -> None:
+    def __init__(self, plan: Plan, group: ProcessGroup) -> None:
         self._plan, self._group, self._settings = plan, group, sdk_settings(plan)
         keras.mixed_precision.set_global_policy(self._settings.dtype_policy)
         self._dtype = keras.mixed_precision.global_policy().compute_dtype

@@ -14,11 +14,11 @@ from ipucli.engine.optimizer import Optimizer
 from ipucli.engine.stack import Tensor, keras
 from ipucli.engine.statistics import pool_over_replicas, statistic_names
 from ipucli.planning.plan import Plan
-from ipucli.planning.sdk import Gradients, SdkSettings
+from ipucli.planning.sdk import GradientScaling, SdkSettings
 
 
 class IpuOptimizer(Optimizer):
-    def __init__(self, plan: Plan, gradients: Gradients) -> None:
+    def __init__(self, plan: Plan, gradients: GradientScaling) -> None:
         assert plan.training is not None
         super().__init__(plan, plan.training.steps.updates_per_execution, gradients.divisor)
         self._plan, self._loss_factor = plan, gradients.loss_scale

@@ -6,7 +6,7 @@ import json
 
 import numpy as np
 
-from ipucli.cluster.group import Group, Value
+from ipucli.cluster.group import ProcessGroup, Value
 from ipucli.cluster.launch import Launch
 from ipucli.core.arrays import Array
 from ipucli.engine.backends.ipu.sdk import distributed, popdist
@@ -14,7 +14,7 @@ from ipucli.engine.horovod import check_ranks, confirm_ranks
 from ipucli.engine.stack import tf
 
 
-class PopdistGroup(Group):
+class PopdistGroup(ProcessGroup):
     def __init__(self, launch: Launch) -> None:
         confirm_ranks(launch)  # Horovod first, in the order that Graphcore's application uses.
         popdist.init()

@@ -13,7 +13,7 @@ from ipucli.core.findings import COMMAND_LINE
 from ipucli.core.words import count
 from ipucli.planning.draft import Draft, UndecidableError
 from ipucli.planning.launch_line import LaunchLine, launch_line, poprun_overrides
-from ipucli.planning.layouts import Layout, Overrides, best_layouts, best_split
+from ipucli.planning.layout_search import Layout, Overrides, best_layouts, best_split
 from ipucli.planning.planner import Verdict, preview
 
 
@@ -36,7 +36,7 @@ class Answer(NamedTuple):
     launch: LaunchLine | None
 
 
-def explore(before: Verdict, question: Question) -> Answer:
+def answer_question(before: Verdict, question: Question) -> Answer:
     if question.split and question.ipus:
         raise UsageError("--split and --ipus contradict each other", "leave one of them out")
     for name, number in zip(Question._fields, question[:3]):
