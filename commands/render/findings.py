@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Iterable
 
-from ipucli.config.text import decode
+from ipucli.config.text import as_seen, decode
 from ipucli.core.errors import ConfigError, IpucliError
 from ipucli.core.findings import Finding, Origin, Severity, passes
 from ipucli.core.words import count
@@ -108,6 +108,6 @@ def _show_source(terminal: Terminal, origin: Origin, style: str) -> None:
 def _lines(file: str) -> list[str]:
     path = Path(file)
     try:  # A pipe cannot be read a second time.
-        return decode(path.read_bytes()).split("\n") if path.is_file() else []
+        return as_seen(decode(path.read_bytes())).split("\n") if path.is_file() else []
     except OSError:
         return []

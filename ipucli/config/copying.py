@@ -13,7 +13,7 @@ from ipucli.config.resolve import Resolved
 from ipucli.config.writer import plain, yaml_text
 from ipucli.core.errors import CheckError
 from ipucli.core.findings import COMMAND_LINE
-from ipucli.core.kinds import PathText
+from ipucli.core.kinds import PathText, Text
 from ipucli.core.words import quote
 from ipucli.storage.atomic import write_output
 
@@ -24,7 +24,8 @@ def copy_resolved(resolved: Resolved, path: Path, name: str, comment: str) -> No
     values = {option: plain(config.value(option), str) for option in chosen}
     # Paths stay as they were written, with ~ and variables, so that the file can be shared.
     texts = Merged(resolved.layers).texts
-    values.update({n: texts[n] for n in values if isinstance(OPTIONS[n].kind, PathText)})
+    paths = (name for name in values if isinstance(OPTIONS[name].kind, PathText))
+    values.update({name: Text().read(texts[name]) for name in paths if name in texts})
     poprun = resolved.poprun_arguments
     if poprun and poprun_flags(poprun).get("--host", "").startswith("host1,"):  # Stand-ins.
         poprun = with_poprun_flags(poprun, {"--host": None})

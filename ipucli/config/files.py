@@ -11,7 +11,7 @@ from ipucli.config import yaml_tree
 from ipucli.config.names import INHERITED_KEYS, NEMO_BLOCK, OWN_KEYS, split_key
 from ipucli.config.options import OPTIONS
 from ipucli.config.renames import OLD_OPTIONS
-from ipucli.config.text import decode
+from ipucli.config.text import as_seen, decode
 from ipucli.config.yaml_errors import as_pair
 from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
@@ -34,8 +34,9 @@ class ConfigFile:
 
     def __init__(self, path: Path, text: str, *, is_preset: bool = False) -> None:
         self.path, self.is_preset = path, is_preset
+        written, text = text, as_seen(text)
         try:
-            self.root = yaml_tree.parse(text)
+            self.root = yaml_tree.parse(text, written)
             if not isinstance(self.root.value, (tuple, type(None))):
                 mended = as_pair(text.split("\n", self.root.line)[self.root.line - 1])
                 hint = f"write {mended or '`name:` and under it, indented, `option: value`'}"

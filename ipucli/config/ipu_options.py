@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, Iterator, Mapping
 
 from ipucli.core.errors import InputError
-from ipucli.core.kinds import Boolean, Choice, Integer, Kind, Number, Raw, Text
+from ipucli.core.kinds import Boolean, Choice, Integer, Kind, Number, Raw, Text, Words
 from ipucli.core.words import did_you_mean, quote
 
 
@@ -130,7 +130,7 @@ def read_attribute(name: str, raw: Raw) -> Any:
     if name in ATTRIBUTES:
         return ATTRIBUTES[name].read(raw)
     if poplar_option(name):
-        text = Text().read(raw)
+        text = Words().read(raw)
         return text.lower() if text in ("True", "False") else text
     if name in POPLAR_OPTIONS:
         raise InputError("invalid-value", "it is a mapping", f"write {name}.KEY: VALUE")

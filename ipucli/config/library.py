@@ -13,6 +13,7 @@ from ipucli.config.names import INHERITED_KEYS, OWN_KEYS, option_name, split_key
 from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.config.renames import REMOVED_RECIPES, RENAMED_RECIPES, old_spelling
+from ipucli.config.text import as_seen
 from ipucli.config.yaml_errors import as_pair
 from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
@@ -121,6 +122,7 @@ class Library:
     def _follow(self, entry: Entry, target: str, origin: Origin) -> Entry:
         if found := self.follow(target, entry.file.path.parent, origin):
             return found
+        target = as_seen(target)  # As the entries' names are.
         # `r50: {extends: r50}` adapts the preset that the entry hides.
         hides_preset = target == entry.name and target in preset_paths()
         return self.find(target, None if entry.line is None or hides_preset else entry.file, origin)

@@ -7,7 +7,7 @@ from typing import Dict, Iterator, NamedTuple
 from ipucli.config import yaml_tree
 from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
-from ipucli.core.kinds import Raw, Text
+from ipucli.core.kinds import Raw, Words
 from ipucli.core.words import quote
 
 Block = Dict[str, Pair]
@@ -98,7 +98,7 @@ def _unpack(node: Node, what: str) -> tuple[_Name, Block]:
     params = _mapping(args.pop("params").node, "params") if "params" in args else {}
     names = [each.pop(key, None) for each in (block, args) for key in ("name", "_target_", "cls")]
     for pair in filter(None, names):
-        name = Text().read(yaml_tree.plain(pair.node)).rpartition(".")[2]
+        name = Words().read(yaml_tree.plain(pair.node)).rpartition(".")[2]
         if name != "auto":
             name = name[: -len("Params")] if name.endswith("Params") else name
             return _Name(name, pair), {**block, **args, **params}

@@ -24,6 +24,7 @@ from ipucli.core.kinds import (
     PathText,
     Ratio,
     Text,
+    Words,
 )
 
 _PATH_OR_URL = PathText(takes_urls=True)
@@ -215,7 +216,7 @@ class Config:
         help="Make fp16 overflow give NaN; otherwise it stops at 65504.")
 
     pipeline_splits: tuple[str, ...] = option(
-        Heading.PIPELINE, ListOf(Text()), (), effect=Effect.ON_IPU,
+        Heading.PIPELINE, ListOf(Words()), (), effect=Effect.ON_IPU,
         help="The layers that begin the second and later stages.")
     device_mapping: tuple[int, ...] | None = option(
         Heading.PIPELINE, ListOf(Integer(0, 63)), None, effect=Effect.ON_IPU,

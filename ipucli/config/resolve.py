@@ -20,7 +20,7 @@ from ipucli.config.options import OPTIONS, Config
 from ipucli.config.typed import read_config, read_value
 from ipucli.core.errors import CheckError, InputError, UsageError
 from ipucli.core.findings import COMMAND_LINE, Finding, Origin, Severity
-from ipucli.core.kinds import ListOf, PathText, Text
+from ipucli.core.kinds import ListOf, PathText, Text, Words
 
 PATH_VARIABLE = "IPUCLI_CONFIG_PATH"
 _DEFAULT_FILE = Path(OPTIONS["config-path"].default)
@@ -228,9 +228,9 @@ def _resolve(
 ) -> Resolved:
     merged = Merged(layers)
     config = read_config(merged, catalogue)
-    poprun = read_value(merged, "poprun", Text())
+    poprun = read_value(merged, "poprun", Words())
     actual, intended = _launches(merged, poprun)
-    ignored = (*(read_value(merged, "ignore", ListOf(Text())) or ()), *ignore)
+    ignored = (*(read_value(merged, "ignore", ListOf(Words())) or ()), *ignore)
     return Resolved(
         name=name,
         origin=origin,

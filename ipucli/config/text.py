@@ -3,31 +3,42 @@
 from __future__ import annotations
 
 import codecs
+import json
 import re
 
-_MARKS = [  # UTF-32 comes first because its little-endian mark begins with UTF-16's.
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
 # Byte-order marks end up inside a file when files are joined; the rest come from web pages.
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
 _SPACES = dict.fromkeys(map(ord, "\u00a0\u2002\u2003\u2007\u2009\u202f"), " ")
 # YAML ends a line at these and editors do not, so half a comment would become a key.
 _FALSE_BREAKS = dict.fromkeys(map(ord, "\u0085\u2028\u2029\f"), " ")
-_AS_SEEN = {**_INVISIBLE, **_SPACES, **_FALSE_BREAKS}
+AS_SEEN = {**_INVISIBLE, **_SPACES, **_FALSE_BREAKS}
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _TABS_ALONE = re.compile(r"^[ \t]*\t(?=[ \t]*(#|$))", re.MULTILINE)
 _CURLY_QUOTES = re.compile("[\u201c\u201e](.*)[\u201d\u201c]|\u2018(.*)\u2019")
 _DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2013\u2212"), "-")
 
 
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeDecodeError):
+        raise error
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+# Only the stray bytes, so that one Latin-1 comment does not garble the UTF-8 paths around it.
+codecs.register_error("ipucli.windows-1252", _as_windows_1252)
+
+
 def decode(content: bytes) -> str:
-    text = _characters(content).replace("\r\n", "\n").replace("\r", "\n")
+    """A file's text. YAML tells UTF-8, UTF-16 and UTF-32 apart by the same rule as JSON."""
+    text = content.decode(json.detect_encoding(content), "ipucli.windows-1252")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def as_seen(text: str) -> str:
+    """Remove what a web page or a word processor left in the text, and an editor does not show."""
     text = text.rstrip("\0\x1a")  # Padding, and the end-of-file mark of `copy a+b`.
     if not text.isascii() or "\f" in text:
-        text = text.translate(_AS_SEEN)
+        text = text.translate(AS_SEEN)
     if "\t" in text:
         text = _TABS_ALONE.sub("", text)
     return _FENCE.sub("", text) if "```" in text else text
@@ -41,23 +52,3 @@ def without_curly_quotes(word: str) -> str:
 
 def with_plain_dashes(name: str) -> str:
     return name if name.isascii() else name.translate(_DASHES)
-
-
-def _characters(content: bytes) -> str:
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and content[:4].count(0) == 2:  # UTF-16 without a mark.
-        encoding = "utf-16-le" if content[0] else "utf-16-be"
-    try:
-        return content.decode(encoding)
-    except UnicodeDecodeError:
-        if encoding != "utf-8":
-            return content.decode(encoding, errors="replace")
-        # Line by line, so that one Latin-1 comment does not garble the UTF-8 around it.
-        return "".join(map(_line, content.splitlines(keepends=True)))
-
-
-def _line(content: bytes) -> str:
-    try:
-        return content.decode()
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")

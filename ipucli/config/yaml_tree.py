@@ -11,10 +11,11 @@ from typing import Any, Iterator, NamedTuple
 
 import yaml
 
+from ipucli.config.quoted import QuotedValues
 from ipucli.config.text import without_curly_quotes
 from ipucli.config.yaml_errors import explain, invalid_file
 from ipucli.core.errors import InputError
-from ipucli.core.kinds import Raw
+from ipucli.core.kinds import Raw, Tidied
 from ipucli.core.words import did_you_mean, quote
 
 MOST_BYTES = 32 * 2**20
@@ -49,10 +50,12 @@ class Pair(NamedTuple):
     columns: tuple[int, int] | None = None
 
 
-def parse(text: str) -> Node:
-    """The one document in `text`. An empty text gives a null."""
+def parse(text: str, written: str | None = None) -> Node:
+    """The one document in `text`, which may be `written` after tidying. Empty, it gives a null."""
+    quoted = QuotedValues(written, text) if written and written != text else None
     try:
-        documents = [node for node in _TreeBuilder(text).documents() if node.value is not None]
+        nodes = _TreeBuilder(text, quoted).documents()
+        documents = [node for node in nodes if node.value is not None]
     except yaml.YAMLError as error:
         raise explain(error, text) from None
     except UnicodeError:
@@ -106,7 +109,8 @@ def duplicate(key: str, first_line: int, line: int) -> InputError:
 
 
 class _TreeBuilder:
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, quoted: QuotedValues | None) -> None:
+        self._quoted = quoted
         self._events: Iterator[Any] = yaml.parse(text, Loader=_Loader)
         self._anchors: dict[str, Node] = {}
         self._aliased = 0
@@ -124,7 +128,7 @@ class _TreeBuilder:
         if event.tag is not None and event.tag not in _PLAIN_TAGS:
             raise invalid_file(f"the tag {quote(event.tag)} is not allowed", "write a value", line)
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(_scalar(event), line)
+            node = Node(self._scalar(event), line)
         else:
             node = self._collection(isinstance(event, yaml.MappingStartEvent), line, level)
         if event.anchor:
@@ -166,14 +170,16 @@ class _TreeBuilder:
         value = self._node(next(self._events), level + 1)
         start, end = key_event.start_mark, self._last_event.end_mark
         end = end if end.line == start.line else key_event.end_mark
-        return Pair(sys.intern(key.value), key.line, value, (start.column, end.column))
+        return Pair(sys.intern(str(key.value)), key.line, value, (start.column, end.column))
 
-
-def _scalar(event: Any) -> str | None:
-    text: str = event.value
-    if event.style or event.tag:
-        return text
-    return None if text in _NULLS else text if text.isascii() else without_curly_quotes(text)
+    def _scalar(self, event: Any) -> str | None:
+        text: str = event.value
+        if self._quoted and event.style in ("'", '"'):
+            written = self._quoted.as_written(event.start_mark.line, event.start_mark.column)
+            return text if written is None else Tidied(text, written)
+        if event.style or event.tag:
+            return text
+        return None if text in _NULLS else text if text.isascii() else without_curly_quotes(text)
 
 
 def _check_depth(depth: int, line: int) -> None:

@@ -24,6 +24,21 @@ _NUMBER = re.compile(
 _VARIABLE = re.compile(r"\$\{([^}]*)\}")
 
 
+class Tidied(str):
+    """A quoted value without the no-break spaces and invisible marks that `written` has."""
+
+    written: str
+
+    def __new__(cls, seen: str, written: str) -> Tidied:
+        text = super().__new__(cls, seen)
+        text.written = written
+        return text
+
+
+def as_written(text: str) -> str:
+    return text.written if isinstance(text, Tidied) else text
+
+
 class Kind:
     """How one value is read. `metavar` stands for it in help."""
 
@@ -36,7 +51,7 @@ class Kind:
         return self.read_text(raw)
 
     def read_text(self, text: str) -> Any:
-        return text
+        return str(text)
 
     def expected(self) -> str:
         """The hint for a value that was refused."""
@@ -44,7 +59,14 @@ class Kind:
 
 
 class Text(Kind):
-    pass
+    """The user's own text, such as a class's name. In quotes, every character counts."""
+
+    def read_text(self, text: str) -> str:
+        return as_written(text)
+
+
+class Words(Kind):
+    """Text that ipucli looks up or splits, such as a layer's name. Invisible marks are dropped."""
 
 
 class PathText(Kind):
@@ -56,6 +78,7 @@ class PathText(Kind):
         self.takes_urls = takes_urls
 
     def read_text(self, text: str) -> str:
+        text = as_written(text)
         if not text or "\0" in text or not _is_file_name(text):
             raise InputError("invalid-value", f"{quote(text)} is not a path", "give a path")
         if bare := re.match(r"\$([A-Z_][A-Z_0-9]*)(/|$)", text):

@@ -30,6 +30,11 @@ run:
 SAVED = {
     "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "big-endian": CLEAN.encode("utf-16-be"),
+    "utf-32": CLEAN.encode("utf-32"),
+    "a utf-8 mark": CLEAN.encode("utf-8-sig"),
+    "latin-1": CLEAN.encode("latin-1"),
+    "a zero-width space in a quoted choice": CLEAN.replace('32"', '32\u200b"').encode(),
+    "a zero-width space in a quoted key": CLEAN.replace("seed", '"seed\u200b"').encode(),
     "old mac": CLEAN.replace("\n", "\r").encode(),
     "a latin-1 comment in utf-8": CLEAN.encode().replace("Größe".encode(), b"Gr\xf6\xdfe"),
     "no-break spaces": CLEAN.replace(" ", "\xa0").encode(),
@@ -53,6 +58,26 @@ def test_it_reads_as_the_clean_file_does(form):
     expected = config_record(plan_of("run").config)
     Path("configs.yml").write_bytes(SAVED[form])
     assert config_record(plan_of("run").config) == expected
+
+
+MARKS = "\u00a0\u202f\u00ad\u200b\ufeff\u0085\u2028\f\u201c\u201d"
+
+
+@given(st.text(f"{MARKS}ab #'\"", min_size=1), st.sampled_from("'\""), st.booleans())
+def test_a_quoted_value_is_read_as_it_was_written(value, mark, on_one_line):
+    quoted = mark + value.replace(mark, "''" if mark == "'" else '\\"') + mark
+    pairs = [f"\u200bdataset-path:\xa0&a {quoted}", f"class-names: [\u00adx, {quoted}]"]
+    body = f"{{{', '.join(pairs)}}}" if on_one_line else "\n  ".join(["# it's", *pairs])
+    Path("configs.yml").write_text(f"run: {body}", "utf-8")
+    config = verdict_of("run").config
+    assert (config.dataset_path, config.class_names) == (value, ("x", value))
+
+
+def test_quoted_names_are_found_in_spite_of_invisible_marks(write):
+    write('a: {extends: "r50\u200b", pipeline-splits: ["avg_pool\u200b"], device-mapping: null}')
+    assert verdict_of("a").config.pipeline_splits == ("avg_pool",)
+    write('a: {poprun: "--num-replicas\xa04"}')
+    assert plan_of("a").batch.replicas == 4
 
 
 def test_a_command_line_from_a_word_processor():
