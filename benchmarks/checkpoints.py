@@ -13,7 +13,6 @@ import numpy as np
 from _timing import IPUCLI, interleaved, report
 
 from ipucli.checkpoints.file import Header, Progress, State, write_checkpoint
-from ipucli.checkpoints.layout import lay_out
 from ipucli.checkpoints.names import checkpoint_name
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.resolve import Resolver
@@ -55,19 +54,12 @@ def saving(folder: Path) -> None:
             file.flush()
             os.fsync(file.fileno())
 
-    def save_first() -> None:
-        lay_out.cache_clear()
-        save()
-
     save()
     content = path.read_bytes()
-    rounds = [
-        [seconds(way, path) for way in (save_first, save, write_plainly)] for _ in range(ROUNDS)
-    ]
-    first, ours, plain = map(statistics.median, zip(*rounds))
+    rounds = [[seconds(way, path) for way in (save, write_plainly)] for _ in range(ROUNDS)]
+    ours, plain = map(statistics.median, zip(*rounds))
     report(f"A plain synced write of {len(content) / 1e6:.0f} MB", 1000 * plain, "ms")
     report("Saving ResNet-50 and its momentum, over that", ours / plain, "x", 2)
-    report("A run's first save, which lays the file out, over that", first / plain, "x")
 
 
 def listing(folder: Path) -> None:

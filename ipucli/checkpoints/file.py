@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import io
 import json
 import os
 import zlib
@@ -14,7 +15,6 @@ from typing import Any, Iterable, Iterator, Mapping, NamedTuple
 import h5py
 import numpy as np
 
-from ipucli.checkpoints.layout import Attribute, lay_out
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, DamageError
 from ipucli.storage.atomic import replacing
@@ -63,15 +63,16 @@ def write_checkpoint(path: Path, header: Header, state: State) -> None:
     arrays[f"{_GROUP}/config"] = np.frombuffer(header.config.encode(), np.uint8)
     arrays[f"{_GROUP}/progress"] = _json(header.progress._asdict())
     arrays[f"{_GROUP}/memo"] = _json(header.memo)
-    room = _json(dict.fromkeys(arrays, 2**32))
-    slots = [(place, a.shape, a.dtype.str) for place, a in {**arrays, _CHECKSUMS: room}.items()]
-    with ThreadPoolExecutor(1) as pool, replacing(path) as file:
+    # HDF5 writes into memory, since the SDK's release of it crashes when a disk fills under it.
+    image = io.BytesIO()
+    with ThreadPoolExecutor(1) as pool, h5py.File(image, "w") as file:
         sums = pool.submit(lambda: {place: _checksum(array) for place, array in arrays.items()})
-
-        def array_at(place: str) -> Array:
-            return _json(sums.result(), len(room)) if place == _CHECKSUMS else arrays[place]
-
-        lay_out(tuple(slots), tuple(_attributes(state.weights))).write(file, array_at)
+        for place, array in arrays.items():
+            file.create_dataset(place, data=array, track_times=False)
+        file.create_dataset(_CHECKSUMS, data=_json(sums.result()), track_times=False)
+        _write_attributes(file, state.weights)
+    with replacing(path) as on_disk:
+        on_disk.write(image.getbuffer())
 
 
 def read_progress(path: Path) -> Progress | None:
@@ -100,16 +101,17 @@ def read_whole(path: Path) -> tuple[Header | None, State]:
         return reader.header(), State(reader.weights(), reader.optimizer_state())
 
 
-def _attributes(weights: Iterable[str]) -> Iterator[Attribute]:
+def _write_attributes(file: h5py.File, weights: Iterable[str]) -> None:
     layers: dict[str, list[str]] = {}
     for name in weights:
         layers.setdefault(name.partition("/")[0], []).append(f"{name}:0")
-    yield from ((layer, "weight_names", tuple(names)) for layer, names in layers.items())
-    yield "/", "layer_names", tuple(layers)
+    for layer, names in layers.items():
+        file[layer].attrs["weight_names"] = np.array(names, "S")
+    file.attrs["layer_names"] = np.array([*layers], "S")
     # Without these two, Keras takes the file for one of Keras 1 and converts the kernels.
-    yield "/", "backend", "tensorflow"
-    yield "/", "keras_version", "2.6.0"
-    yield _GROUP, "format_version", FORMAT_VERSION
+    file.attrs["backend"] = np.array("tensorflow", "S")
+    file.attrs["keras_version"] = np.array("2.6.0", "S")
+    file[_GROUP].attrs["format_version"] = FORMAT_VERSION
 
 
 def _checksum(array: Array) -> int:
@@ -121,14 +123,12 @@ def _progress(text: str) -> Progress:
     return Progress(int(given["seed"]), int(given["update"]), float(given["epoch"]))
 
 
-def _json(value: Any, size: int = 0) -> Array:
-    """Padded with spaces, so that one checkpoint's layout serves the next."""
-    text = json.dumps(value).encode()
-    return np.frombuffer(text.ljust(size or len(text) + -len(text) % 512), np.uint8)
+def _json(value: object) -> Array:
+    return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
 class _Reader:
-    def __init__(self, path: Path, file: Any) -> None:
+    def __init__(self, path: Path, file: h5py.File) -> None:
         self.path, self.file = path, file
         self.checksums: dict[str, int] | None = None
         if _GROUP in file:
@@ -175,7 +175,7 @@ class _Reader:
         return array
 
 
-def _plain_array(path: Path, file: Any, place: str) -> Array:
+def _plain_array(path: Path, file: h5py.File, place: str) -> Array:
     stored = file[place]
     # HDF5 can point into other files, which a checkpoint has no business reading.
     elsewhere = stored.id.fileno != file.id.fileno or stored.external or stored.is_virtual
@@ -193,7 +193,7 @@ def _without_locking() -> dict[str, bool]:
 
 
 @contextlib.contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def _open(path: Path) -> Iterator[h5py.File]:
     try:
         with h5py.File(path, "r", **_without_locking()) as file:
             yield file
