@@ -6,7 +6,7 @@ from typing import Any
 
 from ipucli.config.catalogue import BUILT_IN
 from ipucli.config.files import preset_paths, preset_purpose
-from ipucli.config.option import Effect, Heading, Option
+from ipucli.config.option import Heading, Option, When
 from ipucli.config.options import OPTIONS
 from ipucli.config.writer import value_text
 from ipucli.core.kinds import Choice
@@ -16,7 +16,6 @@ _SYNTAX = (
     "Lists: --x a b c. Mappings: --x '{key: value}' replaces one, --x.key VALUE sets one key. "
     "null unsets."
 )
-_EFFECTS = {Effect.ON_IPU: "IPU only."}
 
 
 def write_option_groups(formatter: Any) -> None:
@@ -40,8 +39,8 @@ def describe(option: Option) -> str:
     parts = [option.help]
     if isinstance(kind := BUILT_IN.complete(option.kind), Choice):
         parts.append(f"One of {', '.join(kind.names)}.")
-    if option.effect in _EFFECTS:
-        parts.append(_EFFECTS[option.effect])
+    if When.IPU in option.effect:
+        parts.append("IPU only.")
     if option.default not in (None, ()):
         parts.append(f"[default: {value_text(option.default)}]")
     return " ".join(parts)

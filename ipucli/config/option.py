@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import field
-from enum import Enum
-from typing import Any, NamedTuple
+from enum import Enum, auto
+from typing import Any, NamedTuple, Sequence
 
 from ipucli.core.kinds import Kind
 
@@ -26,22 +26,58 @@ class Heading(Enum):
     COMPILER = "IPU compiler"
 
 
-class Effect(Enum):
-    """Where an option does something. A run names those that it was given and cannot honour."""
+class When(Enum):
+    """Something that is true of some runs. `planning/conditions.py` tests each one."""
 
-    ANYWHERE = "anywhere"
-    ON_IPU = "on an IPU"
+    TRAINING = auto()
+    VALIDATION = auto()
+    IPU = auto()
+    IPU_OR_FP16_WEIGHTS = auto()
+    FP16 = auto()
+    PIPELINE = auto()
+    REPLICAS = auto()
+    OFFLOADING = auto()
+    NORM_LAYER = auto()
+    BATCH_NORM = auto()
+    BATCH_STATISTICS = auto()
+    REAL_DATA = auto()
+    DATA_FOLDER = auto()
+    RESIZED_PICTURES = auto()
+    HELD_OUT_SHARE = auto()
+    PUBLISHED_FILES = auto()
+    DOWNLOAD = auto()
+    WANDB = auto()
+    SAVES_BY_EPOCH = auto()
+    SAVES = auto()
+    TARGET = auto()
+    CHANGING_RATE = auto()
+    RATE_FOLLOWS_VALIDATION = auto()
+
+
+ALWAYS: Sequence[When] = ()
+
+
+class Stored(Enum):
+    """Whether a run writes the option into its `config.yml` and its checkpoints."""
+
+    ALWAYS = auto()
+    IF_SET = auto()  # Otherwise the next run works it out for its own machine.
+    NEVER = auto()
 
 
 class Option(NamedTuple):
-    """`own` marks what Graphcore's application lacks; only its names can be abbreviated."""
+    """An option's row, as `option` describes it."""
 
     name: str
     kind: Kind
     default: Any
     help: str
     heading: Heading
-    effect: Effect
+    mathematical: bool | When
+    effect: Sequence[When]
+    stored: Stored
+    compared: bool
+    for_eval: bool
     own: bool
 
     @property
@@ -52,11 +88,26 @@ class Option(NamedTuple):
 def option(
     heading: Heading,
     kind: Kind,
-    default: Any,
+    default: object,
     *,
     help: str,
-    effect: Effect = Effect.ANYWHERE,
+    mathematical: bool | When,
+    effect: Sequence[When],
+    stored: Stored = Stored.ALWAYS,
+    compared: bool = True,
+    for_eval: bool = False,
     own: bool = False,
 ) -> Any:
-    """Declare a field of Config. The option takes its name from the field."""
-    return field(metadata={"option": Option("", kind, default, help, heading, effect, own)})
+    """Declare a field of Config. The option takes its name from the field.
+
+    mathematical: it changes the weights that training gives, so a resumed run may not change it.
+    effect: it does something only when all of these hold. Otherwise it is reported as idle.
+    compared: a resumed run reports a change from the stored value.
+    for_eval: `eval` and `predict` take it from the checkpoint.
+    own: Graphcore's application lacks it, so it cannot be abbreviated.
+    """
+    compared = compared and stored is not Stored.NEVER
+    row = Option(
+        "", kind, default, help, heading, mathematical, effect, stored, compared, for_eval, own
+    )
+    return field(metadata={"option": row})

@@ -7,10 +7,8 @@ from typing import Any, Callable, Collection, Mapping
 
 import yaml
 
-from ipucli.config.option import Heading
+from ipucli.config.option import Stored
 from ipucli.config.options import OPTIONS, Config
-
-_FOUND_IF_UNSET = ("dataset-path", "validation-micro-batch-size", "validation-num-replicas")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -30,16 +28,15 @@ def config_record(config: Config, unknown: Collection[str] = ()) -> dict[str, An
 
 def config_yaml(config: Config) -> str:
     """Defaults are written out too, so the file means the same if a default ever changes."""
-    # The global batch, unlike the accumulation count, means the same on other replicas.
-    left_out = {"gradient-accumulation-count", "checkpoint-output-dir", "resume"}
-    left_out.update(name for name in _FOUND_IF_UNSET if not config.is_set(name))
+    left_out = {
+        name
+        for name, option in OPTIONS.items()
+        if option.stored is Stored.NEVER
+        or (option.stored is Stored.IF_SET and not config.is_set(name))
+    }
     if config.checkpoint_input_dir == config.checkpoint_output_dir:
         left_out.add("checkpoint-input-dir")  # A repeat has a new folder, and must not read this.
-    values = {
-        name: plain(config.value(name), str)
-        for name, option in OPTIONS.items()
-        if option.heading is not Heading.SOURCE and name not in left_out
-    }
+    values = {name: plain(config.value(name), str) for name in OPTIONS if name not in left_out}
     written = {name: value for name, value in values.items() if value is not None}
     return yaml_text(written)
 

@@ -78,7 +78,7 @@ def _start_at(job: Job, found: Found, *, force: bool) -> tuple[Start | None, lis
     if not (checkpoint and checkpoint.header and state):
         return None, findings
     changes = resuming.changes_since(checkpoint, plan.config)
-    findings += resuming.check_changes(changes, plan, force=force)
+    findings += resuming.check_changes(changes, plan, on_ipu=job.backend.on_ipu, force=force)
     weights = checkpoint.fitted(state.weights, plan.graph, plan.config.model_name)
     _, progress, memo = checkpoint.header
     return Start(state._replace(weights=weights), progress.update, memo, checkpoint.path), findings

@@ -14,7 +14,6 @@ from ipucli.checkpoints.lookup import Checkpoint, Listed, every_copy, open_check
 from ipucli.checkpoints.names import CONFIG_FILE
 from ipucli.cluster.group import ProcessGroup
 from ipucli.config.layer import ConfigLayer
-from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS, Config
 from ipucli.config.resolve import Resolver
 from ipucli.config.writer import value_text
@@ -24,24 +23,9 @@ from ipucli.core.findings import Finding, Severity
 from ipucli.core.words import count, listing
 from ipucli.engine.stored_config import stored_layer
 from ipucli.models.initial_weights import initial_weights
-from ipucli.models.operations import BatchNorm
+from ipucli.planning.conditions import changes_mathematics
 from ipucli.planning.plan import Plan
 from ipucli.storage.remote import on_this_machine
-
-# What decides the weights. All the rest may change when a run is resumed.
-_MATHEMATICAL = {
-    *(name for name, option in OPTIONS.items() if option.heading is Heading.OPTIMIZER),
-    "model-name", "norm-layer", "dbn-replica-group-size", "dataset", "synthetic-data",
-    "num-classes", "train-size", "shuffle", "seed", "fused-preprocessing", "global-batch-size",
-    "weight-updates-per-epoch", "limit-train-batches", "precision", "image-size", "augment",
-    "validation-split", "split-seed", "class-names", "auto-loss-scaling", "stochastic-rounding",
-}  # fmt: skip
-# A stored config leaves these out, or has only what they came to.
-_NOT_COMPARED = {
-    *(name for name, option in OPTIONS.items() if option.heading is Heading.SOURCE),
-    "checkpoint-output-dir", "checkpoint-input-dir", "gradient-accumulation-count", "resume",
-    "validation-micro-batch-size", "validation-num-replicas", "init-from",
-}  # fmt: skip
 
 
 class Start(NamedTuple):
@@ -108,19 +92,17 @@ def changes_since(checkpoint: Checkpoint, config: Config) -> list[Change]:
     if resolved.broken:
         raise ConfigError(resolved.findings)
     pairs = ((name, resolved.config.value(name), config.value(name)) for name in OPTIONS)
-    return [Change(*each) for each in pairs if each[1] != each[2] and each[0] not in _NOT_COMPARED]
+    return [Change(*each) for each in pairs if each[1] != each[2] and OPTIONS[each[0]].compared]
 
 
-def check_changes(changes: list[Change], plan: Plan, *, force: bool) -> Iterator[Finding]:
+def check_changes(
+    changes: list[Change], plan: Plan, *, on_ipu: bool, force: bool
+) -> Iterator[Finding]:
     """Raises ConfigError if one would change the mathematics, unless that is forced."""
-    normalises = any(isinstance(layer.operation, BatchNorm) for layer in plan.graph.layers)
-    plateau = plan.training.curve.plateau if plan.training else None
-    binding = _MATHEMATICAL | ({"micro-batch-size"} if normalises else set())
-    binding |= {"validations-per-epoch"} if plateau and plateau.follows_validation else set()
     findings = []
     for change in changes:
         severity, message, hint = Severity.NOTE, str(change), None
-        if change.option in binding:
+        if changes_mathematics(OPTIONS[change.option], plan, on_ipu=on_ipu):
             severity = Severity.WARNING if force else Severity.ERROR
             message += ", which changes the mathematics"
             hint = f"set {change.option}: {value_text(change.was)}, or add --force"

@@ -10,21 +10,9 @@ from ipucli.checkpoints.lookup import Checkpoint
 from ipucli.config.files import ConfigFile, UnusableError
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.library import read_layer
-from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.core.errors import ConfigError, DamageError
 from ipucli.core.findings import Finding, Origin, Severity
-
-_DEVICE_GROUPS = (Heading.PIPELINE, Heading.VALIDATION, Heading.COMPILER)
-# What describes the model, its data and its place on the device. The rest was the old run's own.
-_KEPT = {
-    *(name for name, option in OPTIONS.items() if option.heading in _DEVICE_GROUPS),
-    "model-name", "norm-layer", "stable-norm", "dataset", "dataset-path", "synthetic-data",
-    "num-classes", "seed", "accelerator-side-preprocess", "eight-bit-transfer",
-    "fused-preprocessing", "prefetch-depth", "micro-batch-size", "num-replicas", "precision",
-    "half-partials", "fp-exceptions", "nanoo", "chip", "image-size", "validation-split",
-    "split-seed", "class-names",
-} - {"ipu-options", "validations-per-epoch"}  # fmt: skip
 
 
 def stored_layer(checkpoint: Checkpoint) -> ConfigLayer:
@@ -57,7 +45,7 @@ def stored_texts(checkpoint: Checkpoint) -> dict[str, Any]:
 def layer_for_scoring(checkpoint: Checkpoint, flags: ConfigLayer) -> ConfigLayer:
     layer = stored_layer(checkpoint)
     stored, given = ({s.name: s.value for s in each.settings} for each in (layer, flags))
-    kept = set(_KEPT)
+    kept = {name for name, option in OPTIONS.items() if option.for_eval}
     if "dataset" in given and str(given["dataset"]).lower() != stored.get("dataset"):
         kept -= {"dataset-path"}
     if given.keys() & {"dataset", "dataset-path", "synthetic-data"}:

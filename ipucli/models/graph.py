@@ -38,6 +38,9 @@ class Graph:
     losses: Measures = ()
     metrics: Measures = ()
 
+    def has(self, kind: type[Operation]) -> bool:
+        return any(isinstance(layer.operation, kind) for layer in self.layers)
+
     @property
     def weights(self) -> dict[str, Weight]:
         """Every weight by its full name, such as `conv1_conv/kernel`."""

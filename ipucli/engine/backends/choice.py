@@ -6,14 +6,14 @@ from typing import Iterator, NamedTuple
 
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.launch import Launch
-from ipucli.config.option import Effect
-from ipucli.config.options import Config, changed_options
+from ipucli.config.options import Config
 from ipucli.core.errors import MachineError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.words import listing
 from ipucli.engine.backends.interface import Backend
 from ipucli.engine.backends.ipu.environment import enter_sdk
 from ipucli.engine.installation import Installation
+from ipucli.planning.conditions import idle_on_a_host
 from ipucli.planning.plan import Plan
 
 
@@ -63,10 +63,7 @@ def backend_notes(plan: Plan, *, on_ipu: bool) -> Iterator[Finding]:
                 "synthetic-data",
             )
         return
-    ignored = changed_options(config, Effect.ON_IPU)
-    if config.stochastic_rounding == "OFF" and config.precision != "16.16":
-        ignored.append("stochastic-rounding")  # A host does it only to fp16 weights.
-    if ignored:
+    if ignored := idle_on_a_host(config):
         yield note(f"on a host, there is no effect of {listing(ignored)}")
     if plan.training and plan.batch.local_replicas % (group := config.dbn_replica_group_size):
         message = (

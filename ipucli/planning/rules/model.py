@@ -114,7 +114,7 @@ def batch_norm_in_pipeline(draft: Draft) -> Problems:
     """`batch_norm` trains in a pipeline, where the SDK gets its moving statistics wrong."""
     config = draft.config
     exposed = config.training and draft.stages > 1 and config.norm_layer["name"] == "batch_norm"
-    if exposed and any(isinstance(layer.operation, BatchNorm) for layer in draft.graph.layers):
+    if exposed and draft.graph.has(BatchNorm):
         message = "in a pipeline, the SDK does not update batch_norm's moving statistics properly"
         hint = "set norm-layer: {name: custom_batch_norm, momentum: 0.97}"
         yield Problem("norm-layer", message, hint)

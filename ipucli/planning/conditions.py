@@ -1,0 +1,108 @@
+"""Tests the conditions under which options say that they have an effect."""
+
+from __future__ import annotations
+
+from typing import Callable, NamedTuple, Protocol
+
+from ipucli.config.option import Option, When
+from ipucli.config.options import Config
+from ipucli.datasets.catalogue import Dataset
+from ipucli.models.graph import Graph
+from ipucli.models.operations import BatchNorm, Norm
+
+
+class RunFacts(Protocol):
+    """A Plan, or the Draft of one."""
+
+    @property
+    def config(self) -> Config: ...
+
+    @property
+    def dataset(self) -> Dataset: ...
+
+    @property
+    def graph(self) -> Graph: ...
+
+
+class Condition(NamedTuple):
+    """The option `cause` decides whether it `holds`. `otherwise` says why it does not."""
+
+    cause: str
+    otherwise: str
+    holds: Callable[[RunFacts], object]
+
+
+# An idle option is reported for the first of these that it needs and lacks.
+# fmt: off
+CONDITIONS = {
+    When.TRAINING: Condition("training", "training is off",
+        lambda run: run.config.training),
+    When.VALIDATION: Condition("validation", "validation is off",
+        lambda run: run.config.validation),
+    When.FP16: Condition("precision", "nothing is in fp16",
+        lambda run: run.config.precision != "32.32"),
+    When.PIPELINE: Condition("pipeline-splits", "there are no pipeline-splits",
+        lambda run: run.config.pipeline_splits),
+    When.REPLICAS: Condition("num-replicas", "there is one replica",
+        lambda run: run.config.num_replicas > 1),
+    When.OFFLOADING: Condition("optimizer-state-offloading", "nothing is offloaded",
+        lambda run: run.config.optimizer_state_offloading),
+    When.NORM_LAYER: Condition("model-name", "the model has no norm layer",
+        lambda run: run.graph.has(Norm)),
+    When.BATCH_NORM: Condition("norm-layer", "the model has no batch norm",
+        lambda run: run.graph.has(BatchNorm)),
+    When.BATCH_STATISTICS: Condition("norm-layer", "the model keeps no statistics",
+        lambda run: any(weight.statistic for weight in run.graph.weights.values())),
+    When.REAL_DATA: Condition("synthetic-data", "the data is synthetic",
+        lambda run: not run.config.synthetic_data),
+    When.DATA_FOLDER: Condition("dataset", "the digits ship with ipucli",
+        lambda run: run.config.dataset != "digits"),
+    When.RESIZED_PICTURES: Condition("dataset", "the data set has one size of image",
+        lambda run: run.dataset.layout in ("folder", "tfrecord")),
+    When.HELD_OUT_SHARE: Condition("dataset", "the data set has its own split",
+        lambda run: run.dataset.layout == "folder"),
+    When.PUBLISHED_FILES: Condition("dataset", "this data set cannot be downloaded",
+        lambda run: run.dataset.layout in ("idx", "cifar")),
+    When.DOWNLOAD: Condition("download", "download is off",
+        lambda run: run.config.download),
+    When.WANDB: Condition("wandb", "wandb is off",
+        lambda run: run.config.wandb),
+    When.SAVES_BY_EPOCH: Condition("save-checkpoint-steps", "save-checkpoint-steps decides",
+        lambda run: not run.config.save_checkpoint_steps),
+    When.SAVES: Condition("ckpts-per-epoch", "nothing is saved",
+        lambda run: run.config.save_checkpoint_steps or run.config.ckpts_per_epoch),
+    When.TARGET: Condition("sweep", "sweep is off",
+        lambda run: run.config.sweep or run.config.mlperf_logging),
+    When.CHANGING_RATE: Condition("lr-schedule", "the rate is constant",
+        lambda run: run.config.lr_schedule != "const" or run.config.lr_warmup_params),
+    When.RATE_FOLLOWS_VALIDATION: Condition("lr-schedule", "the rate does not follow validation",
+        lambda run: run.config.lr_schedule_params.get("monitor") in ("val_loss", "val_accuracy")),
+}
+# fmt: on
+# These all hold on an IPU. Each function says whether its condition holds on a host too.
+BACKEND_CONDITIONS: dict[When, Callable[[Config], bool]] = {
+    When.IPU: lambda _: False,
+    When.IPU_OR_FP16_WEIGHTS: lambda config: config.precision == "16.16",
+}
+
+
+def idle_on_a_host(config: Config) -> list[str]:
+    """The options that were set, and that only an IPU would honour."""
+    return [
+        option.name
+        for option in config.changed_options()
+        if not all(BACKEND_CONDITIONS[w](config) for w in option.effect if w in BACKEND_CONDITIONS)
+    ]
+
+
+def changes_mathematics(option: Option, run: RunFacts, *, on_ipu: bool) -> bool:
+    """Whether another value of the option would train other weights in this run."""
+
+    def holds(when: When | bool) -> bool:
+        if isinstance(when, bool):
+            return when
+        if when in BACKEND_CONDITIONS:
+            return on_ipu or BACKEND_CONDITIONS[when](run.config)
+        return bool(CONDITIONS[when].holds(run))
+
+    return holds(option.mathematical) and all(map(holds, option.effect))
