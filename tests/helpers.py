@@ -12,6 +12,7 @@ import pytest
 from ipucli.config.flags import parse_flags
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.resolve import Resolver
+from ipucli.datasets.loading import load
 from ipucli.planning.planner import preview
 
 REPOSITORY = Path(__file__).parent.parent
@@ -57,6 +58,10 @@ def plan_of(config=None, **options):
     verdict = verdict_of(config, **options)
     assert verdict.plan, verdict.findings
     return verdict.plan
+
+
+def samples_of(*arguments):
+    return load(*arguments).samples
 
 
 def rules(verdict, severity=None):

@@ -6,6 +6,7 @@ from typing import Iterator, Tuple
 
 from ipucli.config.writer import value_text
 from ipucli.core.words import count, figure
+from ipucli.datasets.catalogue import DATASETS
 from ipucli.planning.memory import fullest, size_text
 from ipucli.planning.plan import Plan, Training
 from ipucli.planning.steps import Steps
@@ -38,7 +39,7 @@ def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
         yield "Batch", str(plan.batch)
         yield from _devices(plan) if with_ipus else ()
         return
-    if plan.dataset.layout == "folder":
+    if not DATASETS[plan.dataset.name].classes:
         name += f" of {plan.dataset.classes} classes"
     if training:
         whole_passes = training.steps.updates_per_epoch == training.steps.updates_per_pass

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from enum import Enum
+from enum import Enum, auto
 from typing import NamedTuple
 
 from ipucli.models.operations import Shape
@@ -21,15 +21,40 @@ class Scaling(Enum):
     IMAGENET = "by ImageNet's channel means and deviations"
 
 
+class Storage(Enum):
+    """Where a format's samples are while a run uses them."""
+
+    MEMORY = auto()
+    PICTURE_FILES = auto()
+    RECORDS = auto()
+
+
+class Source(NamedTuple):
+    """A data format. `module` is its reader in `formats/`, which is imported only to read.
+
+    One that `holds_out` may take its validation images from among the training ones.
+    """
+
+    module: str
+    storage: Storage
+    reads_dataset_path: bool = True
+    holds_out: bool = False
+    downloads: bool = False
+
+    @property
+    def resizes(self) -> bool:
+        return self.storage is not Storage.MEMORY
+
+
 class Dataset(NamedTuple):
-    """`layout` names the file format.
+    """One choice of `dataset`.
 
     If it `augments`, training flips its images, and shifts small ones by up to `shift` pixels and
     crops others. `assumed` names the options that nothing has settled, whose figures stand in.
     """
 
     name: str
-    layout: str
+    source: Source
     image_shape: Shape
     classes: int
     train_size: int
@@ -46,21 +71,27 @@ class Dataset(NamedTuple):
         return self.train_size if split is Split.TRAIN else self.validation_size
 
 
+_IDX = Source("idx", Storage.MEMORY, downloads=True)
+_CIFAR_BINARY = Source("cifar", Storage.MEMORY, downloads=True)
+_BUNDLED = Source("digits", Storage.MEMORY, reads_dataset_path=False)
+_TFRECORDS = Source("imagenet", Storage.RECORDS)
+_FOLDERS = Source("folders", Storage.PICTURE_FILES, holds_out=True)
+
 _PHOTO, _SMALL = (224, 224, 3), (32, 32, 3)
 _FASHION = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
 _CIFAR10 = "airplane,automobile,bird,cat,deer,dog,frog,horse,ship,truck"
-_MNIST = Dataset("mnist", "idx", (28, 28, 1), 10, 60_000, 10_000, Scaling.UNIT)
-_CIFAR = Dataset("cifar100", "cifar", _SMALL, 100, 50_000, 10_000, Scaling.PER_IMAGE, True, 4)
+_MNIST = Dataset("mnist", _IDX, (28, 28, 1), 10, 60_000, 10_000, Scaling.UNIT)
+_CIFAR = Dataset("cifar100", _CIFAR_BINARY, _SMALL, 100, 50_000, 10_000, Scaling.PER_IMAGE, True, 4)
 
 DATASETS = {
     dataset.name: dataset
     for dataset in (
-        Dataset("imagenet", "tfrecord", _PHOTO, 1000, 1_281_167, 50_000, Scaling.IMAGENET, True),
+        Dataset("imagenet", _TFRECORDS, _PHOTO, 1000, 1_281_167, 50_000, Scaling.IMAGENET, True),
         _CIFAR._replace(name="cifar10", classes=10, class_names=tuple(_CIFAR10.split(","))),
         _CIFAR,
         _MNIST,
         _MNIST._replace(name="fashion-mnist", class_names=tuple(_FASHION.split(","))),
-        Dataset("digits", "digits", (32, 32, 1), 10, 1_437, 360, Scaling.UNIT),
-        Dataset("folder", "folder", _PHOTO, 0, 0, 0, Scaling.IMAGENET),
+        Dataset("digits", _BUNDLED, (32, 32, 1), 10, 1_437, 360, Scaling.UNIT),
+        Dataset("folder", _FOLDERS, _PHOTO, 0, 0, 0, Scaling.IMAGENET),
     )
 }

@@ -26,7 +26,7 @@ class Published(NamedTuple):
 
 
 # fmt: off
-SOURCES = {
+PUBLISHED = {
     "mnist": ("https://storage.googleapis.com/cvdf-datasets/mnist", [
         Published("train-images-idx3-ubyte.gz", 9912422, (
             "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",)),
@@ -66,7 +66,7 @@ _MOST_UNPACKED_BYTES = 64 * 2**20
 
 def download(name: str, folder: Path, mirror: str | None, progress: OnProgress) -> None:
     """Into `folder`. Nothing is written until its checksum is right."""
-    publisher, files = SOURCES[name]
+    publisher, files = PUBLISHED[name]
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     for file in files:

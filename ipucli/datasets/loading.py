@@ -2,30 +2,37 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from pathlib import Path
-from typing import NamedTuple, Union
+from typing import Callable, NamedTuple, Optional
 
 import numpy as np
 
 from ipucli.core.errors import MachineError
-from ipucli.datasets import cifar, digits, downloads, folders, idx, imagenet, tfds
-from ipucli.datasets.catalogue import Dataset, Split
-from ipucli.datasets.images import Images, MissingError
+from ipucli.datasets import downloads
+from ipucli.datasets.catalogue import Dataset, Source, Split
+from ipucli.datasets.faults import MissingError
+from ipucli.datasets.formats import tfds
+from ipucli.datasets.samples import Images, SplitContents
 from ipucli.storage.cache import OnProgress, cache_folder, one_at_a_time, silently
 
-# A split: in memory, as records on disk, or as picture files.
-Samples = Union[Images, imagenet.Records, folders.Files]
+# The `read` of each module in `formats/`. The folder is None where the user named none.
+Reader = Callable[[Dataset, Optional[Path], Split, OnProgress], SplitContents]
 
-_IN_MEMORY = {"idx": idx.read, "cifar": cifar.read, "digits": digits.read}
 _DISTINCT_SYNTHETIC_IMAGES = 256
 
 
 class Download(NamedTuple):
-    """Leave to fetch a data set that is missing, and how long to wait for another who does."""
+    """Where to fetch a missing data set, and how long to wait for another process that does."""
 
     mirror: str | None
     most_seconds: float
+
+
+def reader_of(source: Source) -> Reader:
+    read: Reader = importlib.import_module(f"ipucli.datasets.formats.{source.module}").read
+    return read
 
 
 def load(
@@ -34,23 +41,23 @@ def load(
     split: Split,
     download: Download | None = None,
     progress: OnProgress = silently,
-) -> Samples:
-    """`folder` is None where the user named none."""
-    if download and dataset.name in downloads.SOURCES:
+) -> SplitContents:
+    """Read one split, after downloading it if that is allowed and needed."""
+    source = dataset.source
+    if download and source.downloads:
         home = folder or cache_folder("datasets")
         with one_at_a_time(home, download.most_seconds):
             try:
                 return load(dataset, folder, split)
             except MissingError:
                 downloads.download(dataset.name, home / dataset.name, download.mirror, progress)
-    if folder and dataset.layout != "digits" and not os.path.isdir(folder):  # noqa: PTH112
+    if folder and source.reads_dataset_path and not os.path.isdir(folder):  # noqa: PTH112
         hint = f"set dataset-path to the folder that holds {dataset.name}"
         raise MachineError(f"dataset-path: there is no folder {folder}", hint)
-    if dataset.layout == "tfrecord":
-        return imagenet.read(dataset, folder, split, progress)
-    if dataset.layout == "folder":
-        return folders.read(dataset, folder, split, progress)
-    return _checked(dataset, _in_memory(dataset, folder, split))
+    contents = _read(dataset, folder, split, progress)
+    if isinstance(contents.samples, Images):
+        _check(dataset, contents.samples, contents.folder or dataset.name)
+    return contents
 
 
 def synthetic(dataset: Dataset, split: Split) -> Images:
@@ -61,20 +68,23 @@ def synthetic(dataset: Dataset, split: Split) -> Images:
     return Images(pixels, random.randint(0, dataset.classes, distinct), dataset.size(split))
 
 
-def _in_memory(dataset: Dataset, folder: Path | None, split: Split) -> Images:
-    read = _IN_MEMORY[dataset.layout]
+def _read(
+    dataset: Dataset, folder: Path | None, split: Split, progress: OnProgress
+) -> SplitContents:
+    """A missing data set may be in TensorFlow Datasets' form, or among earlier downloads."""
+    read = reader_of(dataset.source)
     try:
-        return read(dataset, folder, split)
+        return read(dataset, folder, split, progress)
     except MissingError:
         if found := tfds.find(dataset, folder, split):
             return found
         if folder is None and (cache_folder("datasets") / dataset.name).is_dir():
-            return read(dataset, cache_folder("datasets"), split)
+            return read(dataset, cache_folder("datasets"), split, progress)
         raise
 
 
-def _checked(dataset: Dataset, images: Images) -> Images:
-    where, hint = images.source or dataset.name, f"check that this is {dataset.name}"
+def _check(dataset: Dataset, images: Images, where: Path | str) -> None:
+    hint = f"check that this is {dataset.name}"
     if images.pixels.shape[1:] != dataset.image_shape:
         found, wanted = (f"{s[0]}x{s[1]}" for s in (images.pixels.shape[1:], dataset.image_shape))
         raise MachineError(f"the images of {where} are {found}, not {wanted}", hint)
@@ -82,4 +92,3 @@ def _checked(dataset: Dataset, images: Images) -> Images:
         message = f"the labels of {where} go up to {images.labels.max()}"
         hint += ", or set num-classes"
         raise MachineError(f"{message}, but there are {dataset.classes} classes", hint)
-    return images

@@ -13,7 +13,7 @@ import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError
-from ipucli.datasets.images import damaged
+from ipucli.datasets.faults import damaged
 from ipucli.storage.atomic import replace_file
 from ipucli.storage.cache import cache_folder, fingerprint
 

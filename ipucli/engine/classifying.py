@@ -9,7 +9,7 @@ import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.datasets import pictures
-from ipucli.datasets.catalogue import Dataset
+from ipucli.datasets.catalogue import Dataset, Storage
 from ipucli.engine import decoding, preprocessing
 from ipucli.engine.keras_model import assign, build_model, named_weights
 from ipucli.engine.stack import Tensor, tf
@@ -54,7 +54,7 @@ def predict(
 def _pixels(path: Path, dataset: Dataset) -> Any:
     """As the data set's own validation images are prepared."""
     side, _, channels = dataset.image_shape
-    if dataset.layout == "tfrecord":
+    if dataset.source.storage is Storage.RECORDS:
         return decoding.middle(tf.constant(np.asarray(pictures.open_picture(path, 2**16))), side)
     square = pictures.square(path, side)
     return square if channels == 3 else (square @ _LUMA)[..., None]

@@ -12,10 +12,10 @@ from typing import Any, Callable
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.datasets import imagenet, pictures
+from ipucli.datasets import pictures
 from ipucli.datasets.catalogue import Dataset
-from ipucli.datasets.folders import Files
-from ipucli.datasets.images import Images
+from ipucli.datasets.formats import imagenet
+from ipucli.datasets.samples import Images, PictureFiles, Records
 from ipucli.engine import preprocessing
 from ipucli.engine.failures import BAD_LABEL
 from ipucli.engine.stack import Tensor, as_written, tf
@@ -39,7 +39,7 @@ def from_memory(images: Images, dataset: Dataset) -> Callable[[Tensor, Tensor], 
     return load
 
 
-def from_files(positions: Any, files: Files, dataset: Dataset, parallel: int) -> Any:
+def from_files(positions: Any, files: PictureFiles, dataset: Dataset, parallel: int) -> Any:
     side = dataset.image_shape[0]
 
     def read(indices: Array, choices: Array) -> tuple[Array, Array]:
@@ -58,7 +58,7 @@ def from_files(positions: Any, files: Files, dataset: Dataset, parallel: int) ->
     return positions.map(load, parallel, deterministic=True)
 
 
-def from_records(positions: Any, records: imagenet.Records, dataset: Dataset, parallel: int) -> Any:
+def from_records(positions: Any, records: Records, dataset: Dataset, parallel: int) -> Any:
     side, (micro,) = dataset.image_shape[0], positions.element_spec[0].shape
     form = {
         imagenet.IMAGE: tf.io.FixedLenFeature([], tf.string),

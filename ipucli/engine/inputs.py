@@ -14,9 +14,7 @@ from typing import Any, Callable
 
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Dataset
-from ipucli.datasets.folders import Files
-from ipucli.datasets.images import Images
-from ipucli.datasets.loading import Samples
+from ipucli.datasets.samples import Images, PictureFiles, Samples
 from ipucli.engine import decoding, preprocessing
 from ipucli.engine.stack import Tensor, as_written, tf, without_autotuning
 from ipucli.planning.batch import Batch
@@ -86,7 +84,7 @@ def _load(positions: Any, plan: Plan, samples: Samples, dataset: Dataset, dtype:
         return without_autotuning(
             _in_blocks(positions, lambda *x: finish(*load(*x)), dataset, parallel)
         )
-    if isinstance(samples, Files):
+    if isinstance(samples, PictureFiles):
         decoded = decoding.from_files(positions, samples, dataset, parallel)
     else:
         decoded = decoding.from_records(positions, samples, dataset, parallel)

@@ -20,7 +20,7 @@ from ipucli.core.errors import CheckError, ConfigError
 from ipucli.core.findings import Finding
 from ipucli.core.kinds import INT32_MAX, is_url
 from ipucli.datasets.catalogue import Split
-from ipucli.datasets.loading import Samples
+from ipucli.datasets.samples import Samples
 from ipucli.engine.backends import choice
 from ipucli.engine.backends.ipu.environment import set_poplar_flags
 from ipucli.engine.installation import find_installation

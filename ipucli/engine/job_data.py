@@ -12,8 +12,7 @@ from ipucli.core.kinds import is_url
 from ipucli.core.words import count
 from ipucli.datasets import loading
 from ipucli.datasets.catalogue import Split
-from ipucli.datasets.folders import Files
-from ipucli.datasets.loading import Samples
+from ipucli.datasets.samples import Samples, SplitContents
 from ipucli.planning.plan import Plan
 from ipucli.storage.cache import OnProgress, silently
 from ipucli.storage.remote import on_this_machine
@@ -52,16 +51,17 @@ def load_data(plan: Plan, progress: OnProgress = silently, *, name_each: bool = 
             raise
         message = f"compiling for the planned sizes, since {error.message}"
         return _noise(plan, splits, Finding("dataset-size", Severity.NOTE, message))
-    data, skipped = Data(loaded, {}, []), []
-    for split, samples in loaded.items():
+    data = Data({split: contents.samples for split, contents in loaded.items()}, {}, [])
+    skipped: list[str] = []
+    for split, contents in loaded.items():
         # A system's own copy is found again on any machine; any other place must be recorded.
         is_local = not is_url(config.dataset_path)
-        if samples.source and is_local and (folder or not samples.source.is_absolute()):
-            data.settles["dataset_path"] = str((folder or samples.source).absolute())
-        _settle_size(plan, split, samples, data)
-        if isinstance(samples, Files):
-            data.settles["class_names"] = samples.class_names
-            skipped += samples.skipped
+        if contents.folder and is_local and (folder or not contents.folder.is_absolute()):
+            data.settles["dataset_path"] = str((folder or contents.folder).absolute())
+        _settle_size(plan, split, contents, data)
+        if contents.class_names:
+            data.settles["class_names"] = contents.class_names
+        skipped += contents.skipped
     data.notes.extend(_unreadable(list(dict.fromkeys(skipped)), name_each=name_each))
     return data
 
@@ -94,12 +94,13 @@ def _noise(plan: Plan, splits: list[Split], *notes: Finding) -> Data:
     return Data(noise, sizes if plan.dataset.assumed else {}, [*notes])
 
 
-def _settle_size(plan: Plan, split: Split, samples: Samples, data: Data) -> None:
+def _settle_size(plan: Plan, split: Split, contents: SplitContents, data: Data) -> None:
+    samples = contents.samples
     option, planned = _SIZE_OPTIONS[split], plan.dataset.size(split)
     is_assumed = option in plan.dataset.assumed
     if samples.size == planned and not is_assumed:
         return
-    found = f"{samples.source or plan.dataset.name} has {samples.size:,} {split.value} images"
+    found = f"{contents.folder or plan.dataset.name} has {samples.size:,} {split.value} images"
     if plan.config.is_set(option):
         hint = f"check dataset-path, or set {option}: {samples.size}"
         raise MachineError(f"{option} is {planned:,}, but {found}", hint)

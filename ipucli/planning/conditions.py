@@ -6,7 +6,7 @@ from typing import Callable, NamedTuple, Protocol
 
 from ipucli.config.option import Option, When
 from ipucli.config.options import Config
-from ipucli.datasets.catalogue import Dataset
+from ipucli.datasets.catalogue import DATASETS, Dataset
 from ipucli.models.graph import Graph
 from ipucli.models.operations import BatchNorm, Norm
 
@@ -56,13 +56,13 @@ CONDITIONS = {
     When.REAL_DATA: Condition("synthetic-data", "the data is synthetic",
         lambda run: not run.config.synthetic_data),
     When.DATA_FOLDER: Condition("dataset", "the digits ship with ipucli",
-        lambda run: run.config.dataset != "digits"),
+        lambda run: DATASETS[run.config.dataset].source.reads_dataset_path),
     When.RESIZED_PICTURES: Condition("dataset", "the data set has one size of image",
-        lambda run: run.dataset.layout in ("folder", "tfrecord")),
+        lambda run: run.dataset.source.resizes),
     When.HELD_OUT_SHARE: Condition("dataset", "the data set has its own split",
-        lambda run: run.dataset.layout == "folder"),
+        lambda run: run.dataset.source.holds_out),
     When.PUBLISHED_FILES: Condition("dataset", "this data set cannot be downloaded",
-        lambda run: run.dataset.layout in ("idx", "cifar")),
+        lambda run: run.dataset.source.downloads),
     When.DOWNLOAD: Condition("download", "download is off",
         lambda run: run.config.download),
     When.WANDB: Condition("wandb", "wandb is off",

@@ -104,7 +104,7 @@ class Draft:
         }
         needed = {"num-classes": True, "train-size": config.training}
         missing = (name for name, figure in figures.items() if not figure)
-        if config.image_size and published.layout in ("folder", "tfrecord"):
+        if config.image_size and published.source.resizes:
             shape = (config.image_size, config.image_size, shape[-1])
         return published._replace(
             image_shape=shape,

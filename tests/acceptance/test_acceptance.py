@@ -8,9 +8,8 @@ from pathlib import Path
 import pytest
 
 from ipucli.datasets.catalogue import DATASETS, Split
-from ipucli.datasets.loading import load
 from tests.datasets.formats import encoded, photographs, write_imagenet
-from tests.helpers import REPOSITORY, need_fashion_mnist
+from tests.helpers import REPOSITORY, need_fashion_mnist, samples_of
 
 pytestmark = pytest.mark.acceptance
 
@@ -33,7 +32,7 @@ def test_lenet_reaches_86_percent_on_fashion_mnist(cli):
 def test_fashion_mnist_as_png_files_comes_within_a_point(cli):
     need_fashion_mnist()
     for split, name in zip(Split, ("train", "val")):
-        images = load(DATASETS["fashion-mnist"], None, split)
+        images = samples_of(DATASETS["fashion-mnist"], None, split)
         for label in range(10):
             Path("data", name, str(label)).mkdir(parents=True)
         for number, (pixels, label) in enumerate(zip(images.pixels, images.labels)):

@@ -10,7 +10,7 @@ import pytest
 
 from ipucli.checkpoints.file import Header, Progress, State, write_checkpoint
 from ipucli.reporting.metrics import EvalRecord, SweepRecord, append_record
-from tests.helpers import IPUCLI
+from tests.helpers import IPUCLI, samples_of
 
 KERNEL = np.arange(1000, 1600, dtype=np.float32)
 
@@ -129,11 +129,10 @@ def test_eval_all_gives_scores_and_export_keeps_them(cli):
     assert cli("ckpt", "best", "run").stdout == "run/epoch_2.0.h5\n"
 
     from ipucli.datasets.catalogue import DATASETS, Split
-    from ipucli.datasets.loading import load
     from ipucli.engine.stack import tf
 
     cli("ckpt", "export", "run", "model")
-    images = load(DATASETS["digits"], None, Split.VALIDATION)
+    images = samples_of(DATASETS["digits"], None, Split.VALIDATION)
     model = tf.saved_model.load("model")
     found = model.classify(images.pixels)["probabilities"].numpy()
     assert (found.argmax(1) == images.labels).mean() == last["accuracy"]

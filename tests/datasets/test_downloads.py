@@ -11,8 +11,8 @@ import pytest
 from ipucli.core.errors import MachineError
 from ipucli.datasets import downloads
 from ipucli.datasets.catalogue import DATASETS, Split
-from ipucli.datasets.loading import Download, load
-from tests.helpers import need_fashion_mnist, write_mnist
+from ipucli.datasets.loading import Download
+from tests.helpers import need_fashion_mnist, samples_of, write_mnist
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def test_it_is_fetched_once_and_then_found(cli, mirror):
 
 
 def test_a_wrong_or_missing_file_leaves_nothing(mirror):
-    fetch = partial(load, DATASETS["mnist"], Path("data"), Split.TRAIN, Download(mirror, 5))
+    fetch = partial(samples_of, DATASETS["mnist"], Path("data"), Split.TRAIN, Download(mirror, 5))
     with pytest.raises(MachineError, match="cannot download"):
         fetch()
     write_mnist("served", zipped=True)
@@ -56,6 +56,6 @@ def test_cifar100_is_unpacked_and_has_its_fine_labels(mirror, monkeypatch):
     published = downloads.Published(
         archive.name, 999, (hashlib.sha256(archive.read_bytes()).hexdigest(),)
     )
-    monkeypatch.setitem(downloads.SOURCES, "cifar100", (mirror, [published]))
-    images = load(DATASETS["cifar100"], Path("data"), Split.VALIDATION, Download(None, 5))
+    monkeypatch.setitem(downloads.PUBLISHED, "cifar100", (mirror, [published]))
+    images = samples_of(DATASETS["cifar100"], Path("data"), Split.VALIDATION, Download(None, 5))
     assert np.array_equal(images.labels, [90, 91, 92, 93])

@@ -12,6 +12,7 @@ from ipucli.datasets import pictures
 from ipucli.datasets.catalogue import DATASETS, Split
 from ipucli.datasets.loading import load
 from tests.datasets.formats import write_classes
+from tests.helpers import samples_of
 
 FOLDER, DATA = DATASETS["folder"], Path("data")
 # Bright in its top left corner alone.
@@ -55,7 +56,7 @@ def test_litter_is_passed_over_and_unreadable_pictures_are_named(cli, write):
     cut.write_bytes(cut.read_bytes()[:-300])
     training, validation = (load(FOLDER, DATA, split) for split in Split)
     assert training.class_names == validation.class_names == ("chat", "größe 1")
-    assert (training.size, validation.labels.tolist()) == (19, [0, 0, 1, 1])
+    assert (training.samples.size, validation.samples.labels.tolist()) == (19, [0, 0, 1, 1])
 
     flags = ("--dataset", "folder", "--dataset-path", "data", "--format", "json")
     (record,) = cli("plan", *flags, "--check-data").records
@@ -76,11 +77,13 @@ def test_without_the_data_a_note_says_what_was_skipped():
 def test_a_split_is_seeded_and_takes_its_share_of_each_class():
     write_classes(DATA)
     quarter = FOLDER._replace(validation_split=0.3)
-    training, validation = (load(quarter, DATA, split) for split in Split)
+    training, validation = (samples_of(quarter, DATA, split) for split in Split)
     assert validation.labels.tolist() == [0, 0, 0, 1, 1, 1]
     assert len({*training.paths, *validation.paths}) == 20
-    assert load(quarter._replace(split_seed=1), DATA, Split.VALIDATION).paths != validation.paths
-    moved = load(quarter, DATA.rename("moved"), Split.VALIDATION)
+    assert (
+        samples_of(quarter._replace(split_seed=1), DATA, Split.VALIDATION).paths != validation.paths
+    )
+    moved = samples_of(quarter, DATA.rename("moved"), Split.VALIDATION)
     assert moved.paths == [path.replace("data", "moved") for path in validation.paths]
 
 
@@ -88,7 +91,7 @@ def test_a_class_that_training_lacks_is_refused():
     write_classes("data/train")
     write_classes("data/val", 1, ["chat", "dog"])
     with pytest.raises(MachineError, match="has the class 'dog'"):
-        load(FOLDER, DATA, Split.VALIDATION)
+        samples_of(FOLDER, DATA, Split.VALIDATION)
 
 
 def test_a_format_that_would_run_another_program_is_no_picture():
@@ -102,18 +105,18 @@ def test_a_class_may_have_a_splits_name(classes):
     write_classes(DATA, classes=classes)
     for dataset in (FOLDER, FOLDER._replace(class_names=classes)):
         found = load(dataset, DATA, Split.VALIDATION)
-        assert (found.class_names, found.size) == (classes, len(classes))
+        assert (found.class_names, found.samples.size) == (classes, len(classes))
 
 
 def test_with_nothing_held_out_there_is_nothing_to_score():
     write_classes(DATA)
     whole = FOLDER._replace(validation_split=0)
-    assert load(whole, DATA, Split.TRAIN).size == 20
+    assert samples_of(whole, DATA, Split.TRAIN).size == 20
     with pytest.raises(MachineError, match="no validation picture"):
-        load(whole, DATA, Split.VALIDATION)
+        samples_of(whole, DATA, Split.VALIDATION)
 
 
 def test_splits_are_known_by_their_usual_names():
     for name, each in (("Training_Set", 4), ("validation-data", 2), ("test", 1)):
         write_classes(DATA / name, each)
-    assert [load(FOLDER, DATA, split).size for split in Split] == [8, 4]
+    assert [samples_of(FOLDER, DATA, split).size for split in Split] == [8, 4]

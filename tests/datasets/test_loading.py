@@ -6,8 +6,9 @@ import pytest
 
 from ipucli.core.errors import MachineError
 from ipucli.datasets.catalogue import DATASETS, Split
+from ipucli.datasets.downloads import PUBLISHED
 from ipucli.datasets.loading import load, synthetic
-from tests.helpers import idx_bytes, need_fashion_mnist, write_cifar, write_mnist
+from tests.helpers import idx_bytes, need_fashion_mnist, samples_of, write_cifar, write_mnist
 
 MNIST, CIFAR, DATA = DATASETS["mnist"], DATASETS["cifar10"], Path("data")
 
@@ -17,7 +18,7 @@ MNIST, CIFAR, DATA = DATASETS["mnist"], DATASETS["cifar10"], Path("data")
 def test_idx_in_every_layout(zipped, subfolders):
     written = write_mnist(DATA, zipped=zipped, subfolders=subfolders)
     for split, prefix in ((Split.TRAIN, "train"), (Split.VALIDATION, "t10k")):
-        images = load(MNIST, DATA, split)
+        images = samples_of(MNIST, DATA, split)
         assert np.array_equal(images.pixels[..., 0], written[prefix][0])
         assert np.array_equal(images.labels, written[prefix][1])
 
@@ -26,7 +27,7 @@ def test_idx_as_browsers_and_unpackers_leave_it():
     write_mnist(DATA)
     (DATA / "train-images-idx3-ubyte").rename(DATA / "train-images.idx3-ubyte")
     (DATA / "train-labels-idx1-ubyte").rename(DATA / "train-labels-idx1-ubyte.gz")
-    assert load(MNIST, DATA, Split.TRAIN).size == 64
+    assert samples_of(MNIST, DATA, Split.TRAIN).size == 64
 
 
 @pytest.mark.parametrize(
@@ -48,30 +49,30 @@ def test_bad_idx(name, spoil, words):
     path = DATA / f"train-{name}-ubyte"
     path.write_bytes(spoil(path.read_bytes()))
     with pytest.raises(MachineError, match=words):
-        load(MNIST, DATA, Split.TRAIN)
+        samples_of(MNIST, DATA, Split.TRAIN)
 
 
 @pytest.mark.parametrize("name", ["mnist", "fashion-mnist", "cifar10"])
 def test_a_named_folder_is_the_only_place_looked_in(name):
     with pytest.raises(MachineError, match="there is no folder"):
-        load(DATASETS[name], DATA, Split.TRAIN)
+        samples_of(DATASETS[name], DATA, Split.TRAIN)
     DATA.mkdir()
     with pytest.raises(MachineError, match=f"no {name} in"):
-        load(DATASETS[name], DATA, Split.TRAIN)
+        samples_of(DATASETS[name], DATA, Split.TRAIN)
 
 
 def test_debians_fashion_mnist_needs_no_path():
     need_fashion_mnist()
-    images = load(DATASETS["fashion-mnist"], None, Split.VALIDATION)
+    images = samples_of(DATASETS["fashion-mnist"], None, Split.VALIDATION)
     assert np.bincount(images.labels).tolist() == [1000] * 10
 
 
 def test_cifar_planes_become_channels():
     pixels, labels = write_cifar(DATA)
-    images = load(CIFAR, DATA, Split.VALIDATION)
+    images = samples_of(CIFAR, DATA, Split.VALIDATION)
     assert np.array_equal(images.pixels, pixels)
     assert np.array_equal(images.labels, labels)
-    assert load(CIFAR, DATA / "cifar-10-batches-bin", Split.TRAIN).size == 80
+    assert samples_of(CIFAR, DATA / "cifar-10-batches-bin", Split.TRAIN).size == 80
 
 
 @pytest.mark.parametrize(("length", "words"), [(0, "empty"), (5000, "cut"), (3073, "cut")])
@@ -80,15 +81,27 @@ def test_cut_cifar(length, words):
     path = DATA / "cifar-10-batches-bin/data_batch_3.bin"
     path.write_bytes(path.read_bytes()[:length])
     with pytest.raises(MachineError, match=f"data_batch_3.bin is {words}"):
-        load(CIFAR, DATA, Split.TRAIN)
+        samples_of(CIFAR, DATA, Split.TRAIN)
 
 
 def test_every_fifth_digit_is_held_out():
-    train, held_out = (load(DATASETS["digits"], None, split) for split in Split)
+    train, held_out = (samples_of(DATASETS["digits"], None, split) for split in Split)
     assert (train.pixels.shape, held_out.pixels.shape) == ((1437, 32, 32, 1), (360, 32, 32, 1))
     assert train.labels[:8].tolist() == [1, 2, 3, 4, 6, 7, 8, 9]
     assert held_out.labels[:2].tolist() == [0, 5]
     assert (train.pixels.min(), train.pixels.max()) == (0, 255)
+
+
+@pytest.mark.parametrize("dataset", DATASETS.values(), ids=DATASETS)
+def test_every_source_reads_or_says_what_it_lacks(dataset):
+    assert dataset.source.downloads == (dataset.name in PUBLISHED)
+    DATA.mkdir()
+    if dataset.source.reads_dataset_path:
+        with pytest.raises(MachineError, match="data") as failure:
+            load(dataset, DATA, Split.TRAIN)
+        assert failure.value.hint
+    else:
+        assert samples_of(dataset, DATA, Split.TRAIN).size == dataset.train_size
 
 
 def test_synthetic_labels_are_whole_and_varied():

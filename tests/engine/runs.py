@@ -4,7 +4,7 @@ import numpy as np
 
 from ipucli.checkpoints.file import State
 from ipucli.cluster.group import ProcessGroup
-from ipucli.datasets.images import Images
+from ipucli.datasets.samples import Images
 from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.models.initial_weights import initial_weights
 from tests.helpers import plan_of

@@ -13,12 +13,11 @@ from ipucli import api
 from ipucli.cluster.launch import Launch
 from ipucli.core.errors import MachineError
 from ipucli.datasets.catalogue import DATASETS, Split
-from ipucli.datasets.loading import load
 from ipucli.engine import inputs
 from tests.datasets.formats import encoded, photographs, write_classes, write_imagenet, write_shards
 from tests.engine.runs import small_plan
 from tests.engine.scenarios import after, assert_same_run, train_until
-from tests.helpers import on_sdk_stack
+from tests.helpers import on_sdk_stack, samples_of
 
 DATA, IMAGENET = Path("data"), DATASETS["imagenet"]
 QUICK = {"dataset_path": "data", "precision": "32.32", "micro_batch_size": 2, "seed": 1}
@@ -37,7 +36,7 @@ def test_as_tensorflow_datasets_leaves_it(name):
     ]
     for split in ("train", "test"):
         write_shards(f"data/{name}/3.0.2/{name}-{split}.tfrecord", 2, examples)
-    images = load(DATASETS[name], DATA, Split.TRAIN)
+    images = samples_of(DATASETS[name], DATA, Split.TRAIN)
     assert np.array_equal(images.pixels, pixels)
     assert images.labels.tolist() == [*range(8)]
     assert api.train(dataset=name, **QUICK)["records"][-1]["samples"] == 8
@@ -60,7 +59,7 @@ def test_streamed_data_resumes_exactly(source):
 def test_instances_share_the_records_out():
     write_imagenet(DATA, noise_jpegs(), 12, 3)
     plan = small_plan(dataset="imagenet", train_size=12, micro_batch_size=2, num_replicas=2)
-    records, labels = load(IMAGENET, DATA, Split.TRAIN), []
+    records, labels = samples_of(IMAGENET, DATA, Split.TRAIN), []
     for instance in (0, 1):
         own = dataclasses.replace(
             plan, launch=Launch(2, instance), batch=plan.batch._replace(instances=2)
@@ -79,10 +78,10 @@ def test_instances_share_the_records_out():
 )
 def test_a_bad_shard_is_found_before_training(spoil, words):
     write_imagenet(DATA, noise_jpegs(), 9, 3)
-    load(IMAGENET, DATA, Split.TRAIN)  # The index that this caches must not hide the change.
+    samples_of(IMAGENET, DATA, Split.TRAIN)  # The index that this caches must not hide the change.
     spoil(DATA / "train-00001-of-00003")
     with pytest.raises(MachineError, match=words):
-        load(IMAGENET, DATA, Split.TRAIN)
+        samples_of(IMAGENET, DATA, Split.TRAIN)
 
 
 def resized(pixels, size):
@@ -97,7 +96,7 @@ def test_evaluation_preprocessing_on_photographs():
     write_imagenet(DATA, jpegs := photographs(), 3, 3)
     plan = small_plan(dataset="imagenet", validation_size=3, micro_batch_size=3)
     ((found, labels),) = inputs.validation_input(
-        plan, load(IMAGENET, DATA, Split.VALIDATION), "float32"
+        plan, samples_of(IMAGENET, DATA, Split.VALIDATION), "float32"
     )
     assert labels.numpy().tolist() == [0, 1, 2]
     for jpeg, ours in zip(jpegs, found.numpy()):

@@ -7,7 +7,7 @@ from typing import Callable, Iterator, Mapping, NamedTuple, Protocol
 from ipucli.checkpoints.file import State
 from ipucli.core.arrays import Array
 from ipucli.core.findings import Finding
-from ipucli.datasets.loading import Samples
+from ipucli.datasets.samples import Samples
 
 
 class Execution(NamedTuple):

@@ -13,7 +13,7 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError, RunError
 from ipucli.core.findings import Finding
-from ipucli.datasets.loading import Samples
+from ipucli.datasets.samples import Samples
 from ipucli.engine import inputs, losses
 from ipucli.engine.backends.host.cores import use_cores, use_gpu
 from ipucli.engine.backends.host.flat import Flat

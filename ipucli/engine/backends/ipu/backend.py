@@ -13,7 +13,7 @@ from ipucli.checkpoints.file import State
 from ipucli.cluster.group import ProcessGroup
 from ipucli.core.arrays import Array
 from ipucli.core.findings import Finding
-from ipucli.datasets.loading import Samples
+from ipucli.datasets.samples import Samples
 from ipucli.engine import inputs, losses
 from ipucli.engine.backends.interface import AfterExecution, Execution
 from ipucli.engine.backends.ipu.environment import executable_cache

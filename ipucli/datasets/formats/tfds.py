@@ -9,10 +9,11 @@ import numpy as np
 
 from ipucli.datasets import tfrecords
 from ipucli.datasets.catalogue import Dataset, Split
-from ipucli.datasets.images import Images, damaged, read_bytes
+from ipucli.datasets.faults import damaged, read_bytes
+from ipucli.datasets.samples import Images, SplitContents
 
 
-def find(dataset: Dataset, folder: Path | None, split: Split) -> Images | None:
+def find(dataset: Dataset, folder: Path | None, split: Split) -> SplitContents | None:
     name = dataset.name.replace("-", "_")
     stem = f"{name}-{'train' if split is Split.TRAIN else 'test'}.tfrecord"
     for root in [folder] if folder else [Path(), Path.home() / "tensorflow_datasets"]:
@@ -20,7 +21,7 @@ def find(dataset: Dataset, folder: Path | None, split: Split) -> Images | None:
         versions = sorted([*root.glob(f"{name}/*.*.*[0-9]"), *root.glob("*.*.*[0-9]")])
         for place in (*(each for each in versions[::-1] if "incomplete" not in each.name), root):
             if shards := tfrecords.whole_shards(place, stem):
-                return _decode(shards)._replace(source=root)
+                return SplitContents(_decode(shards), root)
     return None
 
 

@@ -1,25 +1,10 @@
-"""One split of a data set, in memory."""
+"""The errors that the readers of every format share."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import NamedTuple
 
-from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError
-
-
-class Images(NamedTuple):
-    """`pixels` are bytes, as (image, height, width, channel).
-
-    Sample i is row i mod len(pixels), so synthetic data can be any `size` in little memory.
-    `source` is the folder in which the data set was found, if it was on disk.
-    """
-
-    pixels: Array
-    labels: Array
-    size: int
-    source: Path | None = None
 
 
 class MissingError(MachineError):

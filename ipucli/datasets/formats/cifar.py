@@ -10,12 +10,14 @@ import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.datasets.catalogue import Dataset, Split
-from ipucli.datasets.images import Images, MissingError, damaged, read_bytes
+from ipucli.datasets.faults import MissingError, damaged, read_bytes
+from ipucli.datasets.samples import Images, SplitContents
+from ipucli.storage.cache import OnProgress
 
 _PIXELS = 3 * 32 * 32
 
 
-class _Layout(NamedTuple):
+class _Archive(NamedTuple):
     """Of CIFAR-100's two label bytes, the second is the fine class."""
 
     folder: str
@@ -25,14 +27,16 @@ class _Layout(NamedTuple):
 
 
 _BATCHES = [f"data_batch_{number}.bin" for number in range(1, 6)]
-_LAYOUTS = {
-    "cifar10": _Layout("cifar-10-batches-bin", 1, _BATCHES, ["test_batch.bin"]),
-    "cifar100": _Layout("cifar-100-binary", 2, ["train.bin"], ["test.bin"]),
+_ARCHIVES = {
+    "cifar10": _Archive("cifar-10-batches-bin", 1, _BATCHES, ["test_batch.bin"]),
+    "cifar100": _Archive("cifar-100-binary", 2, ["train.bin"], ["test.bin"]),
 }
 
 
-def read(dataset: Dataset, folder: Path | None, split: Split) -> Images:
-    root, (unpacked, label_bytes, *files) = folder or Path(), _LAYOUTS[dataset.name]
+def read(
+    dataset: Dataset, folder: Path | None, split: Split, progress: OnProgress
+) -> SplitContents:
+    root, (unpacked, label_bytes, *files) = folder or Path(), _ARCHIVES[dataset.name]
     names = files[split is Split.VALIDATION]
     for place in (root / unpacked, root / dataset.name / unpacked, root / dataset.name, root):
         if any(os.path.isfile(place / name) for name in names):  # noqa: PTH113
@@ -52,7 +56,7 @@ def read(dataset: Dataset, folder: Path | None, split: Split) -> Images:
     records = np.concatenate(parts)
     pixels = records[:, label_bytes:].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
     labels = records[:, label_bytes - 1].copy()
-    return Images(np.ascontiguousarray(pixels), labels, len(records), place)
+    return SplitContents(Images(np.ascontiguousarray(pixels), labels, len(records)), place)
 
 
 def _records(path: Path, size: int) -> Array:

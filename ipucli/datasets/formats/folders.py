@@ -9,15 +9,15 @@ import re
 import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Iterator
 
 import numpy as np
 
-from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError
 from ipucli.core.words import quote
 from ipucli.datasets import pictures
 from ipucli.datasets.catalogue import Dataset, Split
+from ipucli.datasets.samples import PictureFiles, SplitContents
 from ipucli.storage.atomic import replace_file
 from ipucli.storage.cache import OnProgress, cache_folder, fingerprint
 
@@ -34,18 +34,9 @@ _LITTER = (".", "__MACOSX", "@eaDir", "$RECYCLE")
 _DEFAULT_SHARE = 0.1
 
 
-class Files(NamedTuple):
-    """`skipped` says of each picture that cannot be read why not."""
-
-    paths: list[str]
-    labels: Array
-    size: int
-    source: Path
-    class_names: tuple[str, ...]
-    skipped: list[str]
-
-
-def read(dataset: Dataset, folder: Path | None, split: Split, progress: OnProgress) -> Files:
+def read(
+    dataset: Dataset, folder: Path | None, split: Split, progress: OnProgress
+) -> SplitContents:
     if folder is None:
         hint = "set dataset-path to the folder that holds train/ and val/, or the classes' folders"
         raise MachineError("dataset is folder, but no dataset-path says which", hint)
@@ -82,7 +73,7 @@ def read(dataset: Dataset, folder: Path | None, split: Split, progress: OnProgre
     if not paths:
         hint = "add pictures, change validation-split, or set validation: false"
         raise MachineError(f"{place} has no {split.value} picture that can be read", hint)
-    return Files(paths, np.array(labels), len(paths), folder, names, skipped)
+    return SplitContents(PictureFiles(paths, np.array(labels)), folder, names, skipped)
 
 
 def _key(name: str) -> str:

@@ -14,20 +14,24 @@ import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.datasets.catalogue import Dataset, Split
-from ipucli.datasets.images import Images, MissingError, damaged, read_bytes
+from ipucli.datasets.faults import MissingError, damaged, read_bytes
+from ipucli.datasets.samples import Images, SplitContents
+from ipucli.storage.cache import OnProgress
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _UNSIGNED_BYTES = b"\0\0\x08"
 
 
-def read(dataset: Dataset, folder: Path | None, split: Split) -> Images:
+def read(
+    dataset: Dataset, folder: Path | None, split: Split, progress: OnProgress
+) -> SplitContents:
     """Read from `folder`. With none, try the current folder and then the system's data sets."""
     prefix, subfolder = ("train", "train") if split is Split.TRAIN else ("t10k", "test")
     for root in [folder] if folder else _usual_places(dataset):
         for place in (root / dataset.name, root):
             for inner in (place, place / subfolder):
                 if images := _find(inner, f"{prefix}-images", 3):
-                    return _read_pair(images, prefix)._replace(source=place)
+                    return SplitContents(_read_pair(images, prefix), place)
     hint = "add --download, or set dataset-path to the folder with the four IDX files"
     if dataset.name == "fashion-mnist":
         hint += "; on Debian and Ubuntu, `apt install dataset-fashion-mnist` needs no path"

@@ -1,41 +1,24 @@
-"""ImageNet, from the TFRecords of Graphcore's application. Only an index is held in memory."""
+"""ImageNet, from the TFRecords of Graphcore's application."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
-from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError
 from ipucli.datasets import tfrecords
 from ipucli.datasets.catalogue import Dataset, Split
-from ipucli.datasets.images import damaged
+from ipucli.datasets.faults import damaged
+from ipucli.datasets.samples import Records, SplitContents
 from ipucli.storage.cache import OnProgress
 
 IMAGE, LABEL = "image/encoded", "image/class/label"
 
 
-class Records(NamedTuple):
-    """`firsts` is the number of each shard's first record, and `boundaries` its records' places."""
-
-    shards: list[Path]
-    firsts: Array
-    boundaries: list[Array]
-    size: int
-    source: Path
-
-    def read(self, indices: Array) -> Array:
-        records = np.empty(len(indices), object)
-        for row, shard in enumerate(np.searchsorted(self.firsts, indices, "right") - 1):
-            number = indices[row] - self.firsts[shard]
-            start, end = self.boundaries[shard][number : number + 2].tolist()
-            records[row] = tfrecords.read_record(self.shards[shard], start, end)
-        return records
-
-
-def read(dataset: Dataset, folder: Path | None, split: Split, progress: OnProgress) -> Records:
+def read(
+    dataset: Dataset, folder: Path | None, split: Split, progress: OnProgress
+) -> SplitContents:
     root, word = folder or Path(), "train" if split is Split.TRAIN else "validation"
     for place in (root, root / word, root / "imagenet-data", root / dataset.name):
         if shards := tfrecords.whole_shards(place, word):
@@ -59,4 +42,4 @@ def read(dataset: Dataset, folder: Path | None, split: Split, progress: OnProgre
     if 0 in counts and max(counts) != 1:  # With fewer records than shards, some must be empty.
         raise damaged(shards[counts.index(0)], "is empty")
     ends = np.cumsum([0, *counts])
-    return Records(shards, ends[:-1], boundaries, int(ends[-1]), root)
+    return SplitContents(Records(shards, ends[:-1], boundaries, int(ends[-1])), root)

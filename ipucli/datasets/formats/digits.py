@@ -8,14 +8,17 @@ import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.datasets.catalogue import Dataset, Split
-from ipucli.datasets.idx import read_array
-from ipucli.datasets.images import Images
+from ipucli.datasets.formats.idx import read_array
+from ipucli.datasets.samples import Images, SplitContents
+from ipucli.storage.cache import OnProgress
 
 _HOLD_OUT_EVERY = 5
 _DARKEST = 16
 
 
-def read(dataset: Dataset, folder: Path | None, split: Split) -> Images:
+def read(
+    dataset: Dataset, folder: Path | None, split: Split, progress: OnProgress
+) -> SplitContents:
     here = Path(__file__).parent
     ink = read_array(here / "digits-images-idx3-ubyte.gz", 3)
     labels = read_array(here / "digits-labels-idx1-ubyte.gz", 1)
@@ -23,7 +26,7 @@ def read(dataset: Dataset, folder: Path | None, split: Split) -> Images:
     chosen = held_out if split is Split.VALIDATION else ~held_out
     stretch = _bilinear(ink.shape[1], dataset.image_shape[0])
     pixels = np.rint(stretch @ ink[chosen] @ stretch.T * (255 / _DARKEST)).astype(np.uint8)
-    return Images(pixels[..., None], labels[chosen], len(pixels))
+    return SplitContents(Images(pixels[..., None], labels[chosen], len(pixels)))
 
 
 def _bilinear(old: int, new: int) -> Array:

@@ -1,0 +1,69 @@
+"""What reading a split gives. The engine can decode each of the three kinds of samples."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple, Sequence, Union
+
+import numpy as np
+
+from ipucli.core.arrays import Array
+from ipucli.datasets import tfrecords
+
+
+class Images(NamedTuple):
+    """Samples in memory. `pixels` are bytes, as (image, height, width, channel).
+
+    Sample i is row i mod len(pixels), so synthetic data can be any `size` in little memory.
+    """
+
+    pixels: Array
+    labels: Array
+    size: int
+
+
+class PictureFiles(NamedTuple):
+    """Samples that are each a picture file of any size."""
+
+    paths: list[str]
+    labels: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.paths)
+
+
+class Records(NamedTuple):
+    """Samples in TFRecord files, of which only an index is in memory.
+
+    `firsts` is the number of each shard's first record, and `boundaries` its records' places.
+    """
+
+    shards: list[Path]
+    firsts: Array
+    boundaries: list[Array]
+    size: int
+
+    def read(self, indices: Array) -> Array:
+        records = np.empty(len(indices), object)
+        for row, shard in enumerate(np.searchsorted(self.firsts, indices, "right") - 1):
+            number = indices[row] - self.firsts[shard]
+            start, end = self.boundaries[shard][number : number + 2].tolist()
+            records[row] = tfrecords.read_record(self.shards[shard], start, end)
+        return records
+
+
+Samples = Union[Images, PictureFiles, Records]
+
+
+class SplitContents(NamedTuple):
+    """`folder` is where the data set was found, if it was on disk.
+
+    `class_names` are empty unless the files name the classes. `skipped` says, of each file that
+    was left out, why.
+    """
+
+    samples: Samples
+    folder: Path | None = None
+    class_names: tuple[str, ...] = ()
+    skipped: Sequence[str] = ()
