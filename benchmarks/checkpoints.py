@@ -30,7 +30,7 @@ def run_of(preset: str) -> tuple[str, State]:
     )
     assert plan is not None
     weights = {name: random.random(w.shape, np.float32) for name, w in plan.graph.weights.items()}
-    learned = (name for name, weight in plan.graph.weights.items() if not weight.statistic)
+    learned = (name for name, weight in plan.graph.weights.items() if weight.trained)
     return config_yaml(plan.config), State(weights, {f"{n}/velocity": -weights[n] for n in learned})
 
 

@@ -21,16 +21,16 @@ ROUNDS, MICRO, IMAGES, RECORDS = 5, 16, 4000, 2000
 
 def ours(folder: Path) -> Any:
     from ipucli.datasets.catalogue import Split
-    from ipucli.engine.inputs import training_input
+    from ipucli.engine.data.pipeline import training_input
     from tests.helpers import plan_of, samples_of
 
     records = samples_of(plan_of(dataset="imagenet").dataset, folder, Split.TRAIN)
     plan = plan_of(dataset="imagenet", micro_batch_size=MICRO, train_size=records.size, seed=1)
-    return training_input(plan, records, 0, "float32")
+    return training_input(plan, plan.training, records, 0, "float32")
 
 
 def plain(folder: Path) -> Any:
-    from ipucli.engine.stack import tf
+    from ipucli.engine.compat import tf
 
     corners = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
     form = {
@@ -39,7 +39,7 @@ def plain(folder: Path) -> Any:
         **dict.fromkeys(corners, tf.io.VarLenFeature(tf.float32)),
     }
 
-    def samples_of(record: Any) -> Any:
+    def load(record: Any) -> Any:
         given = tf.io.parse_single_example(record, form)
         jpeg, boxes = given["image/encoded"], tf.stack([given[c].values for c in corners], 1)
         start, size, _ = tf.image.sample_distorted_bounding_box(

@@ -23,10 +23,10 @@ BEGAN, SECONDS_OF_COMPUTING = time.monotonic(), 45
 def run(accumulation: int, replicas: int) -> None:
     """It prints its two figures, and ends the process."""
     from ipucli import api
-    from ipucli.engine import inputs
-    from ipucli.engine.stack import tf
+    from ipucli.engine.backends.host import trainer
+    from ipucli.engine.compat import tf
 
-    plain, taken = inputs.training_input, []
+    plain, taken = trainer.training_input, []
 
     def end() -> NoReturn:
         megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
@@ -40,12 +40,12 @@ def run(accumulation: int, replicas: int) -> None:
             threading.Timer(SECONDS_OF_COMPUTING, end).start()
         return True
 
-    def watched(*arguments: object) -> object:
-        return plain(*arguments).filter(
+    def watched(*arguments: object, **keywords: object) -> object:
+        return plain(*arguments, **keywords).filter(
             lambda *_: tf.reshape(tf.numpy_function(note, [], bool), [])
         )
 
-    inputs.training_input = watched
+    trainer.training_input = watched
     batch = {"gradient_accumulation_count": accumulation, "num_replicas": replicas}
     api.train("r50", synthetic_data="host", backend="cpu", **batch)
 

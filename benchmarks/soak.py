@@ -1,6 +1,8 @@
 """Kills a run at random moments, saves included, and holds what is left against an unbroken one.
 
-python benchmarks/soak.py [KILLS]
+python benchmarks/soak.py [KILLS [COMMAND...]]
+
+The command is `ipucli` unless another is given.
 """
 
 from __future__ import annotations
@@ -19,7 +21,7 @@ from _timing import IPUCLI
 from ipucli.checkpoints.file import read_whole
 from ipucli.checkpoints.lookup import checkpoint_paths, open_checkpoint
 
-UPDATES_PER_KILL = 60
+COMMAND, UPDATES_PER_KILL = sys.argv[2:] or [IPUCLI], 60
 OPTIONS = (
     "--config demo --backend cpu --save-checkpoint-steps 3 --keep-checkpoint-max 2 "
     "--logs-per-epoch 11 --validations-per-epoch 1 --lr-schedule-params.epochs_to_total_decay 200"
@@ -27,7 +29,7 @@ OPTIONS = (
 
 
 def train(folder: Path, updates: int) -> subprocess.Popen[bytes]:
-    command = [IPUCLI, "train", *OPTIONS.split(), "--max-steps", str(updates), "--resume"]
+    command = [*COMMAND, "train", *OPTIONS.split(), "--max-steps", str(updates), "--resume"]
     quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     return subprocess.Popen([*command, "--checkpoint-output-dir", str(folder)], **quiet)
 

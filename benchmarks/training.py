@@ -67,7 +67,7 @@ def samples_per_second(command: Sequence[str], images: int, folder: str) -> floa
 
 def sgemm_flops() -> float:
     """oneDNN's, which on some CPUs is twice as fast as NumPy's."""
-    from ipucli.engine.stack import tf
+    from ipucli.engine.compat import tf
 
     matrix, seconds = tf.ones((2048, 2048)), []
     for _ in range(40):

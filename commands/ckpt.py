@@ -14,7 +14,7 @@ from .render.console import out
 from .shared import FORMAT, Format, print_json
 
 if TYPE_CHECKING:
-    from ipucli.reporting.scores import Scored
+    from ipucli.checkpoints.scores import ScoredCheckpoint
 
 ckpt = typer.Typer(
     name="ckpt",
@@ -27,8 +27,8 @@ RUN = typer.Argument(metavar="RUN", help="A run's folder.")
 CHECKPOINT = typer.Argument(metavar="FILE", help="A checkpoint, or a run's folder for its last.")
 
 
-def _scored(run: Path) -> "List[Scored]":
-    from ipucli.reporting.scores import scored_checkpoints  # Help should not wait for NumPy.
+def _scored(run: Path) -> "List[ScoredCheckpoint]":
+    from ipucli.checkpoints.scores import scored_checkpoints  # Help should not wait for NumPy.
 
     return scored_checkpoints(run)
 
@@ -47,7 +47,7 @@ def list_checkpoints(run: Path = RUN, output_format: Format = FORMAT) -> None:
 @ckpt.command()
 def show(path: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
     """Show a checkpoint's progress, config and tensors."""
-    from ipucli.engine.inspection import describe
+    from ipucli.checkpoints.inspection import describe
 
     record = describe(path)
     if output_format is Format.JSON:
@@ -62,7 +62,7 @@ def verify(
     output_format: Format = FORMAT,
 ) -> None:
     """Read every tensor and check it. Exits with 1 if a checkpoint is damaged."""
-    from ipucli.engine.inspection import verify_all
+    from ipucli.checkpoints.inspection import verify_all
 
     all_whole = True
     for record in verify_all(paths):
@@ -77,7 +77,7 @@ def verify(
 @ckpt.command()
 def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
     """Print the path of the newest whole checkpoint."""
-    from ipucli.reporting.retention import newest_whole
+    from ipucli.checkpoints.retention import newest_whole
 
     _print_path(newest_whole(run, view.warn), output_format)
 
@@ -85,7 +85,7 @@ def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
 @ckpt.command()
 def best(run: Path = RUN, output_format: Format = FORMAT) -> None:
     """Print the path of the checkpoint with the highest validation accuracy."""
-    from ipucli.reporting.retention import best_whole
+    from ipucli.checkpoints.retention import best_whole
 
     checkpoints = _scored(run)
     unscored = [each for each in checkpoints if not each.score]
@@ -107,8 +107,8 @@ def prune(
     output_format: Format = FORMAT,
 ) -> None:
     """Delete old checkpoints. The best, the latest and other programs' files always stay."""
+    from ipucli.checkpoints import retention
     from ipucli.checkpoints.lookup import checkpoint_folders
-    from ipucli.reporting import retention
 
     if run.is_file():
         raise UsageError(f"{run} is one checkpoint", "name its run's folder")
@@ -126,7 +126,7 @@ def prune(
 @ckpt.command()
 def diff(one: Path = CHECKPOINT, other: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
     """Show the largest difference in each tensor, and the options that differ."""
-    from ipucli.engine.inspection import compare
+    from ipucli.checkpoints.inspection import compare
 
     record = compare(one, other)
     if output_format is Format.JSON:
@@ -149,25 +149,25 @@ def export(
       ipucli ckpt export runs/demo-20260101-120000 model
       ipucli ckpt export epoch_4.0.h5 model --model cifar_resnet8 --dataset cifar10
     """
-    from ipucli.engine.job import open_for_host
+    from ipucli.engine.prepare import prepare_model
 
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise CheckError(f"{folder} is already there", "name a new folder")
-    plan, weights, checkpoint = open_for_host(path, config_flags(ctx))
+    model = prepare_model(path, config_flags(ctx))
 
     from ipucli.engine.export import export as write_saved_model
 
-    apart, shape = write_saved_model(plan, weights, folder), [None, *plan.dataset.image_shape]
+    apart, shape = write_saved_model(model, folder), [None, *model.plan.dataset.image_shape]
     if output_format is Format.JSON:
-        paths = {"path": str(folder), "checkpoint": str(checkpoint.path)}
+        paths = {"path": str(folder), "checkpoint": str(model.path)}
         print_json({**paths, "input_shape": shape, "largest_difference": apart})
     else:
-        out.hang("", "", f"Wrote {folder} from {checkpoint.path}.")
+        out.hang("", "", f"Wrote {folder} from {model.path}.")
         what = f"It takes images, uint8 {shape}, and gives probabilities."
         out.hang("", "", f"{what} Reloaded, they differ by {apart:.2g}.")
 
 
-def _print_path(checkpoint: "Scored", output_format: Format) -> None:
+def _print_path(checkpoint: "ScoredCheckpoint", output_format: Format) -> None:
     if output_format is Format.JSON:
         print_json(checkpoint.record())
     else:

@@ -9,7 +9,7 @@ def doctor(output_format: Format = FORMAT) -> None:
     The SDK, TensorFlow, launchers and devices, and the back end that `auto` would pick. Exits
     with 3 if that back end cannot run.
     """
-    from ipucli.engine.doctor import examine
+    from ipucli.system.doctor import examine
 
     from .render.console import out
     from .render.summary import show_row

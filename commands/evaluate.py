@@ -37,17 +37,16 @@ def evaluate(
     The config comes from the checkpoint, and flags override it. A checkpoint of Graphcore's
     application has none, so name its model and data set.
     """
-    from ipucli.engine import scoring
+    from ipucli.engine.evaluate import EvalRequest, open_request
+    from ipucli.engine.evaluate import evaluate as score
 
     from .render.progress import Transfer
     from .running import as_one_job, running
 
-    request = scoring.Request(path, every, per_class, predictions)
+    request = EvalRequest(path, every, per_class, predictions)
     with as_one_job(output_format):
-        job, checkpoints = scoring.prepare(request, config_flags(ctx), Transfer())
-        with running(job, output_format) as (show, stop):
-            best = max(
-                each.accuracy for each in scoring.score(request, job, checkpoints, show, stop)
-            )
+        opened = open_request(request, config_flags(ctx), Transfer())
+        with running(opened.job, output_format) as (show, stop):
+            best = max(each.accuracy for each in score(opened, show, stop))
         if min_accuracy is not None and not best >= min_accuracy:
             raise CheckError(f"the accuracy is {best:.4f}, below --min-accuracy {min_accuracy:g}")

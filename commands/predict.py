@@ -25,14 +25,14 @@ def predict(
 
     Exits with 1 if a picture cannot be read.
     """
-    from ipucli.engine.job import open_for_host
+    from ipucli.engine.prepare import prepare_model
 
-    plan, weights, _ = open_for_host(run, config_flags(ctx))
+    model = prepare_model(run, config_flags(ctx))
 
-    from ipucli.engine.classifying import predict as classify
+    from ipucli.engine.predict import predict as classify
 
     all_read = True
-    for record in classify(plan, weights, images, top):
+    for record in classify(model, images, top):
         all_read &= not record["problem"]
         if output_format is Format.JSON:
             print_json(record)

@@ -14,8 +14,9 @@ import typer
 from ipucli.cluster import ending, mpi
 from ipucli.cluster.launch import Launch, from_environment
 from ipucli.core.errors import ConfigError, InputError, IpucliError
-from ipucli.engine.events import Emit, StopFlag, StoppedError
-from ipucli.engine.job import Job
+from ipucli.engine.events import Emit
+from ipucli.engine.prepare import Job
+from ipucli.engine.stopping import StopFlag, StoppedError
 
 from .render.findings import show_error
 from .render.run import run_view

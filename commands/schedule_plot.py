@@ -6,12 +6,12 @@ from typing import Iterable, List, Optional, Sequence
 
 import typer
 
+from ipucli.checkpoints.metrics import TrainRecord, as_json, read_records
 from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE
 from ipucli.core.errors import CheckError, UsageError
 from ipucli.core.findings import passes
 from ipucli.planning.planner import Verdict
 from ipucli.planning.records import validate_record
-from ipucli.reporting.metrics import TrainRecord, as_json, read_records
 from ipucli.storage.atomic import write_output
 
 from .config_command import config_flags

@@ -6,7 +6,7 @@ import itertools
 import json
 from enum import Enum
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Sequence
+from typing import Iterable, Iterator, Mapping, Sequence
 
 import typer
 
@@ -57,7 +57,7 @@ def verdicts(
         chosen = [resolver.one()] if resolver.name or not names else []
     chosen = itertools.chain(chosen, map(resolver.named, names))
     if check_data:
-        from ipucli.engine.disk_check import DiskCheck
+        from ipucli.engine.check_disk import DiskCheck
 
         from .render.progress import Transfer
 
@@ -72,5 +72,5 @@ def other_config(ctx: typer.Context, name: str) -> Verdict:
     return preview(Resolver(flags).named(name))
 
 
-def print_json(record: dict[str, Any]) -> None:
+def print_json(record: Mapping[str, object]) -> None:
     print(json.dumps(record))

@@ -25,12 +25,13 @@ def train(
 
     The config, metrics and checkpoints go into a new folder under runs/. Ctrl-C saves and stops.
     """
-    from ipucli.engine import job, run
+    from ipucli.engine.prepare import prepare_training
+    from ipucli.engine.train import train as run_training
 
     from .render.progress import Transfer
     from .running import as_one_job, running
 
     with as_one_job(output_format):
-        prepared = job.prepare_training(config_flags(ctx), Transfer())
-        with running(prepared, output_format) as (show, stop):
-            run.train(prepared, show, stop, force=force)
+        job = prepare_training(config_flags(ctx), Transfer())
+        with running(job, output_format) as (show, stop):
+            run_training(job, show, stop, force=force)

@@ -53,16 +53,22 @@ def plan(
     return plan_record(answer, strict=strict, sdk=sdk)
 
 
-def train(config: str | None = None, *, force: bool = False, **options: Any) -> dict[str, Any]:
+def train(
+    config: str | None = None, *, force: bool = False, tune_process: bool = True, **options: Any
+) -> dict[str, Any]:
     """Train in silence, and return the run's `folder`, `findings` and `records`.
 
-    Raises IpucliError.
+    On a CPU it sets the allocator, the garbage collector and TensorFlow's threads for the whole
+    process, as the command does. `tune_process=False` leaves them alone. Raises IpucliError.
     """
-    from ipucli.engine import events, job, run
-    from ipucli.reporting.metrics import RECORDS, as_json
+    from ipucli.checkpoints.metrics import RECORDS, as_json
+    from ipucli.engine import events
+    from ipucli.engine.prepare import prepare_training
+    from ipucli.engine.stopping import StopFlag
+    from ipucli.engine.train import train as run_training
 
-    prepared = job.prepare_training(keyword_layer({"config": config, **options}))
-    findings = [finding.record() for finding in prepared.findings]
+    job = prepare_training(keyword_layer({"config": config, **options}))
+    findings = [finding.record() for finding in job.findings]
     result: dict[str, Any] = {"folder": None, "findings": findings, "records": []}
 
     def keep(event: events.Event) -> None:
@@ -73,7 +79,7 @@ def train(config: str | None = None, *, force: bool = False, **options: Any) -> 
         elif isinstance(event, events.FolderChosen):
             result["folder"] = str(event.path)
 
-    run.train(prepared, keep, events.StopFlag(), force=force)
+    run_training(job._replace(tune_process=tune_process), keep, StopFlag(), force=force)
     return result
 
 
@@ -81,17 +87,22 @@ def evaluate(
     path: str | os.PathLike[str],
     *,
     predictions: str | os.PathLike[str] | None = None,
+    tune_process: bool = True,
     **options: Any,
 ) -> dict[str, Any]:
-    """Score a checkpoint, or the last one of a run's folder. Raises IpucliError."""
-    from ipucli.engine import events, scoring
-    from ipucli.reporting.metrics import as_json
+    """Score a checkpoint, or the last one of a run's folder. Raises IpucliError.
 
-    request = scoring.Request(
-        os.fspath(path), predictions=Path(predictions) if predictions else None
-    )
-    job, checkpoints = scoring.prepare(request, keyword_layer(options))
-    return as_json(scoring.score(request, job, checkpoints, lambda _: None, events.StopFlag())[0])
+    `tune_process` is as for `train`.
+    """
+    from ipucli.checkpoints.metrics import as_json
+    from ipucli.engine.evaluate import EvalRequest, open_request
+    from ipucli.engine.evaluate import evaluate as score
+    from ipucli.engine.stopping import StopFlag
+
+    request = EvalRequest(os.fspath(path), predictions=Path(predictions) if predictions else None)
+    opened = open_request(request, keyword_layer(options))
+    opened = opened._replace(job=opened.job._replace(tune_process=tune_process))
+    return as_json(score(opened, lambda _: None, StopFlag())[0])
 
 
 def register_scheduler(
@@ -129,14 +140,14 @@ def register_model(
     `metrics` are functions of (labels, probabilities). The mean of each is logged under its name,
     and that of a loss is also trained on. Raises IpucliError if the name is taken.
     """
-    from ipucli.engine.own_models import own_model
+    from ipucli.engine.nn.own_models import own_model
 
     plugins.add_model(name, own_model(name, function, losses or {}, metrics or {}))
 
 
 def keras() -> Any:
     """The Keras 2 module that ipucli uses: `tf_keras`, or on the SDK's stack `keras`."""
-    from ipucli.engine.stack import keras as module
+    from ipucli.engine.compat import keras as module
 
     return module
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import textwrap
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from hypothesis import HealthCheck, settings
 os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
 pytest.register_assert_rewrite("tests.command_line")
 
+from ipucli import api  # noqa: E402
 from tests import command_line  # noqa: E402
+from tests.fake_backend import FakeBackend  # noqa: E402
 
 settings.register_profile(
     "quick",
@@ -59,3 +62,25 @@ def cli():
 def cli_process():
     """The same in a new process, for a test of how one starts."""
     return command_line.in_a_new_process
+
+
+@pytest.fixture
+def fake_backend(monkeypatch):
+    """Runs in this process compute on a back end that needs no TensorFlow."""
+    monkeypatch.setattr("ipucli.engine.backends.selection.open_backend", FakeBackend)
+
+
+@pytest.fixture(scope="session")
+def shared_run(tmp_path_factory):
+    """The folder of two real epochs of the demo, which no test may change."""
+    folder = tmp_path_factory.mktemp("shared") / "run"
+    api.train(
+        "demo", num_epochs=2, ckpts_per_epoch=1, validation=False, checkpoint_output_dir=folder
+    )
+    return folder
+
+
+@pytest.fixture
+def trained_run(shared_run):
+    """A copy of the shared run, in `run`."""
+    return shutil.copytree(shared_run, Path("run"))

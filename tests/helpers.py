@@ -23,6 +23,7 @@ MPIRUN = (
 )  # fmt: skip
 POPRUN = (sys.executable, "-m", "tests.sdk_double.poprun")
 IPUCLI = (sys.executable, "-m", "ipucli")
+FAKE_IPUCLI = (sys.executable, str(REPOSITORY / "tests/fake_backend.py"))
 
 
 def need(condition, reason):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Sequence
+from typing import TYPE_CHECKING, Sequence
 
 from ipucli.config.writer import value_text
 from ipucli.core.words import count, figure
@@ -13,8 +13,14 @@ from ipucli.planning.memory import size_text
 from .console import err, out
 
 if TYPE_CHECKING:
-    from ipucli.reporting.retention import Pruning
-    from ipucli.reporting.scores import Scored
+    from ipucli.checkpoints.inspection import (
+        ComparisonRecord,
+        DescriptionRecord,
+        TensorDifference,
+        VerificationRecord,
+    )
+    from ipucli.checkpoints.retention import Pruning
+    from ipucli.checkpoints.scores import ScoredCheckpoint
 
 _MAIN_OPTIONS = (
     "model_name",
@@ -26,8 +32,8 @@ _MAIN_OPTIONS = (
 )
 
 
-def show_list(checkpoints: Sequence[Scored], *, is_whole_run: bool) -> None:
-    from ipucli.reporting.scores import best_of
+def show_list(checkpoints: Sequence[ScoredCheckpoint], *, is_whole_run: bool) -> None:
+    from ipucli.checkpoints.scores import best_of
 
     best = best_of(checkpoints)
     latest = next((each for each in reversed(checkpoints) if not each.listed.fault), None)
@@ -52,7 +58,7 @@ def show_list(checkpoints: Sequence[Scored], *, is_whole_run: bool) -> None:
     out.table(["File", "Update", "Epoch", "Accuracy", "Size", ""], rows, right="1234")
 
 
-def show_one(record: dict[str, Any]) -> None:
+def show_one(record: DescriptionRecord) -> None:
     score = "none yet" if record["accuracy"] is None else f"{record['accuracy']:.2%}"
     rows = {
         "File": f"{record['path']}, {size_text(record['bytes'])}",
@@ -72,8 +78,8 @@ def show_one(record: dict[str, Any]) -> None:
     out.table(["Tensor", "Shape", "Type"], tensors, right="1")
 
 
-def show_verified(record: dict[str, Any]) -> None:
-    if record["ok"]:
+def show_verified(record: VerificationRecord) -> None:
+    if not record["problem"]:
         caveat = "" if record["checksums"] else " (readable; it has no checksums)"
         out.say(("ok", "bold green"), f": {record['path']}{caveat}")
     else:
@@ -97,7 +103,7 @@ def explain_spared(run: Path, pruning: Pruning) -> None:
         warn(f"kept {count(len(pruning.foreign), 'file')} that ipucli cannot read, or did not name")
 
 
-def show_comparison(record: dict[str, Any]) -> None:
+def show_comparison(record: ComparisonRecord) -> None:
     for label, path, update in zip("AB", record["paths"], record["updates"]):
         out.hang(f"{label}  ", "bold", path + (f", update {update:,}" if update else ""))
     out.say()
@@ -111,7 +117,7 @@ def show_comparison(record: dict[str, Any]) -> None:
     out.table(["Tensor", "Largest difference"], rows, right="1")
 
 
-def how_to_score(run: Path, unscored: Sequence[Scored]) -> str:
+def how_to_score(run: Path, unscored: Sequence[ScoredCheckpoint]) -> str:
     command = f"ipucli eval {shlex.quote(str(run))} --all"
     has_configs = all(each.listed.progress or each.listed.fault for each in unscored)
     return command if has_configs else f"{command} --model-name NAME --dataset NAME"
@@ -123,7 +129,7 @@ def warn(message: str, hint: str | None = None) -> None:
         err.say(("  fix: ", "green"), hint)
 
 
-def _difference(tensor: dict[str, Any]) -> str:
+def _difference(tensor: TensorDifference) -> str:
     first, second = tensor["shapes"]
     if first is None or second is None:
         return f"only in {'B' if first is None else 'A'}"

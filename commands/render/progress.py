@@ -12,9 +12,9 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from ipucli.checkpoints.metrics import TrainRecord
 from ipucli.engine import events
 from ipucli.planning.plan import Plan
-from ipucli.reporting.metrics import TrainRecord
 
 from .console import Terminal, err, visible
 
@@ -25,8 +25,11 @@ class ProgressBar:
     """Two lines at the foot of the screen, which vanish when the run ends."""
 
     def __init__(self, terminal: Terminal, plan: Plan) -> None:
-        self._plan = plan
-        self._shown: events.Event = events.Waiting("starting")
+        self._batch_size = plan.batch.size
+        self._total = plan.training.steps.total_updates if plan.training else 0
+        self._shown: events.Waiting | events.Trained | events.Validating = events.Waiting(
+            "starting"
+        )
         self._since = time.monotonic()
         self._speed = 0.0
         self._spinner = Spinner("dots")
@@ -59,15 +62,13 @@ class ProgressBar:
             return self._training(event.recent)
         if isinstance(event, events.Validating):
             return _bar("validating", event.done, event.total, f"{event.total:,} images")
-        assert isinstance(event, events.Waiting)
         elapsed = duration(time.monotonic() - self._since)
         self._spinner.text = Text(f"{event.activity} ({elapsed})")
         return self._spinner
 
     def _training(self, recent: TrainRecord) -> RenderableType:
-        assert self._plan.training is not None
-        total = self._plan.training.steps.total_updates
-        left = duration((total - recent.update) * self._plan.batch.size / self._speed)
+        total = self._total
+        left = duration((total - recent.update) * self._batch_size / self._speed)
         figures = (
             f"loss {recent.loss:.4f}  accuracy {recent.accuracy:.1%}  rate {recent.lr:.3g}  "
             f"{self._speed:,.0f} samples/s"

@@ -8,11 +8,11 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Iterator
 
+from ipucli.checkpoints.metrics import RECORDS, EvalRecord, SweepRecord, TrainRecord, as_json
 from ipucli.core.findings import Finding
 from ipucli.core.words import figure
 from ipucli.engine import events
-from ipucli.engine.job import Job
-from ipucli.reporting.metrics import RECORDS, EvalRecord, SweepRecord, TrainRecord, as_json
+from ipucli.engine.prepare import Job
 
 from ..shared import Format, print_json
 from .console import Terminal, err, out

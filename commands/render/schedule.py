@@ -7,9 +7,9 @@ import re
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
+from ipucli.checkpoints.metrics import TrainRecord
 from ipucli.core.words import count, figure
 from ipucli.planning.plan import Training
-from ipucli.reporting.metrics import TrainRecord
 from ipucli.schedules.sampling import outline
 
 from .console import Terminal

@@ -7,13 +7,15 @@ import itertools
 import re
 import time
 from pathlib import Path
-from typing import Sequence
+from typing import Iterator, Sequence
 
 from ipucli.checkpoints.file import Header, State, read_whole, write_checkpoint
 from ipucli.checkpoints.lock import FolderLock
 from ipucli.checkpoints.lookup import Listed, checkpoint_paths, list_folder
+from ipucli.checkpoints.metrics import EvalRecord, Record, append_record
 from ipucli.checkpoints.mirror import Mirror
 from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE, TOKEN_FILE, checkpoint_name
+from ipucli.checkpoints.scores import best_score
 from ipucli.core.errors import CheckError, DamageError, MachineError
 from ipucli.storage.atomic import remove_partial_files, replace_file, sync, writing
 
@@ -55,7 +57,8 @@ class RunFolder:
     """Deletes only checkpoints that this run wrote, before or after it was resumed.
 
     Of the instances that see one folder, one `is_writer`. An instance with a `rank` saves its
-    own checkpoints under `rank<n>/`, whether it is the writer or not.
+    own checkpoints under `rank<n>/`, whether it is the writer or not. `scores` are those of this
+    run's own weights, from before it was resumed too.
     """
 
     def __init__(
@@ -70,33 +73,58 @@ class RunFolder:
         mirror: Mirror | None = None,
     ) -> None:
         self.path, self.metrics, self.is_writer = path, path / METRICS_FILE, is_writer
-        self.best: str | None = None
+        self.scores: list[EvalRecord] = []
         self._keep, self._saves = keep, is_writer or rank is not None
         self._checkpoints = path if rank is None else path / f"rank{rank}"
         self._lock, self._mirror = lock, mirror
         self._own: list[Path] = []
         with writing(path):
             self._checkpoints.mkdir(parents=True, exist_ok=True)
-        self._config = (_CONFIG_HEADING + config).encode()
+        self.config, self._config_file = config, (_CONFIG_HEADING + config).encode()
         self._others: set[Path] = set()
 
     @property
     def has_this_config(self) -> bool:
         with contextlib.suppress(OSError):
-            return (self.path / CONFIG_FILE).read_bytes() == self._config
+            return (self.path / CONFIG_FILE).read_bytes() == self._config_file
         return False
 
     def write_config(self) -> None:
         if self.is_writer:
-            replace_file(self.path / CONFIG_FILE, self._config)
+            replace_file(self.path / CONFIG_FILE, self._config_file)
 
     @property
     def names(self) -> set[str]:
-        """Of the checkpoints that this run has."""
+        """The names of the checkpoints that this run has."""
         return {path.name for path in self._own}
 
+    @property
+    def best(self) -> str | None:
+        """The name of the best of the checkpoints that this run still has."""
+        names = self.names
+        best = best_score(s for s in self.scores if Path(s.checkpoint or "").name in names)
+        return Path(best.checkpoint or "").name if best else None
+
+    def has_scored(self, update: int | None) -> bool:
+        return update is not None and any(score.update == update for score in self.scores)
+
+    def owns(self, record: Record) -> bool:
+        """False for the score of a checkpoint that this run did not write."""
+        path = record.checkpoint if isinstance(record, EvalRecord) else None
+        return path is None or self.wrote(Path(path))
+
+    def append(self, record: Record) -> None:
+        self.check_lock()
+        append_record(self.metrics, record)
+
+    def add_score(self, score: EvalRecord) -> None:
+        """Take note of a validation, which may make an older checkpoint one too many."""
+        if self.owns(score):
+            self.scores.append(score)
+        self.prune()
+
     def take_over(self, seed: int, update: int, damaged: Sequence[Listed]) -> None:
-        """From the earlier part of this run, which ended at `update`."""
+        """Adopt the checkpoints of the earlier part of this run, which ended at `update`."""
         with writing(self.path):
             if self.is_writer:  # Kept for whoever wants to salvage it, under no checkpoint's name.
                 for path in (each.path for each in damaged if each.path.exists()):
@@ -115,15 +143,15 @@ class RunFolder:
                 self._others.add(each.path)
         self._others -= {each.path for each in damaged}
 
-    def disown_if_damaged(self, name: str) -> CheckError | None:
-        """It is then neither kept as the best nor deleted."""
-        path = self._checkpoints / name
-        try:
-            read_whole(path)
-        except DamageError as error:
-            self._own.remove(path)
-            return error
-        return None
+    def disown_damaged_best(self) -> Iterator[DamageError]:
+        """Check the best checkpoint. A damaged one is then neither kept as the best nor deleted."""
+        while name := self.best:
+            try:
+                read_whole(self._checkpoints / name)
+                return
+            except DamageError as error:
+                self._own.remove(self._checkpoints / name)
+                yield error
 
     def check_lock(self) -> None:
         if self._lock:
@@ -159,7 +187,8 @@ class RunFolder:
     def prune(self) -> None:
         """With a URL, nothing is deleted on either side until all is on both."""
         if self._keep and (not self._mirror or all(map(self._mirror.has, self._own))):
-            self._delete([path for path in self._own[: -self._keep] if path.name != self.best])
+            best = self.best
+            self._delete([path for path in self._own[: -self._keep] if path.name != best])
 
     def delete_checkpoints(self) -> None:
         self._delete([*self._own])

@@ -13,7 +13,7 @@ from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, DamageError
 from ipucli.core.kinds import is_url
 from ipucli.models.graph import Graph
-from ipucli.models.operations import Shape
+from ipucli.models.weights import Shape
 
 _EPOCH_IN_NAME = re.compile(r"epoch_([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)")
 _RANK = re.compile(r"rank([0-9]+)")
@@ -65,6 +65,7 @@ class Checkpoint(NamedTuple):
     def fitted(self, stored: Mapping[str, Array], graph: Graph, model: str) -> dict[str, Array]:
         """Matched by name, or else by position: Keras numbers unnamed layers as it goes."""
         wanted = {name: weight.shape for name, weight in graph.weights.items()}
+        stored = graph.with_current_names(stored)
         if set(stored) == set(wanted):
             stored = {name: stored[name] for name in wanted}
         fault = _mismatch({name: array.shape for name, array in stored.items()}, wanted)
@@ -77,12 +78,12 @@ class Checkpoint(NamedTuple):
 
     def layers_for(self, graph: Graph, model_name: str) -> tuple[dict[str, Array], list[str]]:
         """The weights of each layer that it has whole, and the names of the other layers."""
-        stored = read_weights(self.path)
+        stored = graph.with_current_names(read_weights(self.path))
         with contextlib.suppress(CheckError):
             return self.fitted(stored, graph, model_name), []
         taken, left_out = {}, []
         for layer in (layer for layer in graph.layers if layer.weights):
-            shapes = {f"{layer.name}/{weight.name}": weight.shape for weight in layer.weights}
+            shapes = {name: weight.shape for name, weight in layer.named_weights.items()}
             if all(name in stored and stored[name].shape == shapes[name] for name in shapes):
                 taken.update({name: stored[name] for name in shapes})
             else:

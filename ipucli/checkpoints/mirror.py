@@ -10,6 +10,7 @@ from typing import Callable
 from ipucli.checkpoints.lookup import epoch_in_name
 from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE, TOKEN_FILE
 from ipucli.core.errors import CheckError, MachineError
+from ipucli.core.kinds import is_url
 from ipucli.storage.atomic import replace_file
 from ipucli.storage.cache import fingerprint
 from ipucli.storage.remote import Remote, RemoteFile
@@ -19,9 +20,11 @@ _PAUSES = (1, 4)
 _NEWEST_FETCHED = 3
 
 
-def local_folder(url: str) -> Path:
-    """Always the same for one URL, so that a job finds what it could not upload before."""
-    url = url.rstrip("/")
+def local_folder(place: str) -> Path:
+    """Where a run works. For a URL it is always the same, so a job finds what it failed to send."""
+    if not is_url(place):
+        return Path(place)
+    url = place.rstrip("/")
     return Path("runs", f"{url.rpartition('/')[2].lstrip('.')}-{fingerprint(url)[:8]}")
 
 

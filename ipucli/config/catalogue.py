@@ -5,10 +5,9 @@ from __future__ import annotations
 from typing import Callable, Mapping, NamedTuple
 
 from ipucli.core.kinds import Choice, Kind
-from ipucli.core.parameters import Signature
 from ipucli.datasets.catalogue import DATASETS, Dataset
 from ipucli.models.catalogue import MODELS, Model
-from ipucli.optimizers.catalogue import OPTIMIZERS
+from ipucli.optimizers.catalogue import OPTIMIZERS, Optimizer
 from ipucli.schedules.catalogue import SCHEDULES, Schedule
 
 
@@ -27,7 +26,7 @@ class Catalogue(NamedTuple):
     models: Mapping[str, Model]
     datasets: Mapping[str, Dataset]
     schedules: Mapping[str, Schedule]
-    optimizers: Mapping[str, Signature]
+    optimizers: Mapping[str, Optimizer]
     discover: Callable[[], None] = lambda: None
 
     def complete(self, kind: Kind) -> Kind:

@@ -61,7 +61,7 @@ def _guess(name: str, in_file: bool) -> str:
         return f"--{name} belongs to validate, plan and schedule-plot"
     key = name.replace("-", "_")
     for mapping, signatures in (
-        ("optimizer-params", BUILT_IN.optimizers.values()),
+        ("optimizer-params", [optimizer.signature for optimizer in BUILT_IN.optimizers.values()]),
         ("lr-warmup-params", [WARMUP]),
         ("lr-schedule-params", [schedule.signature for schedule in BUILT_IN.schedules.values()]),
     ):

@@ -26,6 +26,7 @@ from ipucli.core.kinds import (
     Text,
     Words,
 )
+from ipucli.optimizers.catalogue import OPTIMIZERS
 
 _PATH_OR_URL = PathText(takes_urls=True)
 _PIPELINE_SCHEDULE = Choice(["Grouped", "Interleaved", "Sequential"])
@@ -207,8 +208,7 @@ class Config:
     optimizer_params: Mapping[str, Any] = option(
         Heading.OPTIMIZER, Parameters(), {"momentum": 0},
         mathematical=True, effect=[When.TRAINING],
-        help="sgd: momentum, nesterov. lars: momentum, weight_decay, eeta, epsilon. rmsprop: "
-        "momentum, base_decay_exponent or rho, epsilon. adamw: beta_1, beta_2, epsilon.")
+        help=" ".join(f"{name}: {each.summary}." for name, each in OPTIMIZERS.items()))
     lr_schedule: str = option(
         Heading.OPTIMIZER, Named("schedules"), "const",
         mathematical=True, effect=[When.TRAINING],

@@ -63,7 +63,7 @@ def _mappings(catalogue: Catalogue) -> dict[str, Schema]:
     named = Signature({"name": Parameter(Choice(NORMS))})
     return {
         "norm-layer": _keys_of([named, *NORMS.values()]),
-        "optimizer-params": _keys_of(catalogue.optimizers.values()),
+        "optimizer-params": _keys_of(each.signature for each in catalogue.optimizers.values()),
         "lr-schedule-params": _keys_of(each.signature for each in catalogue.schedules.values()),
         "lr-warmup-params": _keys_of([WARMUP]),
         "ipu-options": sdk,

@@ -34,7 +34,7 @@ def read_config(merged: Merged, catalogue: Catalogue) -> Config:
         values["num_epochs"] = None
 
     for name, chooser, signature in (
-        ("optimizer-params", "optimizer", catalogue.optimizers[values["optimizer"]]),
+        ("optimizer-params", "optimizer", catalogue.optimizers[values["optimizer"]].signature),
         ("lr-schedule-params", "lr-schedule", catalogue.schedules[values["lr_schedule"]].signature),
     ):
         if chooser in merged.broken:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import Enum, auto
 from typing import NamedTuple
 
-from ipucli.models.operations import Shape
+from ipucli.models.weights import Shape
 
 
 class Split(str, Enum):

@@ -1,15 +1,12 @@
-"""What the engine tells whoever runs it, and how they ask it to stop."""
+"""What the engine tells whoever runs it."""
 
 from __future__ import annotations
 
-import shlex
 from pathlib import Path
-from signal import SIGALRM
 from typing import Callable, NamedTuple, Union
 
-from ipucli.core.errors import IpucliError
+from ipucli.checkpoints.metrics import EvalRecord, Record, TrainRecord
 from ipucli.core.findings import Finding
-from ipucli.reporting.metrics import EvalRecord, Record, TrainRecord
 from ipucli.reporting.predictions import ClassScore
 
 
@@ -43,7 +40,7 @@ class Began(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """Of this part of a run. `seconds` is the time to train; the speed leaves out all pauses."""
+    """Sums up the run since it began or was resumed. The speed leaves out all pauses."""
 
     best: EvalRecord | None
     seconds: float
@@ -88,19 +85,3 @@ Event = Union[
     Resumed, Finished, Began, Summary, PerClass, Finding, Record,
 ]  # fmt: skip
 Emit = Callable[[Event], None]
-
-
-class StopFlag:
-    """Set `signal` to a signal's number, and the run saves and ends at its next boundary."""
-
-    signal = 0
-
-
-class StoppedError(IpucliError):
-    """SIGALRM stands for the time limit. `folder` is where the run can be resumed."""
-
-    def __init__(self, signal: int, when: str, folder: str | None = None) -> None:
-        why = " for the time limit" if signal == SIGALRM else ""
-        again = f"--resume --checkpoint-output-dir {shlex.quote(str(folder))}"
-        super().__init__(f"stopped{why} {when}", f"ipucli train {again}" if folder else None)
-        self.signal, self.exit_status = signal, 128 + signal

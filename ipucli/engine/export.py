@@ -1,34 +1,33 @@
-"""A checkpoint as a SavedModel that takes raw pixels."""
+"""`ckpt export`: writes a checkpoint as a SavedModel that takes raw pixels."""
 
 from __future__ import annotations
 
 import os
 import shutil
 from pathlib import Path
-from typing import Mapping
 
 import numpy as np
 
-from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError, RunError
-from ipucli.engine.classifying import classifier
-from ipucli.engine.stack import Tensor, tf
-from ipucli.planning.plan import Plan
+from ipucli.engine.compat import tf
+from ipucli.engine.nn.classifier import Classifier
+from ipucli.engine.prepare import TrainedModel
+from ipucli.engine.protocols import Tensor
 from ipucli.storage.atomic import writing
 
 _TOLERANCE = 1e-5
 
 
-def export(plan: Plan, weights: Mapping[str, Array], path: Path) -> float:
-    """Returns how far the reloaded model's outputs are from the original's."""
-    shape, (model, probabilities) = plan.dataset.image_shape, classifier(plan, weights)
+def export(model: TrainedModel, path: Path) -> float:
+    """Write the SavedModel, reload it, and return how far its outputs are from the original's."""
+    shape, classifier = model.plan.dataset.image_shape, Classifier(model.plan, model.weights)
 
     def classify(images: Tensor) -> dict[str, Tensor]:
-        return {"probabilities": probabilities(images)}
+        return {"probabilities": classifier.probabilities(images)}
 
     # Only the variables are tracked, so that loading it needs nothing of Keras or of ipucli.
     module = tf.Module()
-    module.weights = list(model.weights)
+    module.weights = list(classifier.model.weights)
     signature = [tf.TensorSpec([None, *shape], tf.uint8, "images")]
     module.classify = tf.function(classify, input_signature=signature, autograph=False)
     images = tf.constant(np.random.RandomState(0).randint(0, 256, (3, *shape), np.uint8))
@@ -38,8 +37,8 @@ def export(plan: Plan, weights: Mapping[str, Array], path: Path) -> float:
             partial.mkdir(parents=True)
         tf.saved_model.save(module, str(partial), signatures=module.classify)
         reloaded = tf.saved_model.load(str(partial))
-        outputs = reloaded.signatures["serving_default"](images=images), classify(images)
-        apart = float(np.abs(np.subtract(*(each["probabilities"] for each in outputs))).max())
+        served = reloaded.signatures["serving_default"](images=images)["probabilities"]
+        apart = float(np.abs(served.numpy() - classifier.probabilities(images).numpy()).max())
         if not apart <= _TOLERANCE:
             message = f"once reloaded, the model's outputs differ by {apart:.3g}"
             raise RunError(message, "check the checkpoint with `ipucli ckpt verify`")

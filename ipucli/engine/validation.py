@@ -2,35 +2,39 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from pathlib import Path
-from typing import Mapping, NamedTuple
+from typing import Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from ipucli.checkpoints.lookup import Checkpoint
+from ipucli.checkpoints.folder import RunFolder
+from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
+from ipucli.checkpoints.metrics import EvalRecord, SweepRecord
 from ipucli.core.arrays import Array
 from ipucli.core.errors import RunError
 from ipucli.datasets.catalogue import Split
-from ipucli.engine.backends.interface import Backend
+from ipucli.engine.backends.interface import Backend, Scorer
+from ipucli.engine.data.splits import local_path
 from ipucli.engine.events import Validating, Waiting
-from ipucli.engine.session import Session
+from ipucli.engine.run import Run
+from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
-from ipucli.reporting.metrics import EvalRecord
 from ipucli.reporting.predictions import Predictions
 
 
-class Subject(NamedTuple):
+class WeightsToScore(NamedTuple):
     """Weights, and what is known of where they come from."""
 
-    weights: Mapping[str, Array]
+    arrays: Mapping[str, Array]
     update: int | None
     epoch: float | None
     path: Path | None
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, plan: Plan) -> Subject:
-        weights = checkpoint.weights_for(plan.graph, plan.config.model_name)
-        return cls(weights, checkpoint.update, checkpoint.epoch, checkpoint.path)
+    def of(cls, checkpoint: Checkpoint, plan: Plan) -> WeightsToScore:
+        arrays = checkpoint.weights_for(plan.graph, plan.config.model_name)
+        return cls(arrays, checkpoint.update, checkpoint.epoch, checkpoint.path)
 
 
 class Evaluation(NamedTuple):
@@ -38,44 +42,84 @@ class Evaluation(NamedTuple):
     predictions: Predictions
 
 
-def validate(session: Session, backend: Backend, subject: Subject) -> Evaluation:
-    job, validation = session.job, session.job.plan.validation
-    assert validation is not None
-    batch, path = validation.batch, subject.path
+class Validator:
+    """One model serves all of a run's validations, so it is compiled once.
 
-    def progress(micro_batches: int) -> None:
-        session.stop_if_asked("during validation")
-        session.emit(Validating(micro_batches * batch.micro * batch.instances, validation.size))
+    `scores` are all of them, with those that the `folder` has from before the run was resumed.
+    """
 
-    session.stop_if_asked("before validation")
-    if backend.compiles:
-        session.emit(Waiting("compiling, attaching to IPUs and validating"))
-    local = backend.evaluate(job.data[Split.VALIDATION], subject.weights, progress)
-    rows = job.group.sum(_in_global_order(local, job.plan))[: validation.size]
-    if not np.isfinite(rows).all():
-        hint = "the run had diverged; try an earlier checkpoint"
-        raise RunError(f"the outputs of {path or 'the model'} are not finite", hint)
-    label, predicted, confidence, loss, rank = rows.T
-    predictions = Predictions(label.astype(int), predicted.astype(int), confidence, loss, rank)
-    record = EvalRecord(
-        subject.update,
-        subject.epoch,
-        predictions.mean_loss,
-        predictions.accuracy,
-        len(rows),
-        str(path) if path else None,
-        predictions.top5_accuracy,
-    )
-    is_foreign = path is not None and not (session.folder and session.folder.wrote(path))
-    session.record(record, of_this_run=not is_foreign)
-    return Evaluation(record, predictions)
+    def __init__(
+        self, run: Run, validation: Validation, backend: Backend, folder: RunFolder | None = None
+    ) -> None:
+        self._run, self._validation, self._backend, self._folder = run, validation, backend, folder
+        self.scores: list[EvalRecord] = [*folder.scores] if folder else []
+
+    def validate(self, weights: WeightsToScore) -> Evaluation:
+        run, size, batch = self._run, self._validation.size, self._validation.batch
+
+        def progress(micro_batches: int) -> None:
+            run.stopper.stop_if_asked("during validation")
+            run.emit(Validating(micro_batches * batch.micro * batch.instances, size))
+
+        run.stopper.stop_if_asked("before validation")
+        if self._backend.compiles:
+            run.emit(Waiting("compiling, attaching to IPUs and validating"))
+        own_rows = self._scorer.score(weights.arrays, progress)
+        rows = run.job.group.sum(self._in_global_order(own_rows))[:size]
+        if not np.isfinite(rows).all():
+            hint = "the run had diverged; try an earlier checkpoint"
+            raise RunError(f"the outputs of {weights.path or 'the model'} are not finite", hint)
+        label, predicted, confidence, loss, rank = rows.T
+        predictions = Predictions(label.astype(int), predicted.astype(int), confidence, loss, rank)
+        record = EvalRecord(
+            weights.update,
+            weights.epoch,
+            predictions.mean_loss,
+            predictions.accuracy,
+            len(rows),
+            str(weights.path) if weights.path else None,
+            predictions.top5_accuracy,
+        )
+        run.emit(record)
+        self.scores.append(record)
+        if self._folder:
+            self._folder.add_score(record)
+        return Evaluation(record, predictions)
+
+    def validate_folder(self, place: str) -> None:
+        """Score each checkpoint there, except those of this run's that already have a score."""
+        plan, own = self._run.job.plan, self._folder
+        is_own_folder = place == plan.config.checkpoint_output_dir
+        checkpoints = checkpoints_in(own.path if own and is_own_folder else local_path(place, plan))
+        check_same_checkpoints(self._run, checkpoints)
+        for checkpoint in checkpoints:
+            if not (own and own.wrote(checkpoint.path) and own.has_scored(checkpoint.update)):
+                self.validate(WeightsToScore.of(checkpoint, plan))
+
+    @cached_property
+    def _scorer(self) -> Scorer:
+        return self._backend.scorer(self._validation, self._run.job.data[Split.VALIDATION])
+
+    def _in_global_order(self, own_rows: Array) -> Array:
+        """Put this instance's rows, one for each image, in their places among zeros."""
+        batch, columns = self._validation.batch, own_rows.shape[-1]
+        steps = own_rows.reshape(-1, batch.local_replicas * batch.micro, columns)
+        everyone = np.zeros((len(steps), batch.instances, *steps.shape[1:]), own_rows.dtype)
+        everyone[:, self._run.job.plan.launch.instance] = steps
+        return everyone.reshape(-1, columns)
 
 
-def _in_global_order(local: Array, plan: Plan) -> Array:
-    """Put this instance's rows, one for each image, in their places among zeros."""
-    assert plan.validation is not None
-    batch, columns = plan.validation.batch, local.shape[-1]
-    steps = local.reshape(-1, batch.local_replicas * batch.micro, columns)
-    everyone = np.zeros((len(steps), batch.instances, *steps.shape[1:]), local.dtype)
-    everyone[:, plan.launch.instance] = steps
-    return everyone.reshape(-1, columns)
+def check_same_checkpoints(run: Run, checkpoints: Sequence[Checkpoint]) -> None:
+    run.job.group.check_same("the checkpoints", [each.path.name for each in checkpoints])
+
+
+def conclude_validation(
+    run: Run, scores: Sequence[EvalRecord], folder: RunFolder | None = None
+) -> None:
+    """Do what `sweep` and `clean-dir` ask for, once everything has been scored."""
+    config = run.job.plan.config
+    if config.sweep:
+        run.emit(SweepRecord.of(scores, config.target_accuracy))
+    if config.clean_dir and folder:
+        run.stopper.stop_if_asked("after validation")
+        folder.delete_checkpoints()

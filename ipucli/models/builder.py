@@ -2,26 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
-
-from ipucli.models.graph import INPUT, Graph, Layer
+from ipucli.models.graph import INPUT, FirstWeights, Graph, Layer
 from ipucli.models.norms import NormChoice
-from ipucli.models.operations import Operation, Shape
+from ipucli.models.operations import Operation
+from ipucli.models.weights import Shape
 
 
 class Builder:
     """Each method takes the names of a layer's inputs and returns the new layer's name."""
 
     def __init__(self, input_shape: Shape, norm: NormChoice) -> None:
-        self._norm = norm
+        self._norm, self.norm_abbreviation = norm, norm.abbreviation
         self._shapes = {INPUT: input_shape}
         self._layers: dict[str, Layer] = {}
-        self.first_weights: Callable[[int], dict[str, Any]] | None = None
+        self.first_weights: FirstWeights | None = None
+        self.renamed: dict[str, str] = {}
 
     def shape(self, name: str) -> Shape:
         return self._shapes[name]
 
     def add(self, name: str, operation: Operation, *inputs: str) -> str:
+        if name in self._shapes:
+            raise ValueError(f"two layers are named {name}")
         shape = self._shapes[inputs[0]]
         self._shapes[name] = output = operation.output_shape(shape)
         self._layers[name] = Layer(
@@ -32,7 +34,7 @@ class Builder:
     def norm(self, name: str, source: str, gamma_initializer: str = "ones") -> str:
         """Add the norm layer that the config chose."""
         operation = self._norm.operation(self._shapes[source][-1], gamma_initializer)
-        return self.add(self._norm.layer_name(name), operation, source)
+        return self.add(name, operation, source)
 
     def graph(self, output: str) -> Graph:
         """Order the layers as Keras does, since splits and `.h5` files depend on that order.
@@ -52,6 +54,5 @@ class Builder:
             for source in layer.inputs if layer.name in met else ():
                 distance[source] = max(distance.get(source, 0), distance[layer.name] + 1)
         order = sorted(met, key=lambda name: (-distance[name], met[name]))
-        return Graph(
-            self._shapes[INPUT], tuple(self._layers[name] for name in order), self.first_weights
-        )
+        layers = tuple(self._layers[name] for name in order)
+        return Graph(self._shapes[INPUT], layers, self.first_weights, renamed=self.renamed)

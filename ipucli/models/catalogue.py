@@ -10,9 +10,10 @@ from ipucli.models.builder import Builder
 from ipucli.models.cifar_resnet import cifar_resnet
 from ipucli.models.graph import INPUT, Graph, Measures
 from ipucli.models.norms import NormChoice
-from ipucli.models.operations import Decompress, Preprocess, Shape
+from ipucli.models.operations import Decompress, Preprocess
 from ipucli.models.resnet import basic, bottleneck, resnet
 from ipucli.models.small import lenet5, toy_model
+from ipucli.models.weights import Shape
 
 
 class Model(NamedTuple):

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from ipucli.models.builder import Builder
-from ipucli.models.operations import Add, Conv, Dense, GlobalAveragePool, Relu, Subsample
+from ipucli.models.operations import (
+    Activation,
+    Add,
+    Conv,
+    Dense,
+    GlobalAveragePool,
+    Relu,
+    Subsample,
+)
 
 
 def cifar_resnet(net: Builder, x: str, classes: int, *, blocks: int) -> str:
@@ -13,7 +21,7 @@ def cifar_resnet(net: Builder, x: str, classes: int, *, blocks: int) -> str:
             stride = 2 if level and not block else 1
             x = _block(net, f"conv{level + 2}_block{block + 1}", x, 16 * 2**level, stride)
     x = net.add("avg_pool", GlobalAveragePool(), x)
-    return net.add("fc_layer", Dense(classes, "softmax"), x)
+    return net.add("fc_layer", Dense(classes, Activation.SOFTMAX), x)
 
 
 def _block(net: Builder, name: str, x: str, width: int, stride: int) -> str:
@@ -25,4 +33,6 @@ def _block(net: Builder, name: str, x: str, width: int, stride: int) -> str:
 
 def _conv_norm(net: Builder, name: str, x: str, width: int, stride: int = 1) -> str:
     suffix = "conv_ds" if stride == 2 else "conv"
-    return net.norm(f"{name}_bn", net.add(f"{name}_{suffix}", Conv(width, 3, stride), x))
+    return net.norm(
+        f"{name}_{net.norm_abbreviation}", net.add(f"{name}_{suffix}", Conv(width, 3, stride), x)
+    )

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, Callable, NamedTuple, Tuple
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Callable, Mapping, NamedTuple, Tuple
 
-from ipucli.models.operations import Operation, Shape, Weight
+from ipucli.core.arrays import Array
+from ipucli.models.operations import BatchNorm, Operation
+from ipucli.models.weights import Role, Shape, Weight
 
 INPUT = "input_1"
-# By name, functions of a micro batch's labels and probabilities.
+# By name, a user's functions of a micro batch's labels and probabilities.
 Measures = Tuple[Tuple[str, Callable[[Any, Any], Any]], ...]
+FirstWeights = Callable[[int], Mapping[str, Array]]
 
 
 class Layer(NamedTuple):
@@ -24,27 +29,66 @@ class Layer(NamedTuple):
     def parameters(self) -> int:
         return sum(weight.size for weight in self.weights)
 
+    @property
+    def named_weights(self) -> dict[str, Weight]:
+        """Its weights by their full names, such as `conv1_conv/kernel`."""
+        return {f"{self.name}/{weight.name}": weight for weight in self.weights}
+
+    @property
+    def statistics(self) -> list[str]:
+        """The full names of its statistics."""
+        return [name for name, w in self.named_weights.items() if w.role is Role.STATISTIC]
+
+
+class MovingMoments(NamedTuple):
+    """The names of one batch norm layer's moving mean and variance, and how they move."""
+
+    mean: str
+    variance: str
+    operation: BatchNorm
+    channels: int
+    values_per_image: int
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
     """`layers` are in execution order, without the input. The last one gives probabilities.
 
     A user's model may bring `first_weights` for a seed, and further `losses` and `metrics`.
+    `renamed` maps what an earlier release called a layer to its name today.
     """
 
     input_shape: Shape
     layers: tuple[Layer, ...]
-    first_weights: Callable[[int], dict[str, Any]] | None = None
+    first_weights: FirstWeights | None = None
     losses: Measures = ()
     metrics: Measures = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)
 
     def has(self, kind: type[Operation]) -> bool:
         return any(isinstance(layer.operation, kind) for layer in self.layers)
 
+    @cached_property
+    def weights(self) -> Mapping[str, Weight]:
+        """Every weight by its full name."""
+        return {name: w for layer in self.layers for name, w in layer.named_weights.items()}
+
     @property
-    def weights(self) -> dict[str, Weight]:
-        """Every weight by its full name, such as `conv1_conv/kernel`."""
-        return {f"{layer.name}/{w.name}": w for layer in self.layers for w in layer.weights}
+    def moving_moments(self) -> list[MovingMoments]:
+        found = []
+        for layer in self.layers:
+            if isinstance(layer.operation, BatchNorm):
+                (mean, variance), (*places, channels) = layer.statistics, layer.output_shape
+                found.append(
+                    MovingMoments(mean, variance, layer.operation, channels, math.prod(places))
+                )
+        return found
+
+    @property
+    def optimizer_statistics(self) -> dict[str, float]:
+        """The momentum of each statistic that the optimizer moves, and not its own layer."""
+        moments = (each for each in self.moving_moments if each.operation.by_optimizer)
+        return {name: m.operation.momentum for m in moments for name in (m.mean, m.variance)}
 
     @property
     def parameters(self) -> int:
@@ -52,4 +96,9 @@ class Graph:
 
     @property
     def trainable_parameters(self) -> int:
-        return sum(weight.size for weight in self.weights.values() if not weight.statistic)
+        return sum(weight.size for weight in self.weights.values() if weight.trained)
+
+    def with_current_names(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """A checkpoint's weights or optimizer state, under the names that the layers have today."""
+        parts = ((*name.partition("/"), array) for name, array in arrays.items())
+        return {self.renamed.get(layer, layer) + slash + rest: a for layer, slash, rest, a in parts}

@@ -14,14 +14,14 @@ import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.models.graph import Graph
-from ipucli.models.operations import Weight
+from ipucli.models.weights import Weight
 
 _TRUNCATED_NORMAL_DEVIATION = 0.87962566103423978  # Of a unit normal that is cut at 2.
 
 
 def initial_weights(graph: Graph, seed: int) -> dict[str, Array]:
     if graph.first_weights:
-        return graph.first_weights(seed)
+        return dict(graph.first_weights(seed))
     return {
         name: _draw(weight, np.random.RandomState([seed % 2**32, zlib.crc32(name.encode())]))
         for name, weight in graph.weights.items()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Callable, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
 from ipucli.models import operations as op
 from ipucli.models.builder import Builder
@@ -57,11 +57,11 @@ class Network:
 
     def dense(self, x: str, units: int, *, name: str | None = None) -> str:
         """With a ReLU."""
-        return self._add(name, "dense", op.Dense(units, "relu"), x)
+        return self._add(name, "dense", op.Dense(units, op.Activation.RELU), x)
 
     def classifier(self, x: str, classes: int, *, name: str | None = None) -> str:
         """A dense layer with a softmax."""
-        return self._add(name, "classifier", op.Dense(classes, "softmax"), x)
+        return self._add(name, "classifier", op.Dense(classes, op.Activation.SOFTMAX), x)
 
     def _add(
         self, name: str | None, kind: str, operation: op.Operation | None, *inputs: str
@@ -81,12 +81,17 @@ def replay(network: Network, net: Builder, x: str) -> str:
     for name, operation, inputs in network._steps.values():
         sources = [names[source] for source in inputs]
         shapes = [net.shape(source) for source in sources]
-        dimensions = 1 if isinstance(operation, op.Dense) else 3
-        is_any = isinstance(operation, (op.Relu, op.Add, op.Flatten))
-        if len(set(shapes)) > 1 or (len(shapes[0]) != dimensions and not is_any):
+        axes = (operation or op.Norm).input_axes
+        if len(set(shapes)) > 1 or axes not in (None, len(shapes[0])):
             raise ValueError(f"{name} cannot take the shapes {shapes}")
-        adding: Callable[..., str] = net.add if operation else net.norm
-        x = names[name] = adding(name, *filter(None, [operation]), *sources)
+        if operation:
+            x = net.add(name, operation, *sources)
+        else:
+            x = net.norm(name, *sources)
+            # Checkpoints of format 1 may have "gn" for each "bn" in a group norm layer's name.
+            if (former := name.replace("bn", net.norm_abbreviation)) not in network._steps:
+                net.renamed[former] = name
+        names[name] = x
         if min(net.shape(x)) < 1:
             raise ValueError(f"{name} has no output left for images of {shapes[0]}")
     return x

@@ -26,8 +26,10 @@ class NormChoice(NamedTuple):
             return BatchNorm(gamma_initializer, self.momentum, by_optimizer=True)
         return BatchNorm(gamma_initializer, KERAS_MOMENTUM, by_optimizer=False)
 
-    def layer_name(self, name: str) -> str:
-        return name.replace("bn", "gn") if self.name == "group_norm" else name
+    @property
+    def abbreviation(self) -> str:
+        """What stands for it in the names of the built-in models' layers."""
+        return "gn" if self.name == "group_norm" else "bn"
 
 
 def _one_way_to_group(values: Mapping[str, Any]) -> None:

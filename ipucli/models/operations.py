@@ -1,45 +1,51 @@
 """What a layer can do. Each operation knows its output shape, its weights and its cost.
 
 Shapes leave the batch out: (height, width, channels) or (features,). FLOPs are those of the
-forward pass for one sample, and a multiply-add counts as two.
+forward pass for one sample, and a multiply-add counts as two. The arithmetic of each operation is
+in `engine/nn/operations.py`.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any, Callable, NamedTuple, Tuple
+from enum import Enum
+from typing import Callable, ClassVar
 
-Shape = Tuple[int, ...]
+from ipucli.models.weights import Role, Shape, Weight
 
 NORM_EPSILON = 1.001e-5
 
 
-class Weight(NamedTuple):
-    """One tensor of a layer. A `statistic` is averaged from the data, not learned."""
+class Activation(Enum):
+    NONE = "linear"
+    RELU = "relu"
+    SOFTMAX = "softmax"
 
-    name: str
-    shape: Shape
-    initializer: str
-    statistic: bool = False
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
+class Padding(Enum):
+    SAME = "same"
+    VALID = "valid"
 
 
 class Operation:
-    """By default: element by element, in place, and with no weights.
+    """By default: of one input of any shape, element by element, in place, and with no weights."""
 
-    `needs_input` and `needs_output` say what its backward pass reads.
-    """
-
-    in_place = True
-    needs_input = False
+    input_count: ClassVar[int] = 1
+    # The number of axes that an input must have, if it matters.
+    input_axes: ClassVar[int | None] = None
+    in_place: ClassVar[bool] = True
+    # Whether it multiplies matrices, for which an IPU needs scratch memory.
+    is_product: ClassVar[bool] = False
+    # Whether, in training, one image's output depends on the other images.
+    mixes_images: ClassVar[bool] = False
+    # Whether the backward pass reads the input.
+    needs_input: ClassVar[bool] = False
 
     @property
     def needs_output(self) -> bool:
-        return bool(getattr(self, "activation", None))
+        """Whether the backward pass reads the output."""
+        return False
 
     def output_shape(self, shape: Shape) -> Shape:
         return shape
@@ -61,11 +67,11 @@ class Rearrangement(Operation):
 
 
 class Relu(Operation):
-    activation = "relu"
+    needs_output = True
 
 
 class Add(Operation):
-    pass
+    input_count = 2
 
 
 class Decompress(Rearrangement):
@@ -75,6 +81,8 @@ class Decompress(Rearrangement):
 @dataclass(frozen=True)
 class Preprocess(Operation):
     """Normalises images on the device. The fused form pads three channels to four."""
+
+    input_axes = 3
 
     fused: bool
 
@@ -87,24 +95,28 @@ class Preprocess(Operation):
 
 @dataclass(frozen=True)
 class Conv(Operation):
-    in_place, needs_input = False, True
+    input_axes, in_place, is_product, needs_input = 3, False, True, True
 
     filters: int
     kernel: int
     stride: int = 1
-    padding: str = "same"
+    padding: Padding = Padding.SAME
     bias: bool = False
-    activation: str | None = None
+    activation: Activation = Activation.NONE
     initializer: str = "fan_in_normal"
 
+    @property
+    def needs_output(self) -> bool:
+        return self.activation is not Activation.NONE
+
     def output_shape(self, shape: Shape) -> Shape:
-        window = self.kernel if self.padding == "valid" else 1
+        window = self.kernel if self.padding is Padding.VALID else 1
         return (*_slide(shape, window, self.stride), self.filters)
 
     def weights(self, shape: Shape) -> tuple[Weight, ...]:
         kernel = (self.kernel, self.kernel, shape[-1], self.filters)
-        bias = (Weight("bias", (self.filters,), "zeros"),) if self.bias else ()
-        return (Weight("kernel", kernel, self.initializer), *bias)
+        bias = (_bias(self.filters),) if self.bias else ()
+        return (Weight("kernel", kernel, Role.KERNEL, self.initializer), *bias)
 
     def flops(self, shape: Shape) -> int:
         return 2 * self.kernel**2 * shape[-1] * math.prod(self.output_shape(shape))
@@ -112,17 +124,21 @@ class Conv(Operation):
 
 @dataclass(frozen=True)
 class Dense(Operation):
-    in_place, needs_input = False, True
+    input_axes, in_place, is_product, needs_input = 1, False, True, True
 
     units: int
-    activation: str
+    activation: Activation
+
+    @property
+    def needs_output(self) -> bool:
+        return self.activation is not Activation.NONE
 
     def output_shape(self, shape: Shape) -> Shape:
         return (self.units,)
 
     def weights(self, shape: Shape) -> tuple[Weight, ...]:
-        kernel = Weight("kernel", (shape[-1], self.units), "glorot_uniform")
-        return kernel, Weight("bias", (self.units,), "zeros")
+        kernel = Weight("kernel", (shape[-1], self.units), Role.KERNEL, "glorot_uniform")
+        return kernel, _bias(self.units)
 
     def flops(self, shape: Shape) -> int:
         return 2 * shape[-1] * self.units
@@ -132,13 +148,15 @@ class Dense(Operation):
 class Norm(Operation):
     """What the three norm layers share: a learned scale and offset for each channel."""
 
-    needs_input = True
+    input_axes, needs_input = 3, True
 
     gamma_initializer: str
 
     def weights(self, shape: Shape) -> tuple[Weight, ...]:
-        channels = shape[-1:]
-        return Weight("gamma", channels, self.gamma_initializer), Weight("beta", channels, "zeros")
+        return (
+            Weight("gamma", shape[-1:], Role.SCALE, self.gamma_initializer),
+            Weight("beta", shape[-1:], Role.OFFSET, "zeros"),
+        )
 
     def flops(self, shape: Shape) -> int:
         return 5 * math.prod(shape)  # Three for the two moments, two to scale and shift.
@@ -148,14 +166,16 @@ class Norm(Operation):
 class BatchNorm(Norm):
     """With `by_optimizer`, the moving statistics change once an update and not in the layer."""
 
+    mixes_images = True
+
     momentum: float
     by_optimizer: bool
 
     def weights(self, shape: Shape) -> tuple[Weight, ...]:
         return (
             *super().weights(shape),
-            Weight("moving_mean", shape[-1:], "zeros", statistic=True),
-            Weight("moving_variance", shape[-1:], "ones", statistic=True),
+            Weight("moving_mean", shape[-1:], Role.STATISTIC, "zeros"),
+            Weight("moving_variance", shape[-1:], Role.STATISTIC, "ones"),
         )
 
 
@@ -168,7 +188,7 @@ class GroupNorm(Norm):
 
 @dataclass(frozen=True)
 class MaxPool(Operation):
-    in_place, needs_input, needs_output = False, True, True
+    input_axes, in_place, needs_input, needs_output = 3, False, True, True
 
     window: int
     stride: int
@@ -181,12 +201,16 @@ class MaxPool(Operation):
 
 
 class GlobalAveragePool(Operation):
+    input_axes = 3
+
     def output_shape(self, shape: Shape) -> Shape:
         return shape[-1:]
 
 
 @dataclass(frozen=True)
 class Pad(Rearrangement):
+    input_axes = 3
+
     border: int
 
     def output_shape(self, shape: Shape) -> Shape:
@@ -195,6 +219,8 @@ class Pad(Rearrangement):
 
 class Subsample(Rearrangement):
     """Keeps every second pixel, and appends as many zero channels as there are."""
+
+    input_axes = 3
 
     def output_shape(self, shape: Shape) -> Shape:
         return (*_slide(shape, 1, 2), 2 * shape[-1])
@@ -205,17 +231,13 @@ class Flatten(Rearrangement):
         return (math.prod(shape),)
 
 
-def _slide(shape: Shape, window: int, stride: int) -> Shape:
-    return tuple((side - window) // stride + 1 for side in shape[:2])
-
-
 @dataclass(frozen=True, eq=False)
 class Opaque(Operation):
     """A layer of a user's Keras model. `make` gives a new one like it."""
 
-    in_place, needs_input = False, True
+    in_place, is_product, mixes_images, needs_input = False, True, True, True
 
-    make: Callable[[], Any]
+    make: Callable[[], object]
     shape: Shape
     own_weights: tuple[Weight, ...]
     own_flops: int
@@ -228,3 +250,11 @@ class Opaque(Operation):
 
     def flops(self, shape: Shape) -> int:
         return self.own_flops
+
+
+def _bias(size: int) -> Weight:
+    return Weight("bias", (size,), Role.BIAS, "zeros")
+
+
+def _slide(shape: Shape, window: int, stride: int) -> Shape:
+    return tuple((side - window) // stride + 1 for side in shape[:2])

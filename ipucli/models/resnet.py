@@ -5,15 +5,25 @@ from __future__ import annotations
 from typing import Callable, Sequence
 
 from ipucli.models.builder import Builder
-from ipucli.models.operations import Add, Conv, Dense, GlobalAveragePool, MaxPool, Pad, Relu
+from ipucli.models.operations import (
+    Activation,
+    Add,
+    Conv,
+    Dense,
+    GlobalAveragePool,
+    MaxPool,
+    Pad,
+    Padding,
+    Relu,
+)
 
 Branch = Callable[[Builder, str, str, int, int, bool], str]
 
 
 def resnet(net: Builder, x: str, classes: int, *, branch: Branch, blocks: Sequence[int]) -> str:
     x = net.add("conv1_pad", Pad(3), x)
-    x = net.add("conv1_conv", Conv(64, 7, 2, "valid", initializer="glorot_uniform"), x)
-    x = net.add("conv1_relu", Relu(), net.norm("conv1_bn", x))
+    x = net.add("conv1_conv", Conv(64, 7, 2, Padding.VALID, initializer="glorot_uniform"), x)
+    x = net.add("conv1_relu", Relu(), net.norm(f"conv1_{net.norm_abbreviation}", x))
     x = net.add("pool1_pool", MaxPool(3, 2), net.add("pool1_pad", Pad(1), x))
     for level, count in enumerate(blocks):
         for block in range(count):
@@ -24,7 +34,7 @@ def resnet(net: Builder, x: str, classes: int, *, branch: Branch, blocks: Sequen
                 x = _conv_norm(net, f"{name}_0", x, Conv(net.shape(residual)[-1], 1, stride))
             x = net.add(f"{name}_out", Relu(), net.add(f"{name}_add", Add(), x, residual))
     x = net.add("avg_pool", GlobalAveragePool(), x)
-    return net.add("predictions", Dense(classes, "softmax"), x)
+    return net.add("predictions", Dense(classes, Activation.SOFTMAX), x)
 
 
 def basic(net: Builder, name: str, x: str, width: int, stride: int, projects: bool) -> str:
@@ -40,4 +50,4 @@ def bottleneck(net: Builder, name: str, x: str, width: int, stride: int, project
 
 
 def _conv_norm(net: Builder, name: str, x: str, conv: Conv, gamma: str = "ones") -> str:
-    return net.norm(f"{name}_bn", net.add(f"{name}_conv", conv, x), gamma)
+    return net.norm(f"{name}_{net.norm_abbreviation}", net.add(f"{name}_conv", conv, x), gamma)

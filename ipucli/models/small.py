@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipucli.models.builder import Builder
-from ipucli.models.operations import Conv, Dense, Flatten, MaxPool, Pad
+from ipucli.models.operations import Activation, Conv, Dense, Flatten, MaxPool, Pad, Padding
 
 
 def lenet5(net: Builder, x: str, classes: int) -> str:
@@ -11,9 +11,9 @@ def lenet5(net: Builder, x: str, classes: int) -> str:
         x = net.add("pad", Pad(2), x)
     x = net.add("pool1", MaxPool(2, 2), net.add("conv1", _conv_relu(6, 5), x))
     x = net.add("pool2", MaxPool(2, 2), net.add("conv2", _conv_relu(16, 5), x))
-    x = net.add("fc1", Dense(120, "relu"), net.add("flatten", Flatten(), x))
-    x = net.add("fc2", Dense(84, "relu"), x)
-    return net.add("fc3", Dense(classes, "softmax"), x)
+    x = net.add("fc1", Dense(120, Activation.RELU), net.add("flatten", Flatten(), x))
+    x = net.add("fc2", Dense(84, Activation.RELU), x)
+    return net.add("fc3", Dense(classes, Activation.SOFTMAX), x)
 
 
 def toy_model(net: Builder, x: str, classes: int, *, normed: bool) -> str:
@@ -21,9 +21,9 @@ def toy_model(net: Builder, x: str, classes: int, *, normed: bool) -> str:
     for level, (conv, pool) in enumerate(levels):
         x = net.add(pool, MaxPool(5, 5), net.add(f"conv2d_{level}", conv, x))
         if normed:
-            x = net.norm(f"bn_{level}", x)
-    return net.add("dense", Dense(classes, "softmax"), net.add("flatten", Flatten(), x))
+            x = net.norm(f"{net.norm_abbreviation}_{level}", x)
+    return net.add("dense", Dense(classes, Activation.SOFTMAX), net.add("flatten", Flatten(), x))
 
 
 def _conv_relu(filters: int, kernel: int) -> Conv:
-    return Conv(filters, kernel, 1, "valid", True, "relu", "glorot_uniform")
+    return Conv(filters, kernel, 1, Padding.VALID, True, Activation.RELU, "glorot_uniform")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Any, Mapping, NamedTuple
 
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Boolean, Number
@@ -17,47 +17,64 @@ def _one_decay(values: Mapping[str, Any]) -> None:
         raise InputError(rule, "rmsprop needs one of base_decay_exponent and rho", "give one")
 
 
+class Optimizer(NamedTuple):
+    """`summary` lists its parameters in help. Its arithmetic is in `engine/nn/update_rules.py`.
+
+    It always keeps `slots` for each weight, and a velocity too if it has a momentum.
+    """
+
+    summary: str
+    signature: Signature
+    slots: tuple[str, ...] = ()
+
+
 OPTIMIZERS = {
-    "sgd": Signature(
-        {
+    "sgd": Optimizer(
+        "momentum, nesterov",
+        Signature({
             "momentum": _MOMENTUM,
             "nesterov": Parameter(Boolean(), False),
             # Graphcore's application accepts and overwrites this one, so it draws a warning.
             "weight_decay": Parameter(Number(0), None),
-        }
+        }),
     ),
-    "lars": Signature(
-        {
+    "lars": Optimizer(
+        "momentum, weight_decay, eeta, epsilon",
+        Signature({
             "momentum": _MOMENTUM,
             "weight_decay": Parameter(Number(0)),
             "eeta": Parameter(Number(0)),
             "epsilon": Parameter(Number(0)),
-        }
+        }),
+        slots=("velocity",),
     ),
-    "rmsprop": Signature(
-        {
+    "rmsprop": Optimizer(
+        "momentum, base_decay_exponent or rho, epsilon",
+        Signature({
             "momentum": _MOMENTUM,
             "base_decay_exponent": Parameter(Number(-50, 0), None),
             "rho": Parameter(Number(0, below=1), None),
             "epsilon": Parameter(Number(0)),
-        },
-        _one_decay,
+        }, _one_decay),
+        slots=("square",),
     ),
-    "adamw": Signature(
-        {
+    "adamw": Optimizer(
+        "beta_1, beta_2, epsilon",
+        Signature({
             "beta_1": Parameter(Number(0, below=1), 0.9),
             "beta_2": Parameter(Number(0, below=1), 0.999),
             "epsilon": Parameter(Number(above=0), 1e-8),
             "weight_decay": Parameter(Number(0), None),
-        }
+        }),
+        slots=("square", "velocity"),
     ),
-}
+}  # fmt: skip
 
 
 def slot_names(name: str, parameters: Mapping[str, Any], *, cycles: bool) -> tuple[str, ...]:
     """The state that it keeps for each weight. A schedule that `cycles` supplies a momentum."""
-    has_velocity = cycles or name in ("lars", "adamw") or parameters["momentum"]
-    return ("square",) * (name in ("rmsprop", "adamw")) + ("velocity",) * bool(has_velocity)
+    velocity = ("velocity",) if cycles or parameters.get("momentum") else ()
+    return tuple(dict.fromkeys((*OPTIMIZERS[name].slots, *velocity)))
 
 
 def rmsprop_decay(base_decay_exponent: float, global_batch: int) -> float:

@@ -52,7 +52,7 @@ CONDITIONS = {
     When.BATCH_NORM: Condition("norm-layer", "the model has no batch norm",
         lambda run: run.graph.has(BatchNorm)),
     When.BATCH_STATISTICS: Condition("norm-layer", "the model keeps no statistics",
-        lambda run: any(weight.statistic for weight in run.graph.weights.values())),
+        lambda run: any(layer.statistics for layer in run.graph.layers)),
     When.REAL_DATA: Condition("synthetic-data", "the data is synthetic",
         lambda run: not run.config.synthetic_data),
     When.DATA_FOLDER: Condition("dataset", "the digits ship with ipucli",

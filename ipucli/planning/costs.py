@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Iterator, NamedTuple
 
 from ipucli.models.graph import INPUT, Graph
-from ipucli.models.operations import Conv, Dense, Opaque
 
 
 class Span(NamedTuple):
@@ -38,7 +37,7 @@ class Costs:
         self.numbers = {layer.name: number for number, layer in enumerate(layers)}
         self._bytes = {layer.name: width * math.prod(layer.output_shape) for layer in layers}
         self._bytes[INPUT] = input_width * math.prod(graph.input_shape)
-        self._learned = [sum(w.size for w in each.weights if not w.statistic) for each in layers]
+        self._learned = [sum(w.size for w in each.weights if w.trained) for each in layers]
         self._parameters = [layer.parameters for layer in layers]
         last_use = {source: n for n, layer in enumerate(layers) for source in layer.inputs}
         self.crossing = [[INPUT]]  # For each cut, the tensors that pass it.
@@ -82,7 +81,7 @@ class Costs:
             parameters += self._parameters[number]
             flops, largest = flops + layer.flops, max(largest, output)
             live = max(live, self.sent[number] + (0 if kind.in_place else output))
-            if isinstance(kind, (Conv, Dense, Opaque)):
+            if kind.is_product:
                 product = max(product, size[layer.inputs[0]] + output)
             yield Span(
                 number + 1 - start, learned, parameters - learned, flops,

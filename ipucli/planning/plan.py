@@ -51,6 +51,11 @@ class Plan:
     validation: Validation | None
 
     @property
+    def seed(self) -> int:
+        """A run always has one. Only a preview may have none, and then 0 stands in."""
+        return self.config.seed or 0
+
+    @property
     def ipus(self) -> int:
         return self.batch.replicas * self.ipus_per_replica
 

@@ -15,7 +15,7 @@ from ipucli.config.options import Config
 from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan, Training
 
-_POLICIES = {"16.16": "float16", "16.32": "mixed_float16", "32.32": "float32"}
+POLICIES = {"16.16": "float16", "16.32": "mixed_float16", "32.32": "float32"}
 _SYNTHETIC_FLAGS = ("--use_synthetic_data", "--synthetic_data_initializer=random")
 
 
@@ -69,11 +69,11 @@ def sdk_settings(plan: Plan) -> SdkSettings:
     return SdkSettings(
         poplar_flags=planned_flags(config),
         strategy="PopDistStrategy" if plan.launch.poprun else "IPUStrategy",
-        dtype_policy=_POLICIES[config.precision],
+        dtype_policy=POLICIES[config.precision],
         seed=config.seed,
-        gradients=_gradients(plan, plan.training) if plan.training else None,
-        training=_training(plan, plan.training) if plan.training else None,
-        validation=_validation(plan, plan.validation) if plan.validation else None,
+        gradients=gradient_scaling(plan, plan.training) if plan.training else None,
+        training=training_phase(plan, plan.training) if plan.training else None,
+        validation=validation_phase(plan, plan.validation) if plan.validation else None,
     )
 
 
@@ -81,14 +81,14 @@ def planned_flags(config: Config) -> tuple[str, ...]:
     return _SYNTHETIC_FLAGS if config.synthetic_data == "ipu" else ()
 
 
-def _gradients(plan: Plan, training: Training) -> GradientScaling:
+def gradient_scaling(plan: Plan, training: Training) -> GradientScaling:
     # Under PopDistStrategy, Keras has already divided the loss by the replicas.
     replicas = 1 if plan.launch.poprun else plan.batch.replicas
     scale = training.loss_scale
     return GradientScaling(scale, scale * replicas, plan.config.auto_loss_scaling)
 
 
-def _training(plan: Plan, training: Training) -> Phase:
+def training_phase(plan: Plan, training: Training) -> Phase:
     config, batch, pipelined = plan.config, plan.batch, len(plan.stages) > 1
     options = {
         "gradient_accumulation_steps_per_replica": batch.accumulation,
@@ -118,7 +118,7 @@ def _training(plan: Plan, training: Training) -> Phase:
     )
 
 
-def _validation(plan: Plan, validation: Validation) -> Phase:
+def validation_phase(plan: Plan, validation: Validation) -> Phase:
     """The whole set is one execution. Rounding is to the nearest, and no norm is distributed."""
     config, batch = plan.config, validation.batch
     attributes = _ipu_config(plan, batch, validation.ipus_per_replica)

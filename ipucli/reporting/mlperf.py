@@ -5,31 +5,30 @@ from __future__ import annotations
 import logging
 from pathlib import Path
 
-from ipucli.planning.plan import Plan
-from ipucli.reporting.metrics import EvalRecord
+from ipucli.checkpoints.metrics import EvalRecord, Record
+from ipucli.planning.plan import Plan, Training
+from ipucli.reporting.reporter import ReportedRun, Reporter, Requirement
 from ipucli.storage.atomic import writing
 
 LOG_FILE = "mlperf.log"
 
 
-class MlperfLog:
+class MlperfLog(Reporter):
     """The whole run is one block. Its clock starts once the program is compiled."""
 
-    def __init__(self, plan: Plan, folder: Path) -> None:
+    requirement = Requirement("mlperf-logging", "mlperf_logging", "mlperf")
+
+    def __init__(self, plan: Plan, training: Training, folder: Path) -> None:
         from mlperf_logging.mllog.mllog import MLLogger
 
-        assert plan.training is not None
         with writing(folder / LOG_FILE):
             self._file = logging.FileHandler(folder / LOG_FILE)
         lines = logging.Logger("mlperf")
         lines.addHandler(self._file)
         self._log, self._target = MLLogger(lines), plan.config.target_accuracy
-        steps, config = plan.training.steps, plan.config
-        self._epochs, self._has_reached, self._has_begun = (
-            steps.epoch(steps.total_updates),
-            False,
-            False,
-        )
+        steps, config = training.steps, plan.config
+        self._epochs = steps.epoch(steps.total_updates)
+        self._has_reached = self._has_begun = False
         self._log.event("cache_clear", False)
         self._log.start("init_start")
         settings = {
@@ -43,23 +42,30 @@ class MlperfLog:
             "eval_samples": plan.dataset.validation_size,
             "model_bn_span": plan.batch.micro * config.dbn_replica_group_size,
             "opt_name": config.optimizer,
-            "opt_base_learning_rate": plan.training.peak_rate,
-            "opt_learning_rate_warmup_epochs": steps.epoch(plan.training.curve.warmup),
+            "opt_base_learning_rate": training.peak_rate,
+            "opt_learning_rate_warmup_epochs": steps.epoch(training.curve.warmup),
         }
         for key, value in settings.items():
             self._log.event(key, value)
 
-    def begin(self) -> None:
+    @classmethod
+    def open(cls, run: ReportedRun) -> MlperfLog | None:
+        if run.rank or not (run.folder and run.plan.training):
+            return None
+        return cls(run.plan, run.plan.training, run.folder.path)
+
+    def began(self) -> None:
         self._has_begun = True
         self._log.end("init_stop")
         self._log.start("run_start")
         self._log.start("block_start", metadata={"first_epoch_num": 1, "epoch_count": self._epochs})
 
-    def score(self, record: EvalRecord) -> None:
-        self._has_reached |= record.accuracy >= self._target
-        self._log.event("eval_accuracy", record.accuracy, {"epoch_num": record.epoch})
+    def record(self, record: Record) -> None:
+        if isinstance(record, EvalRecord):
+            self._has_reached |= record.accuracy >= self._target
+            self._log.event("eval_accuracy", record.accuracy, {"epoch_num": record.epoch})
 
-    def close(self) -> None:
+    def close(self, *, failed: bool) -> None:
         if self._has_begun:
             self._log.end("block_stop", metadata={"first_epoch_num": 1})
             status = "success" if self._has_reached else "aborted"

@@ -5,24 +5,24 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from pathlib import Path
-from typing import Any, Callable, Iterator, Mapping
+from typing import Any, Iterator, Mapping
 
-from ipucli.config.options import Config
+from ipucli.checkpoints.metrics import EvalRecord, Record, TrainRecord
 from ipucli.config.writer import config_record
-from ipucli.reporting.metrics import EvalRecord, Record, TrainRecord
+from ipucli.core.findings import Finding, Severity
+from ipucli.reporting.reporter import ReportedRun, Reporter, Requirement
 
 _PROJECT = "tf2-resnet50"
 _MOST_SECONDS = 60
 
 
-class Wandb:
-    """After its first failure it says so through `warn`, and does nothing more."""
+class Wandb(Reporter):
+    """After its first failure it gives a warning, and does nothing more."""
 
-    def __init__(
-        self, config: Config, run_id: str, folder: Path | None, warn: Callable[[str], None]
-    ) -> None:
-        self._warn = warn
+    requirement = Requirement("wandb", "wandb", "wandb")
+
+    def __init__(self, run: ReportedRun) -> None:
+        config, folder, self._warn = run.plan.config, run.folder and run.folder.path, run.warn
         self._run: Any = None
         with self._surviving():
             import wandb
@@ -32,7 +32,7 @@ class Wandb:
             is_swept = "WANDB_SWEEP_ID" in os.environ
             project = config.wandb_project or os.environ.get("WANDB_PROJECT", _PROJECT)
             self._run = wandb.init(
-                id=None if is_swept else run_id,
+                id=None if is_swept else run.id,
                 resume=None if is_swept else "allow",
                 project=None if is_swept else project,
                 entity=config.wandb_entity,
@@ -45,6 +45,12 @@ class Wandb:
             # Not wandb's own step, which may never go back, as a resumed run does.
             self._run.define_metric("*", step_metric="update")
 
+    def compiled(self, seconds: float) -> None:
+        self._log({"Compilation Time": seconds})
+
+    def trained(self, seconds: float) -> None:
+        self._log({"time_to_train": seconds / 60})
+
     def record(self, record: Record) -> None:
         if isinstance(record, TrainRecord):
             own = {"loss": record.loss, "training_accuracy": record.accuracy, "lr": record.lr}
@@ -52,11 +58,11 @@ class Wandb:
         elif isinstance(record, EvalRecord):
             own = {"validation_accuracy": record.accuracy, "validation_loss": record.loss}
         else:
-            self.log(record._asdict())
+            self._log(record._asdict())
             return
-        self.log({**own, "epoch": record.epoch, "update": record.update})
+        self._log({**own, "epoch": record.epoch, "update": record.update})
 
-    def log(self, values: Mapping[str, Any]) -> None:
+    def _log(self, values: Mapping[str, object]) -> None:
         with self._surviving():
             if self._run:
                 self._run.log({key: value for key, value in values.items() if value is not None})
@@ -73,4 +79,5 @@ class Wandb:
         except Exception as error:  # Whatever it is, it is not worth a run.
             self._run = None
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            self._warn(f"wandb failed, and the run goes on without it: {cause}")
+            message = f"wandb failed, and the run goes on without it: {cause}"
+            self._warn(Finding("wandb-failed", Severity.WARNING, message, option="wandb"))

@@ -1,7 +1,6 @@
 import json
 import os
 import shutil
-import subprocess
 from pathlib import Path
 
 import h5py
@@ -9,8 +8,8 @@ import numpy as np
 import pytest
 
 from ipucli.checkpoints.file import Header, Progress, State, write_checkpoint
-from ipucli.reporting.metrics import EvalRecord, SweepRecord, append_record
-from tests.helpers import IPUCLI, samples_of
+from ipucli.checkpoints.metrics import EvalRecord, SweepRecord, append_record
+from tests.helpers import samples_of
 
 KERNEL = np.arange(1000, 1600, dtype=np.float32)
 
@@ -56,16 +55,17 @@ def test_list_latest_and_best(cli, run):
 
 
 @pytest.mark.parametrize(
-    "spoil", [lambda c: c[:-99], lambda c: c.replace(b"\x00\x80|D", b"\0\0|D")]
+    ("spoil", "status"),
+    [(lambda c: c[:-99], 0), (lambda c: c.replace(b"\x00\x80|D", b"\0\0|D"), 1)],
 )
-def test_damage_is_caught_and_passed_over(cli, run, spoil):
+def test_damage_is_caught_and_passed_over(cli, run, spoil, status):
     cli("ckpt", "verify", "run")
     last = Path("run/epoch_10.0.h5")
     last.write_bytes(spoil(last.read_bytes()))
     verdicts = cli("ckpt", "verify", "run", "--format", "json", status=1).records
     assert [record["ok"] for record in verdicts] == [True] * 4 + [False]
     assert cli("ckpt", "latest", "run").stdout == "run/epoch_9.0.h5\n"
-    subprocess.run([*IPUCLI, "ckpt", "prune", "run"], capture_output=True)
+    cli("ckpt", "prune", "run", status=status)
     assert "epoch_9.0.h5" in left()
 
 
@@ -115,9 +115,7 @@ def test_sweep_metrics_go_by_update_order():
 
 
 @pytest.mark.engine
-def test_eval_all_gives_scores_and_export_keeps_them(cli):
-    short = ("--num-epochs", "2", "--ckpts-per-epoch", "1", "--no-validation")
-    cli("train", "--config", "demo", "--checkpoint-output-dir", "run", *short)
+def test_eval_all_gives_scores_and_export_keeps_them(cli, trained_run):
     every = ("eval", "run", "--all", "--per-class", "--format", "json")
     cli(*every, "--min-accuracy", "0.999", status=1)
     *_, last, by_class = cli(*every, "--min-accuracy", "0.5").records
@@ -129,7 +127,7 @@ def test_eval_all_gives_scores_and_export_keeps_them(cli):
     assert cli("ckpt", "best", "run").stdout == "run/epoch_2.0.h5\n"
 
     from ipucli.datasets.catalogue import DATASETS, Split
-    from ipucli.engine.stack import tf
+    from ipucli.engine.compat import tf
 
     cli("ckpt", "export", "run", "model")
     images = samples_of(DATASETS["digits"], None, Split.VALIDATION)

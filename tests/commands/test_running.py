@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from ipucli.checkpoints.lookup import open_checkpoint
-from tests.helpers import REPOSITORY
+from tests.helpers import FAKE_IPUCLI, IPUCLI, REPOSITORY
 
 DEMO = ("train", "--config", "demo", "--checkpoint-output-dir", "run")
 # It has nothing to compile, so it starts sooner.
@@ -21,8 +21,8 @@ TOY = (*DEMO, "--model-name", "toy_model")
 SHORT = (*DEMO, "--num-epochs", "2", "--logs-per-epoch", "1")
 
 
-def start(*arguments, **keywords):
-    return subprocess.Popen([sys.executable, "-m", "ipucli", *arguments], text=True, **keywords)
+def start(*arguments, program=IPUCLI, **keywords):
+    return subprocess.Popen([*program, *arguments], text=True, **keywords)
 
 
 @pytest.mark.smoke
@@ -65,7 +65,15 @@ def test_a_terminal_gets_a_progress_bar():
 
 
 def test_ctrl_c_saves_even_when_nobody_reads_the_output():
-    process = start(*TOY, "--num-epochs", "10000", "--ckpts-per-epoch", "0", stdout=subprocess.PIPE)
+    process = start(
+        *DEMO,
+        "--num-epochs",
+        "10000",
+        "--ckpts-per-epoch",
+        "0",
+        program=FAKE_IPUCLI,
+        stdout=subprocess.PIPE,
+    )
     assert any("loss" in line for line in process.stdout)
     process.stdout.close()
     process.send_signal(signal.SIGINT)
@@ -74,12 +82,20 @@ def test_ctrl_c_saves_even_when_nobody_reads_the_output():
 
 
 def test_a_second_ctrl_c_does_not_wait_for_the_graph_and_a_second_run_is_refused(cli):
-    endless = ("--synthetic-data", "host", "--train-size", "1e7", "--gradient-accumulation", "1e5")
-    with start(*DEMO, *endless, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    endless = (
+        "--synthetic-data",
+        "host",
+        "--train-size",
+        "4e7",
+        "--gradient-accumulation",
+        "1e6",
+        "--no-shuffle",
+    )
+    with start(*TOY, *endless, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         assert any(line.startswith("Back end") for line in process.stdout)
         assert "in use by process" in cli(*DEMO, "--resume", status=1).stderr
         with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(8)  # By now it is inside its first update, which takes minutes.
+            process.wait(4)  # By now it is inside its first update, which takes minutes.
         for _ in range(2):
             assert process.poll() is None
             process.send_signal(signal.SIGINT)
@@ -87,14 +103,16 @@ def test_a_second_ctrl_c_does_not_wait_for_the_graph_and_a_second_run_is_refused
         assert process.wait(30) == 130
 
 
-def test_a_full_disk_leaves_the_earlier_checkpoints_whole(cli):
+def test_a_full_disk_leaves_the_earlier_checkpoints_whole(cli, fake_backend):
     cli(*SHORT)
 
     def shrink_the_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
     arguments = (*SHORT, "--resume", "--num-epochs", "3", "--keep-checkpoint-max", "1")
-    process = start(*arguments, preexec_fn=shrink_the_disk, stderr=subprocess.PIPE)
+    process = start(
+        *arguments, program=FAKE_IPUCLI, preexec_fn=shrink_the_disk, stderr=subprocess.PIPE
+    )
     assert "cannot write run/epoch_3.0.h5" in process.communicate()[1]
     assert process.returncode == 3
     assert cli("ckpt", "verify", "run").stdout == "ok: run/epoch_2.0.h5\n"
@@ -102,6 +120,6 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole(cli):
 
 def test_a_short_soak():
     done = subprocess.run(
-        [sys.executable, REPOSITORY / "benchmarks/soak.py", "4"], capture_output=True
+        [sys.executable, REPOSITORY / "benchmarks/soak.py", "4", *FAKE_IPUCLI], capture_output=True
     )
     assert done.returncode == 0, done.stderr

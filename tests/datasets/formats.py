@@ -15,7 +15,7 @@ def encoded(pixels, kind, **options):
 
 def write_shards(stem, shards, examples):
     """Each example maps a feature's name to bytes, a whole number, or a list of floats."""
-    from ipucli.engine.stack import tf
+    from ipucli.engine.compat import tf
 
     Path(stem).parent.mkdir(parents=True, exist_ok=True)
     for shard, numbers in enumerate(np.array_split(range(len(examples)), shards)):

@@ -6,6 +6,7 @@ from ipucli.checkpoints.file import State
 from ipucli.cluster.group import ProcessGroup
 from ipucli.datasets.samples import Images
 from ipucli.engine.backends.host.backend import HostBackend
+from ipucli.engine.data.pipeline import training_input
 from ipucli.models.initial_weights import initial_weights
 from tests.helpers import plan_of
 
@@ -35,13 +36,21 @@ def first_state(plan):
     return State(initial_weights(plan.graph, plan.config.seed), {})
 
 
-def train_on_host(plan, start, stop, state=None):
+def host_trainer(plan, group=None, **options):
+    backend = HostBackend(plan, group or ProcessGroup(), **options)
+    return backend.trainer(plan.training, noise(plan))
+
+
+def training_batches(plan, samples=None, start=0):
+    return training_input(plan, plan.training, samples or noise(plan), start, "float32")
+
+
+def train_on_host(plan, start, stop, state=None, **options):
     """The state after update `stop`, and each update's loss."""
-    backend, losses = HostBackend(plan, ProcessGroup()), []
-    backend.prepare_training(noise(plan))
-    backend.load(state or first_state(plan))
-    backend.train(start, stop, lambda execution: losses.extend(execution.losses) or True)
-    return backend.state(), losses
+    trainer, losses = host_trainer(plan, **options), []
+    trainer.load(state or first_state(plan))
+    trainer.train(start, stop, lambda execution: losses.extend(execution.losses) or True)
+    return trainer.state(), losses
 
 
 def assert_close(found, expected, tolerance=1e-5):

@@ -11,7 +11,10 @@ from ipucli import api
 from ipucli.checkpoints.file import read_whole
 from ipucli.checkpoints.lookup import checkpoints_in, open_checkpoint
 from ipucli.config.keywords import keyword_layer
-from ipucli.engine import events, job, run
+from ipucli.engine import events
+from ipucli.engine.prepare import prepare_training
+from ipucli.engine.stopping import StopFlag, StoppedError
+from ipucli.engine.train import train
 from ipucli.models.initial_weights import initial_weights
 from tests.engine.runs import SMALL
 from tests.helpers import plan_of, write_cifar
@@ -56,13 +59,13 @@ def assert_applies_its_rates(schedule):
 
 
 def train_until(is_time, **options):
-    stop = events.StopFlag()
+    stop = StopFlag()
 
     def listen(event):
         stop.signal = stop.signal or signal.SIGTERM * is_time(event)
 
-    with pytest.raises(events.StoppedError) as stopped:
-        run.train(job.prepare_training(keyword_layer(options)), listen, stop)
+    with pytest.raises(StoppedError) as stopped:
+        train(prepare_training(keyword_layer(options)), listen, stop)
     assert stopped.value.exit_status == 143
 
 

@@ -7,12 +7,18 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from ipucli import api
-from ipucli.cluster.group import ProcessGroup
 from ipucli.core.errors import RunError
 from ipucli.engine.backends.host import backend, fp16
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.stack import compiled, tf
-from tests.engine.runs import SMALL, assert_close, first_state, noise, small_plan, train_on_host
+from ipucli.engine.compat import compiled, tf
+from tests.engine.runs import (
+    SMALL,
+    assert_close,
+    first_state,
+    host_trainer,
+    small_plan,
+    train_on_host,
+)
 
 HALF = {"precision": "16.16"}
 PLAIN = {**HALF, "model_name": "toy_model", "optimizer_params": {"momentum": 0}}
@@ -25,8 +31,7 @@ def is_half(array):
 
 def surveyed(**options):
     plan = small_plan(**{**PLAIN, **options})
-    host = backend.HostBackend(plan, ProcessGroup())
-    host.prepare_training(noise(plan))
+    host = host_trainer(plan)
     host.load(first_state(plan))
     host.train(0, 1, lambda _: True)
     (finding,) = host.findings()
@@ -157,8 +162,7 @@ def test_the_survey_sees_the_sum_over_replicas():
 
 
 def test_a_saturated_output_is_warned_of():
-    host = backend.HostBackend(plan := small_plan(**PLAIN), ProcessGroup())
-    host.prepare_training(noise(plan))
+    host = host_trainer(plan := small_plan(**PLAIN))
     (state := first_state(plan)).weights["conv2d_1/kernel"][...] = 60000
     host.load(state)
     host.train(0, 1, lambda _: True)

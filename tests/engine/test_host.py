@@ -5,16 +5,25 @@ from hypothesis import strategies as st
 
 from ipucli import api
 from ipucli.cluster.group import ProcessGroup
-from ipucli.engine import inputs
-from ipucli.engine.backends.host import forms
+from ipucli.engine.backends.host import backend
 from ipucli.engine.backends.host.backend import HostBackend
-from ipucli.engine.backends.host.batch_norm import across_lanes
-from ipucli.engine.backends.host.lanes import lay_out
-from ipucli.engine.keras_model import assign, build_model, named_weights, subsample
-from ipucli.engine.stack import keras, tf
+from ipucli.engine.backends.host.fast import forms
+from ipucli.engine.backends.host.fast.batch_norm import across_lanes
+from ipucli.engine.backends.host.fast.lanes import side_by_side
+from ipucli.engine.compat import keras, tf
+from ipucli.engine.nn.keras_model import assign, build_model, named_weights
+from ipucli.engine.nn.operations import subsample
 from ipucli.models.operations import NORM_EPSILON
 from ipucli.planning.batch import Batch
-from tests.engine.runs import assert_close, first_state, noise, small_plan, train_on_host
+from tests.engine.runs import (
+    assert_close,
+    first_state,
+    host_trainer,
+    noise,
+    small_plan,
+    train_on_host,
+    training_batches,
+)
 
 STOCK = {"norm_layer": {"name": "batch_norm"}}
 SPREAD = {"num_replicas": 2, "gradient_accumulation_count": 3}
@@ -27,11 +36,11 @@ def one_by_one(plan):
     variables = named_weights(model)
     probe = keras.Model(model.input, [model.output, model.get_layer("bn_0").input])
     count = plan.batch.local_micro_batches
-    for images, labels in inputs.training_input(plan, noise(plan), 0, "float32").take(count):
+    for images, targets in training_batches(plan).take(count):
         assign(variables, first_state(plan).weights)
         with tf.GradientTape() as tape:
             output, normed = probe(images, training=True)
-            loss = tf.reduce_mean(keras.losses.sparse_categorical_crossentropy(labels, output))
+            loss = tf.reduce_mean(keras.losses.categorical_crossentropy(targets, output))
         learned = {name: v for name, v in variables.items() if v.trainable}
         yield float(loss), tape.gradient(loss, learned), normed.numpy().reshape(-1, 4)
 
@@ -98,10 +107,9 @@ def test_preprocessing_is_the_same_on_host_and_device(dataset):
 def test_the_graph_does_not_grow_with_the_batch(option):
     def operations(count):
         plan = small_plan(micro_batch_size=1, **{option: count})
-        backend = HostBackend(plan, ProcessGroup())
-        backend.prepare_training(noise(plan))
-        backend.train(0, 0, None)
-        library = backend._updates.graph.as_graph_def().library
+        trainer = host_trainer(plan)
+        trainer.train(0, 0, None)
+        library = trainer._loop.traced[1].graph.as_graph_def().library
         return sum(len(function.node_def) for function in library.function)
 
     assert operations(96) == operations(48)
@@ -132,12 +140,10 @@ def plain_loop(plan):
     variables, gradients = named_weights(model), []
     assign(variables, first_state(plan).weights)
     learned = {name: v for name, v in variables.items() if v.trainable}
-    feed = inputs.training_input(plan, noise(plan), 0, "float32")
-    for images, labels in feed.take(plan.batch.accumulation):
+    feed = training_batches(plan)
+    for images, targets in feed.take(plan.batch.accumulation):
         with tf.GradientTape() as tape:
-            loss = keras.losses.sparse_categorical_crossentropy(
-                labels, model(images, training=True)
-            )
+            loss = keras.losses.categorical_crossentropy(targets, model(images, training=True))
             loss = tf.reduce_mean(loss)
         gradients.append(tape.gradient(loss, learned))
     means = {name: np.mean([each[name] for each in gradients], 0) for name in learned}
@@ -158,7 +164,7 @@ def plain_loop(plan):
     ],
 )
 def test_the_fast_loop_is_a_plain_one(monkeypatch, model, micro, accumulation, cores, options):
-    monkeypatch.setattr("ipucli.engine.backends.host.backend.use_cores", lambda: cores)
+    monkeypatch.setattr("ipucli.engine.backends.host.backend.usable_cores", lambda: cores)
     batch = {"micro_batch_size": micro, "gradient_accumulation_count": accumulation}
     plan = small_plan(model_name=model, **batch, **options)
     gradients, statistics = plain_loop(plan)
@@ -186,15 +192,56 @@ def test_a_group_of_two_replicas_normalises_like_one_batch_twice_the_size(norm):
     assert np.abs(alone.weights["dense/kernel"] - doubled.weights["dense/kernel"]).max() > 1e-3
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model_name": "lenet5", "dataset": "mnist", "micro_batch_size": 9},
+        {
+            "model_name": "cifar_resnet8",
+            "micro_batch_size": 1,
+            "num_replicas": 2,
+            "dbn_replica_group_size": 2,
+        },
+    ],
+    ids=["matrix forms", "pooled lanes"],
+)
+def test_a_run_is_the_same_with_the_shortcuts_off(monkeypatch, options):
+    def run(**switch):
+        host = HostBackend(plan := small_plan(**options), ProcessGroup(), **switch)
+        state, losses = train_on_host(plan, 0, 1, **switch)
+        scorer = host.scorer(plan.validation, noise(plan, 21))
+        return {**state.weights, "losses": losses, "scores": scorer.score(state.weights, print)}
+
+    fast = run()
+    monkeypatch.delattr("ipucli.engine.backends.host.backend.choose_shortcuts")
+    assert_close(run(fast=False), fast)
+
+
+@pytest.mark.parametrize("tune_process", [True, False])
+def test_a_caller_can_keep_its_process_untuned(monkeypatch, tune_process):
+    class OpenedError(Exception):
+        pass
+
+    def stop(*_, **__):
+        raise OpenedError
+
+    tuned = []
+    monkeypatch.setattr(backend, "tune_whole_process", lambda: tuned.append(True))
+    monkeypatch.setattr(backend, "HostTrainer", stop)
+    with pytest.raises(OpenedError):
+        api.train("demo", backend="cpu", tune_process=tune_process)
+    assert any(tuned) == tune_process
+
+
 @given(
     st.integers(1, 40), st.integers(1, 9), st.integers(1, 4), st.integers(1, 3), st.integers(1, 4)
 )
 def test_lanes_hold_every_image_once(micro, accumulation, groups, pooled, wanted):
     batch = Batch(micro, accumulation, groups * pooled)
-    lanes = lay_out(small_plan(), batch, wanted, pooled)
-    assert sum(lanes.sizes) == micro
-    assert min(lanes.sizes) > 0
-    assert batch.local_micro_batches % lanes.micro_batches == 0
+    cohorts, lanes = side_by_side(small_plan().graph, batch, pooled, wanted)
+    assert sum(lanes) == micro
+    assert min(lanes) > 0
+    assert batch.local_micro_batches % (cohorts * pooled) == 0
 
 
 @pytest.mark.parametrize(("dtype", "offset"), [("float32", 0), ("float32", 300), ("float16", 0)])
@@ -242,7 +289,6 @@ def test_a_failed_all_reduce_is_not_blamed_on_the_data():
         def sum(self, array):
             raise OSError("no route")
 
-    backend = HostBackend(plan := small_plan(), Broken())
-    backend.prepare_training(noise(plan))
+    trainer = host_trainer(small_plan(), Broken())
     with pytest.raises(api.IpucliError, match="cannot add up their gradients"):
-        backend.train(0, 1, None)
+        trainer.train(0, 1, None)

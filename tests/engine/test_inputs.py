@@ -1,22 +1,33 @@
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from ipucli.cluster.launch import Launch
-from ipucli.datasets.catalogue import Scaling
-from ipucli.engine import inputs, preprocessing
-from ipucli.engine.stack import tf
-from tests.engine.runs import noise, small_plan
+from ipucli.datasets.catalogue import Scaling, Split
+from ipucli.engine.compat import tf
+from ipucli.engine.data import scaling
+from ipucli.engine.data.augmentations import (
+    AUGMENTATIONS,
+    ORDER_STREAM,
+    Augmentation,
+    Examples,
+    shift_and_flip,
+)
+from tests.datasets.formats import encoded, write_classes, write_imagenet
+from tests.engine.runs import noise, small_plan, training_batches
+from tests.helpers import samples_of, write_cifar
 
 BYTES = {"accelerator_side_preprocess": True, "eight_bit_transfer": True}
 
 
 def micro_batches(plan, count, start=0):
     """Labels are the images' indices here, so they show the order."""
-    images = noise(plan)._replace(labels=np.arange(plan.dataset.train_size))
-    taken = list(inputs.training_input(plan, images, start, "float32").take(count))
-    return np.array([x for x, _ in taken]), np.array([y for _, y in taken])
+    plan = dataclasses.replace(plan, dataset=plan.dataset._replace(classes=plan.dataset.train_size))
+    images = noise(plan)
+    taken = list(training_batches(plan, images, start).take(count))
+    return np.array([x for x, _ in taken]), np.array([y for _, y in taken]).argmax(-1)
 
 
 def test_each_pass_is_a_new_order_without_repeats():
@@ -56,10 +67,10 @@ def test_a_global_batch_is_the_same_images_on_any_layout():
 
 def test_augmentation_reaches_every_crop_and_its_mirror():
     image = np.arange(1, 6 * 6 + 1, dtype=np.uint8).reshape(6, 6, 1)
-    choices = preprocessing.augmentation_choices(2)
-    made = preprocessing.augment(
-        tf.constant(np.stack([image] * choices)), tf.range(choices), 2
-    ).numpy()
+    plan = small_plan(dataset="mnist")
+    choices = AUGMENTATIONS[0].choices(plan)
+    examples = Examples(tf.constant(np.stack([image] * choices)), None)
+    made = shift_and_flip(plan, examples, tf.range(choices)).images.numpy()
     padded = np.pad(image, [(2, 2), (2, 2), (0, 0)])
     crops = [padded[y : y + 6, x : x + 6] for y in range(5) for x in range(5)]
     expected = {crop.tobytes() for crop in crops} | {crop[:, ::-1].tobytes() for crop in crops}
@@ -68,6 +79,59 @@ def test_augmentation_reaches_every_crop_and_its_mirror():
 
 def test_per_image_scaling_survives_a_flat_image():
     images = np.stack([np.arange(48).reshape(4, 4, 3), np.full((4, 4, 3), 7)]).astype(np.float32)
-    varied, flat = preprocessing.normalise(tf.constant(images), Scaling.PER_IMAGE).numpy()
+    varied, flat = scaling.normalise(tf.constant(images), Scaling.PER_IMAGE).numpy()
     np.testing.assert_allclose(varied, (images[0] - 23.5) / images[0].std(), rtol=1e-6)
     assert not flat.any()
+
+
+@pytest.mark.parametrize("step", AUGMENTATIONS, ids=lambda step: step.apply.__name__)
+def test_every_augmentation_is_a_function_of_its_choices(step):
+    plan = small_plan()
+    images = noise(plan, 8)
+    given = Examples(tf.constant(images.pixels), tf.one_hot(images.labels, 10))
+    one, again, other = (
+        step.apply(
+            plan,
+            given,
+            tf.constant(np.random.RandomState(seed).randint(step.choices(plan), size=8), tf.int32),
+        )
+        for seed in (0, 0, 1)
+    )
+    assert [x.shape for x in one] == [x.shape for x in given]
+    np.testing.assert_allclose(np.sum(one.targets, 1), 1, 1e-6)
+    assert all(map(np.array_equal, one, again))
+    assert not all(map(np.array_equal, one, other))
+    assert [ORDER_STREAM, *(each.stream for each in AUGMENTATIONS)].count(step.stream) == 1
+
+
+def add_mixing_step(monkeypatch):
+    def mix(plan, examples, choices):
+        share = tf.cast(choices, tf.float32)[:, None] / 2000
+        return examples._replace(
+            targets=(1 - share) * examples.targets + share / plan.dataset.classes
+        )
+
+    step = Augmentation(lambda *_: True, 9, lambda _: 1000, mix)
+    monkeypatch.setattr("ipucli.engine.data.pipeline.AUGMENTATIONS", [*AUGMENTATIONS, step])
+
+
+@pytest.mark.parametrize("name", ["cifar10", "folder", "imagenet"])
+def test_a_new_step_reaches_every_kind_of_samples_and_resumes(monkeypatch, name):
+    write_cifar("cifar10", 4)
+    write_classes("folder", 11)
+    write_imagenet("imagenet", [encoded(np.zeros((40, 40, 3)), "JPEG")], 20, 3)
+    plan = small_plan(
+        dataset=name, train_size=20, **({} if name == "cifar10" else {"image_size": 32})
+    )
+    samples = samples_of(plan.dataset, Path(name), Split.TRAIN)
+
+    def taken(start, count):
+        return map(np.concatenate, zip(*training_batches(plan, samples, start).take(count)))
+
+    plain_images, plain_targets = taken(0, 7)
+    add_mixing_step(monkeypatch)
+    (images, targets), (_, later) = taken(0, 7), taken(4, 3)
+    assert np.array_equal(images, plain_images)
+    assert np.array_equal(targets.argmax(1), plain_targets.argmax(1))
+    assert len(set(targets.max(1))) > 20
+    assert np.array_equal(later, targets[16:])

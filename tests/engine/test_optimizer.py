@@ -3,13 +3,16 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from ipucli.engine import losses
-from ipucli.engine.backends.host.flat import Flat
+from ipucli.core.parameters import REQUIRED
+from ipucli.engine.backends.host.flat import FlatVector
 from ipucli.engine.backends.host.optimizer import FlatOptimizer
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.optimizer import Optimizer
-from ipucli.engine.stack import keras, tf
-from ipucli.engine.update_rules import rate_rows
+from ipucli.engine.compat import keras, tf
+from ipucli.engine.nn import losses
+from ipucli.engine.nn.keras_optimizer import KerasOptimizer
+from ipucli.engine.nn.update_rules import FORMULAS, Operands, ThisUpdate, UpdateRule
+from ipucli.models.weights import Role
+from ipucli.optimizers.catalogue import OPTIMIZERS
 from tests.helpers import plan_of
 
 # The expected weights are what Graphcore's application made of these gradients.
@@ -51,8 +54,10 @@ def test_five_updates(name, parameters, options, kernel, bias):
         optimizer_params=parameters,
         **{"lr_schedule_params": RATE, **options},
     )
-    variables = [tf.Variable(KERNEL, name="conv/kernel"), tf.Variable(BIAS, name="conv/bias")]
-    optimizer = Optimizer(plan, table_size=3)  # Shorter than the run, so the ring wraps.
+    variables = [tf.Variable(KERNEL, name="dense/kernel"), tf.Variable(BIAS, name="dense/bias")]
+    optimizer = KerasOptimizer(
+        plan, plan.training, table_size=3
+    )  # Shorter than the run, so the ring wraps.
     for update, gradients in enumerate(GRADIENTS):
         if update in (0, 2):
             optimizer.load_rates(update, update + 3)
@@ -62,11 +67,12 @@ def test_five_updates(name, parameters, options, kernel, bias):
 
 
 def on_the_host(plan):
-    flat = Flat({"conv/kernel": (2, 3), "conv/bias": (3,)})
+    flat = FlatVector({"dense/kernel": (2, 3), "dense/bias": (3,)})
     values = tf.Variable([*KERNEL[0], *KERNEL[1], *BIAS])
-    weights = SimpleNamespace(learned=flat, values=values)
-    optimizer = FlatOptimizer(plan, Precision(plan, native=False), weights)
-    for update, rates in enumerate(rate_rows(plan, 0, 5, 1)):
+    weights = SimpleNamespace(trained=flat, values=values)
+    rule = UpdateRule(plan, plan.training)
+    optimizer = FlatOptimizer(plan, rule, Precision(plan, native=False), weights)
+    for update, rates in enumerate(rule.rate_rows(0, 5, 1)):
         gradient = flat.join(dict(zip(flat.shapes, GRADIENTS[update])))
         optimizer.apply(gradient, tf.constant(1.0), tf.constant(rates), tf.constant(update))
     return values.numpy()
@@ -75,12 +81,12 @@ def on_the_host(plan):
 @pytest.mark.parametrize(("smoothing", "loss"), [(0, 0.5202159), (0.1, 0.9916456), (0.5, 2.877364)])
 def test_label_smoothing(smoothing, loss):
     probabilities = tf.constant([[0.7, 0.2, 0.05, 0.05], [0.1, 0.1, 0.3, 0.5], [0, 1, 0, 0]])
-    each = losses.cross_entropy([0, 2, 1], probabilities, smoothing)
+    each = losses.cross_entropy(tf.one_hot([0, 2, 1], 4), probabilities, smoothing)
     assert each.numpy().mean() == pytest.approx(loss, rel=1e-6)
 
 
 def test_clipping_does_not_hide_nan():
-    assert np.isnan(losses.cross_entropy([0], tf.constant([[np.nan, np.nan]])))
+    assert np.isnan(losses.cross_entropy([[1, 0]], tf.constant([[np.nan, np.nan]])))
 
 
 @pytest.mark.parametrize("decay", [{}, DECAY])
@@ -88,8 +94,11 @@ def test_adamw_is_keras_adam_with_decay_apart(decay):
     plan = plan_of(
         micro_batch_size=8, precision="32.32", optimizer="adamw", lr_schedule_params=RATE, **decay
     )
-    ours, theirs = tf.Variable(KERNEL, name="conv/kernel"), tf.Variable(KERNEL)
-    optimizer, adam = Optimizer(plan, table_size=5), keras.optimizers.Adam(0.1, epsilon=1e-9)
+    ours, theirs = tf.Variable(KERNEL, name="dense/kernel"), tf.Variable(KERNEL)
+    optimizer, adam = (
+        KerasOptimizer(plan, plan.training, table_size=5),
+        keras.optimizers.Adam(0.1, epsilon=1e-9),
+    )
     optimizer.load_rates(0, 5)
     for gradient in (tf.constant(each[0]) for each in GRADIENTS):
         optimizer.apply_gradients([(gradient, ours)])
@@ -101,9 +110,49 @@ def test_adamw_is_keras_adam_with_decay_apart(decay):
 
 def test_a_cycled_momentum_replaces_the_optimizers():
     cycle = {"base_lr": 1, "max_lr": 1, "step_size_up": 1, "base_momentum": 0.5}
-    optimizer = Optimizer(plan_of(lr_schedule="CyclicLR", lr_schedule_params=cycle), table_size=3)
+    plan = plan_of(lr_schedule="CyclicLR", lr_schedule_params=cycle)
+    optimizer = KerasOptimizer(plan, plan.training, table_size=3)
     optimizer.load_rates(0, 3)
-    weight = tf.Variable([0.0], name="conv/bias")
+    weight = tf.Variable([0.0], name="dense/bias")
     for _ in range(3):
         optimizer.apply_gradients([(tf.constant([-1.0]), weight)])
     assert weight.numpy() == pytest.approx(1 + 1.5 + (1 + 0.9 * 1.5))
+
+
+def test_the_loss_is_linear_in_its_target():
+    probabilities, (first, second) = tf.constant([[0.7, 0.2, 0.1]]), np.eye(3)[:2, None]
+    mixed, *pure = (
+        losses.cross_entropy(t, probabilities, 0.1)
+        for t in (0.5 * first + 2 * second, first, second)
+    )
+    np.testing.assert_allclose(mixed, 0.5 * pure[0] + 2 * pure[1], 1e-6)
+
+
+@pytest.mark.parametrize("name", {**OPTIMIZERS, **FORMULAS})
+def test_every_optimizer_steps_downhill_alike_in_keras_and_on_the_host(name):
+    """Each parameter that it cannot do without is 0.5."""
+    parameters = OPTIMIZERS[name].signature.parameters
+    given = {key: 0.5 for key in parameters if parameters[key].default is REQUIRED or key == "rho"}
+    plan = plan_of(
+        precision="32.32", optimizer=name, optimizer_params=given, lr_schedule_params=RATE
+    )
+    variables = [tf.Variable(KERNEL, name="dense/kernel"), tf.Variable(BIAS, name="dense/bias")]
+    optimizer = KerasOptimizer(plan, plan.training, table_size=5)
+    optimizer.load_rates(0, 5)
+    for update, gradients in enumerate(GRADIENTS):
+        optimizer.apply_gradients(zip(map(tf.constant, gradients), variables))
+        if not update:
+            assert ((variables[1].numpy() - BIAS) * gradients[1] < 0).all()
+    np.testing.assert_allclose(
+        on_the_host(plan), np.concatenate([*map(np.ravel, variables)]), atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("role", Role)
+def test_lars_reads_a_weights_role(role):
+    plan = plan_of(optimizer="lars", optimizer_params=LARS)
+    one, now = tf.ones([2]), ThisUpdate(1.0, 0.0, 1.0)
+    weight, _ = UpdateRule(plan, plan.training).apply(
+        Operands(one, one, {"velocity": 0 * one}, role), now
+    )
+    assert (weight.numpy() == 0).all() == (role in (Role.BIAS, Role.SCALE, Role.OFFSET))

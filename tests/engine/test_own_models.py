@@ -1,9 +1,13 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from ipucli import api
+from ipucli.checkpoints.file import State, read_whole, write_checkpoint
+from ipucli.checkpoints.lookup import list_folder
+from tests.engine.runs import SMALL, first_state, small_plan, train_on_host
 from tests.engine.scenarios import assert_same_run
 from tests.helpers import REPOSITORY, verdict_of
 
@@ -85,3 +89,66 @@ def test_a_faulty_metric_is_named():
     api.register_model("badly_measured", one_dense(), metrics={"top": lambda _, p: p.numpy()})
     with pytest.raises(api.IpucliError, match="the model's top failed: AttributeError"):
         api.train("demo", model_name="badly_measured")
+
+
+GROUPS = {"norm_layer": {"name": "group_norm", "num_groups": 2}, "dataset": "digits"}
+
+
+def with_norms(*names):
+    def make(shape, classes):
+        net, x = api.Network(), api.Network.input
+        for name in names:
+            x = net.norm(net.conv(x, 4, stride=4), name=name)
+        net.classifier(net.flatten(x), classes)
+        return net
+
+    api.register_model(model := "-".join(names), make)
+    return model
+
+
+def test_layers_keep_their_names_under_group_norm():
+    layers = api.plan(model_name=with_norms("subnet_norm", "a_bn", "a_gn"), **GROUPS)["model"][
+        "layers"
+    ]
+    assert [layer["name"] for layer in layers[1:6:2]] == ["subnet_norm", "a_bn", "a_gn"]
+
+
+def test_a_second_layer_of_one_name_is_refused():
+    model = with_norms("preprocessing_layer")
+    (finding,) = api.validate(model_name=model, accelerator_side_preprocess=True)["findings"]
+    assert "two layers are named preprocessing_layer" in finding["message"]
+
+
+def test_a_run_whose_group_norm_layer_was_renamed_still_resumes():
+    """Format 1 stored the layer bn1 as gn1."""
+    options = {**SMALL, **GROUPS, "model_name": with_norms("bn1"), "synthetic_data": "host"}
+    options.update(pipeline_splits=["gn1"], max_steps=2, save_checkpoint_steps=1, validation=False)
+    assert "old-spelling" in str(api.train(**options, checkpoint_output_dir="whole")["findings"])
+    first, last = (each.path for each in list_folder(shutil.copytree("whole", Path("old"))))
+    last.unlink()
+    header, state = read_whole(first)
+    old = State(*({n.replace("bn1", "gn1"): a for n, a in arrays.items()} for arrays in state))
+    write_checkpoint(first, header._replace(config=header.config.replace("[bn1]", "[gn1]")), old)
+    api.train(**options, checkpoint_output_dir="old", resume=True)
+    assert_same_run("whole", "old")
+
+
+def test_a_keras_layers_weights_have_roles_and_a_frozen_one_stays():
+    def make(shape, classes):
+        keras = api.keras()
+        x = images = keras.Input(shape)
+        x = keras.layers.Conv2D(2, 3, 8, name="fixed", trainable=False)(x)
+        x = keras.layers.Flatten()(keras.layers.BatchNormalization(name="norm")(x))
+        return keras.Model(images, keras.layers.Dense(classes, "softmax", name="last")(x))
+
+    api.register_model("partly_frozen", make)
+    plan = small_plan(model_name="partly_frozen", weight_decay=0.5)
+    assert [(w.role.name, w.trained) for w in plan.graph.weights.values()] == [
+        ("KERNEL", False), ("BIAS", False), ("SCALE", True), ("OFFSET", True),
+        ("STATISTIC", False), ("STATISTIC", False), ("KERNEL", True), ("BIAS", True),
+    ]  # fmt: skip
+    before, after = first_state(plan).weights, train_on_host(plan, 0, 1)[0].weights
+    assert [n for n in before if np.array_equal(before[n], after[n])] == [
+        "fixed/kernel",
+        "fixed/bias",
+    ]

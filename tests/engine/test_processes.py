@@ -1,4 +1,4 @@
-"""The host back end under real launchers, on loopback."""
+"""Runs under real launchers, on loopback. Only the tests of gradients load TensorFlow."""
 
 import contextlib
 import importlib.util
@@ -17,7 +17,7 @@ from ipucli import api
 from ipucli.checkpoints.file import read_weights, read_whole
 from ipucli.checkpoints.lookup import open_checkpoint
 from tests.engine.runs import assert_close
-from tests.helpers import IPUCLI, MPIRUN, need, need_mpi, on_sdk_stack, write_cifar
+from tests.helpers import FAKE_IPUCLI, IPUCLI, MPIRUN, need, need_mpi, on_sdk_stack, write_cifar
 
 CONFIG = """
     extends: demo
@@ -27,7 +27,8 @@ CONFIG = """
     l2-regularization: 0.01
     max-steps: 5
 """
-TRAIN = (*IPUCLI, "train", "--config", "small.yml", "--checkpoint-output-dir", "run")
+FLAGS = ("train", "--config", "small.yml", "--checkpoint-output-dir", "run")
+TRAIN = (*FAKE_IPUCLI, *FLAGS)
 ENDLESS = (*TRAIN, "--max-steps", "1e6", "--ckpts-per-epoch", "0")
 TWO = (*MPIRUN, "-np", "2")
 
@@ -53,7 +54,7 @@ def run(*command):
 
 @pytest.mark.parametrize("launcher", [lambda: TWO, horovodrun], ids=["mpirun", "horovodrun"])
 def test_two_processes_give_the_weights_of_two_replicas(launcher):
-    done = run(*launcher(), *TRAIN)
+    done = run(*launcher(), *IPUCLI, *FLAGS)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count("Processes   2 with 1 replica each") == 1
     alone = api.train("small.yml", num_replicas=2, checkpoint_output_dir="alone")["records"]
@@ -130,9 +131,22 @@ def test_a_signal_to_one_rank_stops_all_after_saving():
     assert errors.count(f"stopped after update {open_checkpoint(Path('run')).update:,}") == 1
 
 
-def test_two_processes_resume_exactly_on_one_disk_and_then_on_a_new_machine():
+@pytest.mark.parametrize(
+    "program",
+    [FAKE_IPUCLI, pytest.param(IPUCLI, marks=pytest.mark.acceptance)],
+    ids=["fake", "host"],
+)
+def test_two_processes_resume_exactly_on_one_disk_and_then_on_a_new_machine(program):
     write_cifar("data", per_file=8)
-    flags = [*TRAIN[:-2], "--config", Path("small.yml").absolute(), "--resume", "--micro", "2"]
+    flags = [
+        *program,
+        *FLAGS[:-2],
+        "--config",
+        Path("small.yml").absolute(),
+        "--resume",
+        "--micro",
+        "2",
+    ]
     flags += ["--dataset", "cifar10", "--dataset-path", Path("data").absolute()]
 
     def train(folder, updates, places):
@@ -152,7 +166,7 @@ def test_two_processes_resume_exactly_on_one_disk_and_then_on_a_new_machine():
 def test_a_batch_script_passes_the_signal_on_requeues_and_resumes(cli, write):
     write('#!/bin/sh\necho "$@" > requeued', "bin/scontrol")
     write(f'#!/bin/sh\nexec {shutil.which("mpirun")} {" ".join(MPIRUN[1:])} "$@"', "bin/mpirun")
-    write(f'#!/bin/sh\nexec {" ".join(IPUCLI)} "$@"', "bin/ipucli")
+    write(f'#!/bin/sh\nexec {" ".join(FAKE_IPUCLI)} "$@"', "bin/ipucli")
     for program in Path("bin").iterdir():
         program.chmod(0o755)
     endless = ("--backend", "cpu", "--max-steps", "1e6", "--ckpts-per-epoch", "0")

@@ -8,8 +8,12 @@ import pytest
 from ipucli import api
 from ipucli.checkpoints.file import read_weights
 from ipucli.checkpoints.lookup import open_checkpoint
+from ipucli.config.keywords import keyword_layer
 from ipucli.core.errors import CheckError
 from ipucli.engine import events
+from ipucli.engine.prepare import prepare_training
+from ipucli.engine.stopping import StopFlag, StoppedError
+from ipucli.engine.train import train
 from tests.engine.scenarios import (
     TWELVE,
     after,
@@ -32,6 +36,7 @@ def said(result, rule):
     return [finding["message"] for finding in result["findings"] if finding["rule"] == rule]
 
 
+@pytest.mark.any_stack
 @pytest.mark.parametrize("schedule", EXAMPLES)
 def test_the_optimizer_applies_the_plotted_rates(schedule):
     assert_applies_its_rates(schedule)
@@ -62,7 +67,7 @@ def test_a_damaged_checkpoint_is_set_aside_and_a_drawn_seed_is_kept():
     assert set(os.listdir("run")) - set(os.listdir("whole")) == {"epoch_3.0.h5.damaged"}
 
 
-def test_a_finished_run_does_only_what_it_owes():
+def test_a_finished_run_does_only_what_it_owes(fake_backend):
     options = {**RUN, "validation_size": 1100, "ckpts_per_epoch": 0}
     train_until(lambda event: isinstance(event, events.Validating), **options)
     assert [r["event"] for r in api.train(**options)["records"]] == ["eval"]
@@ -70,13 +75,13 @@ def test_a_finished_run_does_only_what_it_owes():
     assert [r["event"] for r in records("run")] == ["train"] * 3 + ["eval"]
 
 
-def test_a_finished_run_that_kept_no_checkpoint_is_not_repeated():
+def test_a_finished_run_that_kept_no_checkpoint_is_not_repeated(fake_backend):
     api.train(**RUN, clean_dir=True)
     assert api.train(**RUN, clean_dir=True)["records"] == []
     assert len(records("run")) == 4
 
 
-def test_what_changes_the_mathematics_is_refused_unless_forced():
+def test_what_changes_the_mathematics_is_refused_unless_forced(fake_backend):
     options = {**RUN, "global_batch_size": 8}
     train_until(after(2), **options)
     before = Path("run/config.yml").read_text()
@@ -95,6 +100,7 @@ def test_what_changes_the_mathematics_is_refused_unless_forced():
     assert [r["update"] for r in forced["records"]] == [10, 10]
 
 
+@pytest.mark.any_stack
 def test_the_best_outlives_pruning_and_a_resume():
     ruinous = {"boundaries": [1.9], "values": [0.1, 30]}
     options = {
@@ -121,14 +127,33 @@ def test_the_best_outlives_pruning_and_a_resume():
     assert Path("run/keepsake.h5").exists()
 
 
-def test_a_time_limit_saves_and_stops():
-    with pytest.raises(events.StoppedError, match="for the time limit after update") as stopped:
-        api.train(**{**RUN, "num_epochs": 10**6}, ckpts_per_epoch=0, time_limit="20s")
+def test_a_time_limit_saves_and_stops(fake_backend):
+    """On this clock an update takes a second, and a run needs 3 s to exit."""
+    options, done = {**RUN, "num_epochs": 10**6, "ckpts_per_epoch": 0, "time_limit": "21s"}, [0]
+    job = prepare_training(keyword_layer(options))._replace(clock=lambda: done[-1])
+
+    def listen(event):
+        if isinstance(event, events.Trained):
+            done.append(event.recent.update)
+
+    with pytest.raises(StoppedError, match="for the time limit after update") as stopped:
+        train(job, listen, StopFlag())
     assert stopped.value.exit_status == 142
-    assert open_checkpoint(Path("run")).update > 0
+    assert open_checkpoint(Path("run")).update == 20
+    with pytest.raises(CheckError, match="passed before training began"):
+        train(
+            prepare_training(keyword_layer(options))._replace(clock=lambda: 19), print, StopFlag()
+        )
 
 
-def test_init_from_takes_the_layers_that_fit():
+@pytest.mark.parametrize("change", [{"loss_scaling": 1024}, {"nanoo": True}])
+def test_fp16s_settings_change_the_mathematics(fake_backend, change):
+    train_until(after(4), **(options := {**RUN, "precision": "16.16"}))
+    with pytest.raises(api.ConfigError, match="which changes the mathematics"):
+        api.train(**options, **change)
+
+
+def test_init_from_takes_the_layers_that_fit(fake_backend):
     api.train(**RUN)
     frozen = {**TWELVE, "lr_schedule_params": {"initial_learning_rate": 0}, "num_classes": 12}
     result = api.train(**frozen, init_from="run")
@@ -138,7 +163,7 @@ def test_init_from_takes_the_layers_that_fit():
     assert result["records"][0]["update"] == 4
 
 
-def test_no_file_is_replaced_and_only_its_own_are_resumed():
+def test_no_file_is_replaced_and_only_its_own_are_resumed(fake_backend):
     api.train(**RUN)
     api.train(**{**TWELVE, "num_epochs": 9, "checkpoint_output_dir": "other"})
     for name in ("baseline.h5", "epoch_4.0.h5"):
@@ -151,14 +176,14 @@ def test_no_file_is_replaced_and_only_its_own_are_resumed():
     assert open_checkpoint(Path("run/epoch_4.0_update_32.h5")).update == 32
 
 
-def test_records_without_a_checkpoint_are_set_aside():
+def test_records_without_a_checkpoint_are_set_aside(fake_backend):
     api.train(**RUN, clean_dir=True)
     before = Path("run/metrics.jsonl").read_text()
     assert said(api.train(**{**RUN, "num_epochs": 2}), "starts-afresh")
     assert Path("run/metrics.jsonl.1").read_text() == before
 
 
-def test_any_ranks_whole_copy_will_do_and_the_config_is_left_alone():
+def test_any_ranks_whole_copy_will_do_and_the_config_is_left_alone(fake_backend):
     api.train(**RUN)
     Path("run/rank1").mkdir()
     shutil.copy("run/epoch_3.0.h5", "run/rank1")

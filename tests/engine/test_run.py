@@ -10,16 +10,30 @@ from ipucli.checkpoints.file import read_header, read_weights, read_whole
 from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.config.keywords import keyword_layer
 from ipucli.core.errors import CheckError, MachineError, RunError
-from ipucli.engine import events, job, run
+from ipucli.engine.evaluate import score_checkpoints
+from ipucli.engine.prepare import prepare_evaluation
+from ipucli.engine.run import Run
+from ipucli.engine.stopping import StopFlag
 from tests.engine.runs import assert_close
+from tests.engine.scenarios import after, train_until
 from tests.helpers import write_cifar, write_mnist
 
 QUICK = {"dataset_path": "data", "micro_batch_size": 8, "num_epochs": 2}
+# It has nothing for XLA to compile, so it starts sooner than LeNet.
+TOY = {"model_name": "toy_model_bn"}
 
 
 @pytest.fixture
 def mnist():
     return write_mnist("data", train=50, test=23)
+
+
+@pytest.fixture(scope="module")
+def toy_run(tmp_path_factory):
+    """The validation labels, and the score of a run on them."""
+    folder = tmp_path_factory.mktemp("toy")
+    labels = write_mnist(folder, train=50, test=23)["t10k"][1]
+    return labels, train(folder / "run", **TOY, dataset_path=folder)[-1]
 
 
 def train(folder="run", **options):
@@ -56,7 +70,7 @@ def test_a_run_leaves_its_config_metrics_and_checkpoints(mnist):
 
 
 def test_logging_and_saving_do_not_change_the_weights(mnist):
-    schedule = {"lr_warmup_params": {"warmup_mode": "shift", "warmup_epochs": 1.5}}
+    schedule = {**TOY, "lr_warmup_params": {"warmup_mode": "shift", "warmup_epochs": 1.5}}
     often = train("often", logs_per_epoch=6, ckpts_per_epoch=3, keep_checkpoint_max=2, **schedule)
     seldom = train("seldom", logs_per_epoch="1/2", ckpts_per_epoch="1/2", **schedule)
     assert_close(*(read_weights(Path(name, "epoch_2.0.h5")) for name in ("often", "seldom")), 0)
@@ -66,18 +80,18 @@ def test_logging_and_saving_do_not_change_the_weights(mnist):
 
 
 @pytest.mark.parametrize(("micro", "replicas"), [(1, 1), (5, 2), (300, 1)])
-def test_evaluation_counts_each_image_once(mnist, micro, replicas):
-    trained = train(num_epochs=1)[-1]
-    checkpoint = open_checkpoint(Path("run"))
+def test_evaluation_counts_each_image_once(toy_run, micro, replicas):
+    labels, trained = toy_run
+    checkpoint = open_checkpoint(Path(trained["checkpoint"]))
     layout = {"validation_micro_batch_size": micro, "validation_num_replicas": replicas}
-    prepared = job.prepare_evaluation(keyword_layer(layout), checkpoint)
-    ((record, predictions),) = run.evaluate(prepared, [checkpoint], print, events.StopFlag())
-    assert np.array_equal(predictions.label, mnist["t10k"][1])
+    run = Run.of(prepare_evaluation(keyword_layer(layout), checkpoint), print, StopFlag())
+    ((record, predictions),) = score_checkpoints(run, [checkpoint])
+    assert np.array_equal(predictions.label, labels)
     assert (record.samples, record.accuracy) == (23, trained["accuracy"])
     assert record.loss == pytest.approx(trained["loss"])
 
 
-def test_an_input_folder_is_validated_in_order_and_only_own_files_are_cleaned(mnist):
+def test_an_input_folder_is_validated_in_order_and_only_own_files_are_cleaned(mnist, fake_backend):
     Path("run").mkdir()
     Path("run/notes.txt").write_text("mine")
     many = {"num_epochs": 11, "keep_checkpoint_max": None, "logs_per_epoch": 0}
@@ -86,7 +100,7 @@ def test_an_input_folder_is_validated_in_order_and_only_own_files_are_cleaned(mn
     assert sorted(os.listdir("run")) == ["config.yml", "metrics.jsonl", "notes.txt"]
 
 
-def test_validation_alone_writes_nothing(mnist):
+def test_validation_alone_writes_nothing(mnist, fake_backend):
     trained = train(num_epochs=1)[-1]
     assert train("new", training=False, checkpoint_input_dir="run", clean_dir=True) == [trained]
     assert sorted(os.listdir()) == ["data", "run"]
@@ -111,22 +125,14 @@ def test_what_would_fail_later_fails_before_anything_is_written(mnist, options, 
 def test_a_diverged_run_fails_and_is_not_saved(mnist):
     steps = {"boundaries": [1], "values": [0.01, 1e25]}
     with pytest.raises(RunError, match="not finite") as failure:
-        train(lr_schedule="stepped", lr_schedule_params=steps)
+        train(**TOY, lr_schedule="stepped", lr_schedule_params=steps)
     assert "run/epoch_1.0.h5" in failure.value.hint
     assert [path.name for path in Path("run").glob("*.h5")] == ["epoch_1.0.h5"]
 
 
-def test_a_stop_saves_where_the_run_is(mnist):
+def test_a_stop_saves_where_the_run_is(mnist, fake_backend):
     flags = {"config": "lenet", "checkpoint_output_dir": "run", "logs_per_epoch": 6, **QUICK}
-    stop = events.StopFlag()
-
-    def stop_at_update_3(event):
-        if isinstance(event, events.Trained) and event.recent.update == 3:
-            stop.signal = 15
-
-    with pytest.raises(events.StoppedError) as stopped:
-        run.train(job.prepare_training(keyword_layer(flags)), stop_at_update_3, stop)
-    assert stopped.value.exit_status == 143
+    train_until(after(3), **flags)
     assert read_header(Path("run/epoch_0.5.h5")).progress == (1, 3, 0.5)
 
 

@@ -13,9 +13,9 @@ from ipucli import api
 from ipucli.cluster.launch import Launch
 from ipucli.core.errors import MachineError
 from ipucli.datasets.catalogue import DATASETS, Split
-from ipucli.engine import inputs
+from ipucli.engine.data.pipeline import validation_input
 from tests.datasets.formats import encoded, photographs, write_classes, write_imagenet, write_shards
-from tests.engine.runs import small_plan
+from tests.engine.runs import small_plan, training_batches
 from tests.engine.scenarios import after, assert_same_run, train_until
 from tests.helpers import on_sdk_stack, samples_of
 
@@ -64,7 +64,7 @@ def test_instances_share_the_records_out():
         own = dataclasses.replace(
             plan, launch=Launch(2, instance), batch=plan.batch._replace(instances=2)
         )
-        labels += [y for _, y in inputs.training_input(own, records, 0, "float32").take(3)]
+        labels += [np.argmax(y, 1) for _, y in training_batches(own, records).take(3)]
     assert sorted(np.ravel(labels)) == [*range(12)]
 
 
@@ -95,10 +95,10 @@ def resized(pixels, size):
 def test_evaluation_preprocessing_on_photographs():
     write_imagenet(DATA, jpegs := photographs(), 3, 3)
     plan = small_plan(dataset="imagenet", validation_size=3, micro_batch_size=3)
-    ((found, labels),) = inputs.validation_input(
-        plan, samples_of(IMAGENET, DATA, Split.VALIDATION), "float32"
+    ((found, labels),) = validation_input(
+        plan, plan.validation, samples_of(IMAGENET, DATA, Split.VALIDATION), "float32"
     )
-    assert labels.numpy().tolist() == [0, 1, 2]
+    assert labels.numpy().argmax(1).tolist() == [0, 1, 2]
     for jpeg, ours in zip(jpegs, found.numpy()):
         pixels = np.asarray(Image.open(io.BytesIO(jpeg)).convert("RGB"), float)
         height, width = (side * 256 // min(pixels.shape[:2]) for side in pixels.shape[:2])

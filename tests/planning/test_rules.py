@@ -219,7 +219,7 @@ def test_processes_share_the_replicas(monkeypatch, rule, options):
 
 
 def test_every_rule_has_a_case():
-    with_plugins = ("schedule-fails", "model-fails", "own-keras-model")
+    with_plugins = ("old-spelling", "schedule-fails", "model-fails", "own-keras-model")
     covered = {rule for rule, _ in CASES + UNDER_MPI}
     assert {rule.name for rule in ALL_RULES} - covered == {"not-under-poprun", *with_plugins}
 

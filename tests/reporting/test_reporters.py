@@ -2,11 +2,14 @@ import json
 import re
 import shlex
 import struct
+import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
+from ipucli.reporting.catalogue import REPORTERS
+from ipucli.reporting.reporter import Reporter
 from tests.helpers import REPOSITORY
 
 RUN = ("train", "--config", "demo", "--checkpoint-output-dir", "run", "--resume")
@@ -31,7 +34,7 @@ def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
-def test_wandb_gets_the_run_and_a_resumed_run_keeps_its_id(cli):
+def test_wandb_gets_the_run_and_a_resumed_run_keeps_its_id(cli, fake_backend):
     named = "--wandb --wandb-run-name mine --wandb-tags a b --wandb-project p --wandb-entity lab"
     for epochs in ("2", "3"):
         cli(*RUN, *named.split(), "--num-epochs", epochs, "--sweep", "--target-accuracy", "0.5")
@@ -48,7 +51,7 @@ def test_wandb_gets_the_run_and_a_resumed_run_keeps_its_id(cli):
     assert {*keys, "time_to_train", "epoch_to_target"} <= {key for row in rows for key in row}
 
 
-def test_a_failure_of_wandb_does_not_end_the_run(cli):
+def test_a_failure_of_wandb_does_not_end_the_run(cli, fake_backend):
     done = cli(*RUN, "--wandb", "--wandb-project", "no/such:name", "--num-epochs", "2")
     assert done.stderr.count("wandb-failed") == 1
     assert "validation_accuracy" in done.stdout
@@ -82,3 +85,32 @@ def test_mlperf_events_and_benchmark_patterns(cli):
     assert float(re.findall(r"accuracy: *(.*?) \%", text)[-1]) == round(
         100 * plain[-1]["accuracy"], 2
     )
+
+
+@pytest.mark.parametrize("kind", [kind for kind in REPORTERS if kind.requirement])
+def test_every_reporter_names_its_missing_extra(cli, monkeypatch, kind):
+    option, module, extra = kind.requirement
+    assert f"\n{extra} = [" in (REPOSITORY / "pyproject.toml").read_text()
+    monkeypatch.setitem(sys.modules, module, None)
+    assert f"'.[{extra}]'" in cli(*RUN, f"--{option}", status=3).stderr
+
+
+def test_a_new_reporter_hears_the_whole_run(cli, fake_backend, monkeypatch):
+    heard = []
+
+    class Listener(Reporter):
+        def began(self):
+            heard.append("began")
+
+        def record(self, record):
+            heard.append(type(record).__name__)
+
+        def trained(self, seconds):
+            heard.append("trained")
+
+        def close(self, *, failed):
+            heard.append(f"failed: {failed}")
+
+    monkeypatch.setattr("ipucli.reporting.catalogue.REPORTERS", [*REPORTERS, Listener])
+    cli(*RUN, "--num-epochs", "1")
+    assert heard == ["began", "TrainRecord", "EvalRecord", "trained", "failed: False"]

@@ -13,7 +13,7 @@ from ipucli.core.errors import CheckError, MachineError
 from ipucli.storage.cache import one_at_a_time
 from ipucli.storage.remote import Remote, stage
 from tests.checkpoints.test_checkpoints import STATE, header
-from tests.helpers import IPUCLI, write_mnist
+from tests.helpers import FAKE_IPUCLI, write_mnist
 
 
 @pytest.fixture
@@ -73,14 +73,14 @@ def test_a_failed_upload_is_retried_and_loses_no_local_file(s3):
     assert list(Remote(url).files()) == os.listdir("run") == ["epoch_2.0.h5"]
 
 
-def test_a_killed_run_resumes_on_a_new_machine(s3, cli):
+def test_a_killed_run_resumes_on_a_new_machine(s3, cli, fake_backend):
     from tests.engine.scenarios import assert_same_run
 
     write_mnist("data", train=320)
     s3.put("data", "bucket/data", recursive=True)
     url, flags = "s3://bucket/run", "train --config lenet --num-epochs 12 --keep-checkpoint-max 2"
     remote = (*flags.split(), "--dataset-path", "s3://bucket/data", "--checkpoint-output-dir", url)
-    with subprocess.Popen([*IPUCLI, *remote], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen([*FAKE_IPUCLI, *remote], stdout=subprocess.PIPE, text=True) as process:
         assert any("saved" in line and "epoch_3" in line for line in process.stdout)
         process.kill()
     shutil.rmtree("runs")

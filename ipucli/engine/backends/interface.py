@@ -8,6 +8,8 @@ from ipucli.checkpoints.file import State
 from ipucli.core.arrays import Array
 from ipucli.core.findings import Finding
 from ipucli.datasets.samples import Samples
+from ipucli.planning.batch import Validation
+from ipucli.planning.plan import Training
 
 
 class Execution(NamedTuple):
@@ -19,6 +21,10 @@ class Execution(NamedTuple):
     seconds: float
     extras: Mapping[str, Array]
 
+    @property
+    def start(self) -> int:
+        return self.stop - len(self.losses)
+
     @classmethod
     def of(cls, stop: int, measures: Array, seconds: float, names: list[str]) -> Execution:
         """From `losses.measures` of each update."""
@@ -29,17 +35,11 @@ class Execution(NamedTuple):
 AfterExecution = Callable[[Execution], bool]
 
 
-class Backend(Protocol):
-    """If it `compiles`, the first execution of each phase takes minutes longer."""
-
-    description: str
-    compiles: bool
-
-    def prepare_training(self, images: Samples) -> None:
-        """Build the model and the optimizer, whose slots start at zero."""
+class Trainer(Protocol):
+    """A model and its optimizer on a device. The optimizer's slots start at zero."""
 
     def load(self, state: State) -> None:
-        """Set all weights, and those of its slots that `state` has."""
+        """Set all weights, and those of the slots that `state` has."""
 
     def scale_rates(self, factor: float) -> None:
         """From the next execution on, multiply the Plan's learning rates by this."""
@@ -52,15 +52,28 @@ class Backend(Protocol):
         """
 
     def state(self) -> State:
-        """That of this instance's first replica."""
+        """The weights and slots of this instance's first replica."""
 
     def findings(self) -> Iterator[Finding]:
         """What it noticed of the training that it has run."""
 
-    def evaluate(
-        self, images: Samples, weights: Mapping[str, Array], progress: Callable[[int], None]
-    ) -> Array:
+
+class Scorer(Protocol):
+    """A model on a device, for the validation images."""
+
+    def score(self, weights: Mapping[str, Array], progress: Callable[[int], None]) -> Array:
         """`losses.scores` of this instance's images in the order fed, padding included.
 
         If it works in parts, it tells `progress` how many micro batches are done before each.
         """
+
+
+class Backend(Protocol):
+    """If it `compiles`, the first execution of each phase takes minutes longer."""
+
+    description: str
+    compiles: bool
+
+    def trainer(self, training: Training, samples: Samples) -> Trainer: ...
+
+    def scorer(self, validation: Validation, samples: Samples) -> Scorer: ...

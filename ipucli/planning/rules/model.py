@@ -42,7 +42,7 @@ def own_keras_model_in_pipeline(draft: Draft) -> Problems:
     """A Keras model in a pipeline has layers that assign to their own weights."""
     if draft.config.training and draft.stages > 1:
         opaque = (layer for layer in draft.graph.layers if isinstance(layer.operation, Opaque))
-        if layer := next((each for each in opaque if any(w.statistic for w in each.weights)), None):
+        if layer := next((each for each in opaque if each.statistics), None):
             message = f"in a pipeline, the SDK does not update the statistics of {layer.name}"
             yield Problem("pipeline-splits", message, "build the model with api.Network's norm")
 
@@ -55,6 +55,17 @@ def unusual_image_size(draft: Draft) -> Problems:
     if meant and not meant / 2 <= side <= meant * 2:
         message = f"{name} is for {meant}x{meant} images; {draft.dataset.name} has {side}x{side}"
         yield Problem("model-name", message, "check that dataset and model-name belong together")
+
+
+@RULES.note("old-spelling")
+def renamed_layer(draft: Draft) -> Problems:
+    """A split has the name that an earlier release gave to a layer of your own model."""
+    if splits := draft.config.pipeline_splits:
+        today = tuple(draft.graph.renamed.get(split, split) for split in splits)
+        if today != splits:
+            message = "under group norm, a layer now keeps the name that the model gave it"
+            hint = f"set pipeline-splits: [{', '.join(today)}]"
+            yield Problem("pipeline-splits", message, hint, becomes=today)
 
 
 @RULES.error("unknown-layer", spoils=("pipeline-splits",))

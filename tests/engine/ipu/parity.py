@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 from ipucli.cluster.group import ProcessGroup
-from ipucli.engine.backends import choice
+from ipucli.engine.backends import selection
 from ipucli.engine.backends.host import backend as host_backend
 from ipucli.engine.backends.host.precision import Precision
 from tests.engine.runs import assert_close, first_state, noise, small_plan
@@ -28,15 +28,15 @@ DEMANDING = {
 
 
 def prepared(backend, plan):
-    backend.prepare_training(noise(plan))
-    backend.load(first_state(plan))
-    return backend
+    trainer = backend.trainer(plan.training, noise(plan))
+    trainer.load(first_state(plan))
+    return trainer
 
 
 def train_on_ipu(plan):
     """The first state and that after each execution, and the executions."""
-    group = choice.join_poprun(plan) if plan.launch.poprun else ProcessGroup()
-    ipu = prepared(choice.open_backend(plan, group, on_ipu=True), plan)
+    group = selection.join_poprun(plan) if plan.launch.poprun else ProcessGroup()
+    ipu = prepared(selection.open_backend(plan, group, on_ipu=True), plan)
     states, executions = [ipu.state()], []
 
     def keep(execution):

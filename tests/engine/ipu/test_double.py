@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from ipucli.cluster.group import ProcessGroup
-from ipucli.engine.backends.ipu import backend, environment
+from ipucli.engine.backends.ipu import backend, environment, trainer
 from ipucli.engine.backends.ipu.sdk import ipu
 from ipucli.planning.sdk import sdk_settings
 from tests.engine.ipu.parity import prepared
@@ -57,7 +57,7 @@ def test_what_would_fail_late_is_refused(device, monkeypatch, part, change, word
     plan = small_plan(pipeline_splits=["conv2d_1"], gradient_accumulation_count=4, max_steps=2)
     settings, device.computes = sdk_settings(plan), False
     getattr(settings.training, part).update(change)
-    monkeypatch.setattr(backend, "sdk_settings", lambda _: settings)
+    monkeypatch.setattr(trainer, "training_phase", lambda *_: settings.training)
     environment.enter_sdk(plan)
     with pytest.raises(RefusedError, match=words):
         prepared(backend.IpuBackend(plan, ProcessGroup()), plan).train(0, 2, None)

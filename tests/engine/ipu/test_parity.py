@@ -80,7 +80,7 @@ def test_two_instances_agree_with_one_host(ipus, options):
 )
 def test_a_wrong_factor_does_not_agree(monkeypatch, wrong):
     assert sdk.sdk_settings(small_plan(**DEMANDING, **SPREAD)).gradients == (256, 512, False)
-    monkeypatch.setattr(sdk, "_gradients", lambda *_: wrong)
+    monkeypatch.setattr(sdk, "gradient_scaling", lambda *_: wrong)
     with pytest.raises(AssertionError, match="Not equal to tolerance"):
         assert_agrees_with_host(**SPREAD)
 

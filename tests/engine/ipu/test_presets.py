@@ -12,8 +12,8 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.config.files import preset_paths
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.loading import synthetic
-from ipucli.engine.backends.choice import open_backend
-from ipucli.engine.backends.ipu import backend as ipu_backend
+from ipucli.engine.backends.ipu import scorer, trainer
+from ipucli.engine.backends.selection import open_backend
 from ipucli.models.initial_weights import initial_weights
 from tests.helpers import plan_of
 
@@ -67,12 +67,12 @@ def test_every_preset_is_listed():
 def test_a_presets_calls(device, monkeypatch, name):
     told, plan = PRESETS[name], plan_of(name, seed=7)
     device.computes = False
-    monkeypatch.setattr(ipu_backend, "assign", lambda *_: None)
-    monkeypatch.setattr(ipu_backend.Outfeed, "take", lambda *_: None)
+    monkeypatch.setattr(scorer, "assign", lambda *_: None)
+    monkeypatch.setattr(trainer.Outfeed, "take", lambda *_: None)
     images = synthetic(plan.dataset._replace(train_size=2), Split.TRAIN)
     backend = open_backend(plan, ProcessGroup(), on_ipu=True)
-    backend.prepare_training(images._replace(size=plan.dataset.train_size))
-    backend.train(0, 2 * told.updates_per_execution, None)
+    images = images._replace(size=plan.dataset.train_size)
+    backend.trainer(plan.training, images).train(0, 2 * told.updates_per_execution, None)
 
     layout = ["set_gradient_accumulation_options"]
     if told.mapping:
@@ -110,7 +110,8 @@ def test_a_presets_calls(device, monkeypatch, name):
 
     assert bool(plan.validation) == bool(told.validation_steps)
     if plan.validation:
-        backend.evaluate(images._replace(size=plan.dataset.validation_size), {}, None)
+        images = images._replace(size=plan.dataset.validation_size)
+        backend.scorer(plan.validation, images).score({}, None)
         batch, steps = told.validation_micro, told.validation_steps
         replicas = told.replicas if told.validates_in_pipeline else ipus
         assert device.calls[-1] == (

@@ -7,7 +7,7 @@ import pytest
 from ipucli import api
 from ipucli.checkpoints.file import read_weights
 from ipucli.core.errors import DeviceError, MachineError
-from ipucli.engine.stack import tf
+from ipucli.engine.compat import tf
 from tests.engine.runs import SMALL, assert_close
 from tests.helpers import IPUCLI, POPRUN, need_mpi
 

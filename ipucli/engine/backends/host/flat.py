@@ -9,11 +9,12 @@ from typing import Mapping
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.engine.stack import Tensor, tf
-from ipucli.models.operations import Shape
+from ipucli.engine.compat import tf
+from ipucli.engine.protocols import Tensor
+from ipucli.models.weights import Shape
 
 
-class Flat:
+class FlatVector:
     def __init__(self, shapes: Mapping[str, Shape]) -> None:
         self.shapes, self._sizes = shapes, [math.prod(shape) for shape in shapes.values()]
         *self._starts, self.size = itertools.accumulate(self._sizes, initial=0)

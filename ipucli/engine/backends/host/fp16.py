@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from ipucli.engine.stack import Tensor, tf
+from ipucli.engine.compat import tf
+from ipucli.engine.protocols import Tensor
 
 LARGEST = 65504.0
 # The least magnitude that rounds to beyond the largest.

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from ipucli.engine.stack import Tensor, tf
-from ipucli.planning.plan import Plan
+from ipucli.engine.compat import tf
+from ipucli.engine.protocols import Tensor
+from ipucli.planning.plan import Plan, Training
 
 # The SDK's histogram_bin_edge, ratio_threshold and max_loss_scaling_factor, which it never takes.
 EDGE, _MOST_SHARE_BEYOND, _TOO_LARGE = 8192.0, 1e-5, 32768.0
@@ -14,9 +15,8 @@ _CALLS_PER_PERIOD = 9
 class LossScale:
     """`state` has the IPU back end's names, so that a run can move between the two."""
 
-    def __init__(self, plan: Plan) -> None:
-        assert plan.training is not None
-        self.is_automatic, self._static = plan.config.auto_loss_scaling, plan.training.loss_scale
+    def __init__(self, plan: Plan, training: Training) -> None:
+        self.is_automatic, self._static = plan.config.auto_loss_scaling, training.loss_scale
         # The SDK sees each micro batch's gradient, but in a pipeline only each update's.
         self.sees_micro_batches = len(plan.stages) == 1
         self._calls_per_update = plan.batch.accumulation if self.sees_micro_batches else 1

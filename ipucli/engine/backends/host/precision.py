@@ -1,4 +1,4 @@
-"""Where a run holds fp16, and what it notices there."""
+"""Where a host rounds to fp16, and what it notices as it does."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from typing import Callable, Mapping
 import numpy as np
 
 from ipucli.engine.backends.host import fp16
-from ipucli.engine.stack import Tensor, compiled, tf
+from ipucli.engine.compat import compiled, tf, with_gradient
+from ipucli.engine.protocols import Tensor
 from ipucli.planning.plan import Plan
 
 EXPONENTS = 256
@@ -25,7 +26,7 @@ class Precision:
         self.emulated = self.half and not native
         self.dtype = tf.float16 if self.half and native else tf.float32
         self.nanoo, self.traps = config.nanoo, config.fp_exceptions
-        self._is_stochastic, self._seed = config.stochastic_rounding != "OFF", config.seed or 0
+        self._is_stochastic, self._seed = config.stochastic_rounding != "OFF", plan.seed
         layers, weights = [layer.name for layer in plan.graph.layers], plan.graph.weights
         # In the order in which an update comes to them.
         self.places = [
@@ -41,6 +42,12 @@ class Precision:
         # As vectors, tensors of one size share one compiled kernel.
         return tf.reshape(_nearest(tf.reshape(x, [-1]), self.nanoo), x.shape)
 
+    def as_input(self, images: Tensor) -> Tensor:
+        """Images as they are sent to the device."""
+        if images.dtype == tf.uint8:
+            return images
+        return self.rounded(images) if self.emulated else tf.cast(images, self.dtype)
+
     def updated(self, x: Tensor, update: Tensor, stream: int) -> Tensor:
         """A vector of new weights as it is kept. A resumed run has the same noise."""
         if not self.half_weights:
@@ -50,8 +57,8 @@ class Precision:
         return fp16.nearest(x, self.nanoo)
 
 
-class Watch:
-    """Sees one step of the loop being traced, forwards and then backwards."""
+class OverflowWatch:
+    """Rounds one step's outputs and gradients, and notes their sizes and which overflowed."""
 
     def __init__(self, precision: Precision) -> None:
         self._precision = precision
@@ -59,7 +66,7 @@ class Watch:
         self._outputs: list[Tensor] = []
         self.gradients: list[Tensor] = []
 
-    def held(self, x: Tensor, layer: str) -> Tensor:
+    def stored(self, x: Tensor, layer: str) -> Tensor:
         """A layer's output as the device stores it. Its gradient is stored likewise."""
         precision = self._precision
         if not (precision.emulated or precision.traps):
@@ -76,7 +83,7 @@ class Watch:
 
         self.check({f"the output of {layer}": x})
         self._outputs.append(x)
-        return tf.custom_gradient(forward)(tf.cast(x, precision.dtype))
+        return with_gradient(forward, tf.cast(x, precision.dtype))
 
     def check(self, values: Mapping[str, Tensor], *, half: bool = True) -> None:
         limit = fp16.OVERFLOW if half and self._precision.half else np.inf

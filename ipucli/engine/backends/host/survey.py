@@ -19,7 +19,7 @@ _BIAS = 127
 _FIRST_KEPT, _FIRST_SATURATED = _BIAS - 25, _BIAS + 16
 
 
-class Survey:
+class GradientSurvey:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._nonzero = self._underflowed = self._saturated = self._largest = 0.0

@@ -6,29 +6,32 @@ update `apply_gradients`, which sums over the replicas and then updates each var
 
 from __future__ import annotations
 
-from typing import Any, Sequence
+from typing import Sequence
 
 from ipucli.engine.backends.ipu.sdk import ALSOptimizer, ipu
-from ipucli.engine.keras_model import weight_name
-from ipucli.engine.optimizer import Optimizer
-from ipucli.engine.stack import Tensor, keras
-from ipucli.engine.statistics import pool_over_replicas, statistic_names
-from ipucli.planning.plan import Plan
-from ipucli.planning.sdk import GradientScaling, SdkSettings
+from ipucli.engine.compat import keras
+from ipucli.engine.nn.keras_model import weight_name
+from ipucli.engine.nn.keras_optimizer import KerasOptimizer
+from ipucli.engine.nn.statistics import pool_over_replicas
+from ipucli.engine.protocols import Tensor, Variable
+from ipucli.planning import sdk
+from ipucli.planning.plan import Plan, Training
 
 
-class IpuOptimizer(Optimizer):
-    def __init__(self, plan: Plan, gradients: GradientScaling) -> None:
-        assert plan.training is not None
-        super().__init__(plan, plan.training.steps.updates_per_execution, gradients.divisor)
-        self._plan, self._loss_factor = plan, gradients.loss_scale
+class IpuOptimizer(KerasOptimizer):
+    def __init__(self, plan: Plan, training: Training) -> None:
+        scaling = sdk.gradient_scaling(plan, training)
+        super().__init__(plan, training, training.steps.updates_per_execution, scaling.divisor)
+        self._plan, self._loss_factor = plan, scaling.loss_scale
 
-    def get_gradients(self, loss: Tensor, params: Sequence[Any]) -> Any:
+    def get_gradients(self, loss: Tensor, params: Sequence[Variable]) -> list[Tensor]:
         """Batch statistics do not depend on the loss, so the scale passes them by."""
         scaled = loss if self._loss_factor == 1 else loss * self._loss_factor
-        return super().get_gradients(scaled, params)
+        return list(super().get_gradients(scaled, params))
 
-    def _aggregate_gradients(self, grads_and_vars: Sequence[tuple[Tensor, Any]]) -> Any:
+    def _aggregate_gradients(
+        self, grads_and_vars: Sequence[tuple[Tensor, Variable]]
+    ) -> list[tuple[Tensor, Variable]]:
         """Gradients are summed. Statistics need a mean, whichever strategy this is."""
         pairs = {weight_name(variable): (value, variable) for value, variable in grads_and_vars}
         handed = {name: value for name, (value, _) in pairs.items()}
@@ -46,24 +49,24 @@ class AutomaticLossScaling(ALSOptimizer):  # type: ignore[misc]
 
     def __init__(self, inner: IpuOptimizer, plan: Plan) -> None:
         super().__init__(inner)
-        self._statistics = statistic_names(plan)
+        self._statistics = frozenset(plan.graph.optimizer_statistics)
 
-    def named_state(self) -> dict[str, Any]:
+    def named_state(self) -> dict[str, Variable]:
         """The SDK lists none of these among the optimizer's weights."""
         parts = {"scale": self._lsf, "last": self._prev_lsf, "calls": self._n, "counts": self._hist}
         return {f"loss_scaling/{name}": variable for name, variable in parts.items()}
 
-    def get_gradients(self, loss: Tensor, params: Sequence[Any]) -> Any:
+    def get_gradients(self, loss: Tensor, params: Sequence[Variable]) -> list[Tensor]:
         return [
             value * self.loss_scaling_factor if weight_name(variable) in self._statistics else value
             for value, variable in zip(super().get_gradients(loss, params), params)
         ]
 
 
-def for_compiling(optimizer: IpuOptimizer, plan: Plan, settings: SdkSettings) -> Any:
+def for_compiling(optimizer: IpuOptimizer, plan: Plan) -> object:
     if plan.config.auto_loss_scaling:
         return AutomaticLossScaling(optimizer, plan)
-    if settings.dtype_policy == "mixed_float16":
+    if sdk.POLICIES[plan.config.precision] == "mixed_float16":
         # Otherwise `compile` adds a dynamic scale of its own on top of ours.
         return keras.mixed_precision.LossScaleOptimizer(optimizer, dynamic=False, initial_scale=1)
     return optimizer

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Callable
 
 import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.engine.backends.ipu.sdk import ipu
-from ipucli.engine.stack import Tensor, keras, tf
+from ipucli.engine.compat import keras, tf
+from ipucli.engine.protocols import Tensor
 
 
-class Outfeed(keras.metrics.Mean):  # type: ignore[misc]
+class Outfeed(keras.metrics.Mean):  # type: ignore[misc, name-defined]
     """A metric only so that Keras calls it. Keras's own logs come from one replica alone."""
 
     def __init__(self, measure: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -19,7 +20,7 @@ class Outfeed(keras.metrics.Mean):  # type: ignore[misc]
         self._measure = measure
         self._queue = ipu.ipu_outfeed_queue.IPUOutfeedQueue()
 
-    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: Any = None) -> Any:
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: object = None) -> object:
         values = self._measure(y_true, y_pred)
         self._queue.enqueue(values)
         return super().update_state(tf.reduce_mean(values))

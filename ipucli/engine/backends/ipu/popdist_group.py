@@ -9,9 +9,9 @@ import numpy as np
 from ipucli.cluster.group import ProcessGroup, Value
 from ipucli.cluster.launch import Launch
 from ipucli.core.arrays import Array
+from ipucli.engine.backends.horovod import check_ranks, confirm_ranks
 from ipucli.engine.backends.ipu.sdk import distributed, popdist
-from ipucli.engine.horovod import check_ranks, confirm_ranks
-from ipucli.engine.stack import tf
+from ipucli.engine.compat import tf
 
 
 class PopdistGroup(ProcessGroup):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from ipucli.core.errors import MachineError
-from ipucli.engine.stack import tf
+from ipucli.engine.compat import tf
+from ipucli.engine.protocols import Tensor
 
 try:
     import popdist
@@ -26,4 +27,10 @@ __all__ = [
     "distributed",
     "ipu",
     "popdist",
+    "sum_over_replicas",
 ]
+
+
+def sum_over_replicas(x: Tensor) -> Tensor:
+    total: Tensor = ipu.cross_replica_ops.cross_replica_sum(x)
+    return total

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import atexit
 from functools import reduce
-from typing import Any
+from typing import Any, ContextManager, NamedTuple, Protocol, Sequence, cast
 
 from ipucli.config.ipu_options import ATTRIBUTES, CONNECTION, SdkEnum
 from ipucli.engine.backends.ipu.sdk import (
@@ -13,17 +13,46 @@ from ipucli.engine.backends.ipu.sdk import (
     ipu,
     popdist,
 )
-from ipucli.engine.keras_model import DeviceParts, build_model
-from ipucli.engine.preprocessing import IMAGENET_DEVIATION, IMAGENET_MEAN
-from ipucli.engine.stack import Tensor
+from ipucli.engine.compat import keras
+from ipucli.engine.data.scaling import IMAGENET_DEVIATION, IMAGENET_MEAN
+from ipucli.engine.nn.keras_model import build_model
+from ipucli.engine.nn.operations import DeviceParts
+from ipucli.engine.protocols import KerasLayer, KerasModel, Tensor, Variable
 from ipucli.models.operations import NORM_EPSILON
 from ipucli.planning.plan import Plan
-from ipucli.planning.sdk import Phase
+from ipucli.planning.sdk import POLICIES, Phase
 
 _KINDS = {**ATTRIBUTES, "device_connection.type": CONNECTION}
 
 
-def open_strategy(plan: Plan) -> Any:
+class Strategy(Protocol):
+    def scope(self) -> ContextManager[object]: ...
+    def experimental_local_results(self, variable: Variable) -> Sequence[Tensor]: ...
+
+
+class IpuDevice(NamedTuple):
+    """What training and validation share. `dtype` is the type that layers compute in.
+
+    With synthetic data on the device there is no outfeed. When compiling alone there must be one,
+    or the program would not be the real run's, but no results come through it.
+    """
+
+    strategy: Strategy
+    dtype: str
+    has_outfeed: bool
+    gives_results: bool
+
+
+def open_device(plan: Plan) -> IpuDevice:
+    keras.mixed_precision.set_global_policy(POLICIES[plan.config.precision])
+    dtype = keras.mixed_precision.global_policy().compute_dtype
+    has_outfeed = plan.config.synthetic_data != "ipu"
+    return IpuDevice(
+        _strategy(plan), dtype, has_outfeed, has_outfeed and not plan.config.compile_only
+    )
+
+
+def _strategy(plan: Plan) -> Any:
     if not plan.launch.poprun:
         return ipu.ipu_strategy.IPUStrategy()
     strategy = PopDistStrategy()
@@ -52,7 +81,7 @@ def configure_device(plan: Plan, phase: Phase) -> None:
     ipu.utils.reset_ipu_seed(plan.config.seed, experimental_identical_replicas=True)
 
 
-def build_ipu_model(plan: Plan, phase: Phase, dtype: str) -> Any:
+def build_ipu_model(plan: Plan, phase: Phase, dtype: str) -> KerasModel:
     """Call it in the strategy's scope, where alone a model gets its IPU methods."""
     model = build_model(plan, phase.micro_batch, dtype, DeviceParts(_group_norm, _normalise))
     # Only one of the two option calls: each undoes what the other set.
@@ -83,10 +112,10 @@ def _as_sdk_objects(options: dict[str, Any]) -> dict[str, Any]:
     return {name: convert(name, value) for name, value in options.items()}
 
 
-def _group_norm(groups: int, name: str) -> Any:
+def _group_norm(groups: int, name: str) -> KerasLayer:
     from ipu_tensorflow_addons.keras.layers import GroupNormalization
 
-    return GroupNormalization(
+    layer: KerasLayer = GroupNormalization(
         groups=groups,
         channels_axis=3,
         epsilon=NORM_EPSILON,
@@ -95,8 +124,11 @@ def _group_norm(groups: int, name: str) -> Any:
         strided_channel_grouping=True,
         name=name,
     )
+    return layer
 
 
 def _normalise(images: Tensor) -> Tensor:
     scales = [1 / deviation for deviation in IMAGENET_DEVIATION]
-    return ipu.image_ops.normalise_image(images, list(IMAGENET_MEAN), scales, scale=1 / 255)
+    return cast(
+        Tensor, ipu.image_ops.normalise_image(images, list(IMAGENET_MEAN), scales, scale=1 / 255)
+    )

@@ -1,0 +1,115 @@
+"""The records of `ckpt show`, `verify` and `diff`. None of them needs TensorFlow."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Iterator, Sequence, TypedDict
+
+import numpy as np
+
+from ipucli.checkpoints.file import read_weights, read_whole
+from ipucli.checkpoints.lookup import (
+    Checkpoint,
+    checkpoint_folders,
+    open_checkpoint,
+    some_checkpoints,
+)
+from ipucli.checkpoints.scores import ListingRecord, scored_checkpoints
+from ipucli.checkpoints.stored_config import stored_values
+from ipucli.core.errors import CheckError
+from ipucli.models.weights import Shape
+
+
+class TensorRecord(TypedDict):
+    name: str
+    shape: list[int]
+    dtype: str
+
+
+class DescriptionRecord(ListingRecord):
+    seed: int | None
+    config: dict[str, object] | None
+    parameters: int
+    optimizer_state: list[str]
+    tensors: list[TensorRecord]
+
+
+class VerificationRecord(TypedDict):
+    path: str
+    ok: bool
+    checksums: bool
+    problem: str | None
+
+
+class TensorDifference(TypedDict):
+    """A shape is None where that file lacks the tensor. The difference needs equal shapes."""
+
+    name: str
+    shapes: tuple[Shape | None, Shape | None]
+    largest_difference: float | None
+
+
+class ComparisonRecord(TypedDict):
+    paths: list[str]
+    updates: list[int | None]
+    config: dict[str, list[object]] | None
+    tensors: list[TensorDifference]
+
+
+def describe(path: Path) -> DescriptionRecord:
+    checkpoint = open_checkpoint(path)
+    header, state = read_whole(checkpoint.path)
+    return {
+        **scored_checkpoints(checkpoint.path)[0].record(),
+        "seed": header.progress.seed if header else None,
+        "config": stored_values(checkpoint),
+        "parameters": sum(array.size for array in state.weights.values()),
+        "optimizer_state": sorted({name.rpartition("/")[2] for name in state.optimizer}),
+        "tensors": [
+            {"name": name, "shape": list(array.shape), "dtype": array.dtype.name}
+            for name, array in state.weights.items()
+        ],
+    }
+
+
+def verify_all(paths: Sequence[Path]) -> Iterator[VerificationRecord]:
+    """The application's files have no checksums, so only a cut or a NaN can show in them."""
+    for place in (each for path in paths for each in checkpoint_folders(path) or [path]):
+        for path in (listed.path for listed in some_checkpoints(place)):
+            header, fault = None, None
+            try:
+                header, state = read_whole(path)
+                broken = (name for name, a in state.weights.items() if not np.isfinite(a).all())
+                fault = next((f"in {path}, {name} is not finite" for name in broken), None)
+            except CheckError as error:
+                fault = error.message
+            yield {"path": str(path), "ok": not fault, "checksums": bool(header), "problem": fault}
+
+
+def compare(one: Path, other: Path) -> ComparisonRecord:
+    first, second = open_checkpoint(one), open_checkpoint(other)
+    return {
+        "paths": [str(first.path), str(second.path)],
+        "updates": [first.update, second.update],
+        "config": _config_differences(first, second),
+        "tensors": [*_tensor_differences(first, second)],
+    }
+
+
+def _config_differences(one: Checkpoint, other: Checkpoint) -> dict[str, list[object]] | None:
+    ours, theirs = stored_values(one), stored_values(other)
+    if ours is None or theirs is None:
+        return None
+    pairs = {name: [ours.get(name), theirs.get(name)] for name in {**ours, **theirs}}
+    return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+
+
+def _tensor_differences(one: Checkpoint, other: Checkpoint) -> Iterator[TensorDifference]:
+    ours, theirs = read_weights(one.path), read_weights(other.path)
+    for name in {**ours, **theirs}:
+        first, second = (each[name].shape if name in each else None for each in (ours, theirs))
+        largest = None
+        if first == second:
+            apart = np.abs(ours[name].astype(np.float64) - theirs[name]).max(initial=0)
+            largest = float(apart) if np.isfinite(apart) else None
+        yield {"name": name, "shapes": (first, second), "largest_difference": largest}

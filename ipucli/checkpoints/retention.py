@@ -1,0 +1,60 @@
+"""Which of a folder's checkpoints `ckpt latest` gives, and which `ckpt prune` deletes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Callable, NamedTuple
+
+from ipucli.checkpoints.file import read_whole
+from ipucli.checkpoints.lookup import every_copy, list_folder, some_checkpoints
+from ipucli.checkpoints.scores import ScoredCheckpoint, best_of, with_scores
+from ipucli.core.errors import CheckError, DamageError
+from ipucli.storage.atomic import writing
+
+
+class Pruning(NamedTuple):
+    """`foreign` are files that ipucli did not write, or that somebody has renamed."""
+
+    doomed: list[ScoredCheckpoint]
+    unscored: list[ScoredCheckpoint]
+    foreign: list[ScoredCheckpoint]
+
+
+def newest_whole(run: Path, warn: Callable[[str], None]) -> ScoredCheckpoint:
+    for each in reversed(with_scores(run, every_copy(run) or some_checkpoints(run))):
+        try:
+            read_whole(each.listed.path)
+        except DamageError as error:
+            warn(f"{error.message}; it is passed over")
+        else:
+            return each
+    raise CheckError(f"{run} holds no whole checkpoint", "copy the run again")
+
+
+def best_whole(
+    checkpoints: list[ScoredCheckpoint], warn: Callable[[str], None]
+) -> ScoredCheckpoint | None:
+    while best := best_of(checkpoints):
+        try:
+            read_whole(best.listed.path)
+            break
+        except DamageError as error:
+            warn(f"{error.message}; it is passed over")
+            checkpoints = [each for each in checkpoints if each is not best]
+    return best
+
+
+def prune(folder: Path, keep: int, *, unscored_too: bool, dry_run: bool) -> Pruning:
+    """One with no score may be the best, so it stays unless `unscored_too`."""
+    checkpoints = with_scores(folder, list_folder(folder) or some_checkpoints(folder))
+    own, best = [each for each in checkpoints if each.listed.is_as_written], best_of(checkpoints)
+    old = [each for each in own[:-keep] if each is not best]
+    doomed = [each for each in old if each.score or unscored_too]
+    if doomed:  # Nothing goes until what is kept in its place is known to be whole.
+        for each in (*own[-keep:], *filter(None, [best])):
+            read_whole(each.listed.path)
+    for each in [] if dry_run else doomed:
+        with writing(each.listed.path):
+            each.listed.path.unlink(missing_ok=True)
+    unscored = [] if unscored_too else [each for each in old if not each.score]
+    return Pruning(doomed, unscored, [c for c in checkpoints if not c.listed.is_as_written])

@@ -1,0 +1,87 @@
+"""The config that a run stored, and what resuming and `eval` take from it."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import yaml
+
+from ipucli.checkpoints.lookup import Checkpoint, every_copy, open_checkpoint
+from ipucli.config.files import ConfigFile, UnusableError
+from ipucli.config.layer import ConfigLayer
+from ipucli.config.library import read_layer
+from ipucli.config.options import OPTIONS
+from ipucli.config.resolve import Resolved, Resolver
+from ipucli.core.errors import CheckError, ConfigError, DamageError
+from ipucli.core.findings import Finding, Origin, Severity
+
+
+def stored_layer(checkpoint: Checkpoint) -> ConfigLayer:
+    """The checkpoint's whole config. It is empty for a plain weights file."""
+    if checkpoint.header is None:
+        return ConfigLayer()
+    try:
+        file = ConfigFile(checkpoint.path, checkpoint.header.config)
+    except UnusableError as error:
+        raise ConfigError([error.finding]) from None
+    layer, origin = (
+        read_layer(file.origin(), file.pairs),
+        Origin(f"the config in {checkpoint.path}"),
+    )
+    layer.settings = [setting._replace(origin=origin) for setting in layer.settings]
+    return layer
+
+
+def stored_values(checkpoint: Checkpoint) -> dict[str, object] | None:
+    """The stored options by attribute, even those that this installation would not know."""
+    if checkpoint.header is None:
+        return None
+    try:  # The text is what `yaml.dump` made, so here YAML's guesses are right.
+        stored_layer(checkpoint)  # This holds it to the reader's limits first.
+        values = yaml.safe_load(checkpoint.header.config)
+        return {str(name).replace("-", "_"): value for name, value in values.items()}
+    except (yaml.YAMLError, AttributeError) as error:
+        raise DamageError(f"the config in {checkpoint.path} cannot be read") from error
+
+
+def with_folders_config(resolved: Resolved, flags: ConfigLayer, file: Path) -> Resolved:
+    """Resolve the flags again, over the config of the run whose `config.yml` is `file`."""
+    if file.is_file() and file.stat().st_size:
+        return Resolver(flags).named(str(file))
+    if own := [each.path for each in every_copy(file.parent) if each.is_as_written]:
+        return Resolver(flags, base=[stored_layer(open_checkpoint(own[-1]))]).one()
+    describing = ("model-name", "dataset", "dataset-path", "synthetic-data")
+    if not any(map(resolved.config.is_set, describing)):
+        hint = "check the path; or add --config NAME to start a run there"
+        raise CheckError(f"{resolved.config.checkpoint_output_dir} holds no run to resume", hint)
+    return resolved
+
+
+def resolve_for_scoring(flags: ConfigLayer, checkpoint: Checkpoint) -> Resolved:
+    """Resolve the flags over the checkpoint's own config, with training off."""
+    resolved = Resolver(flags, base=[_layer_for_scoring(checkpoint, flags)]).one()
+    named = all(resolved.config.is_set(name) for name in ("model-name", "dataset"))
+    if not named and not resolved.broken:
+        hint = "name them with --model-name and --dataset, or with --config"
+        raise CheckError(f"{checkpoint.path} does not say which model and data it is for", hint)
+    scoring = {"training": False, "validation": True, "checkpoint_output_dir": None}
+    return resolved.settled(checkpoint_input_dir=str(checkpoint.path.parent), **scoring)
+
+
+def _layer_for_scoring(checkpoint: Checkpoint, flags: ConfigLayer) -> ConfigLayer:
+    """The stored options that describe the model, its data and its device, to lie under `flags`."""
+    layer = stored_layer(checkpoint)
+    stored, given = ({s.name: s.value for s in each.settings} for each in (layer, flags))
+    kept = {name for name, option in OPTIONS.items() if option.for_eval}
+    if "dataset" in given and str(given["dataset"]).lower() != stored.get("dataset"):
+        kept -= {"dataset-path"}
+    if given.keys() & {"dataset", "dataset-path", "synthetic-data"}:
+        kept -= {"synthetic-data"}
+    elif "synthetic-data" in stored:
+        message = "the checkpoint was trained on synthetic data, so it is scored on noise"
+        hint = "to score real images, add --synthetic-data null"
+        layer.findings.append(
+            Finding("scored-on-noise", Severity.WARNING, message, hint, "synthetic-data")
+        )
+    layer.settings = [setting for setting in layer.settings if setting.name in kept]
+    return layer

@@ -1,0 +1,1 @@
+"""What exists only for speed on a CPU. A run computes the same without it."""

@@ -1,0 +1,120 @@
+"""Forms of some operations that a CPU computes faster. Each equals the plain form."""
+
+from __future__ import annotations
+
+from typing import Callable, Sequence
+
+import numpy as np
+
+from ipucli.engine.compat import compiled, tf, with_gradient, xla
+from ipucli.engine.nn.operations import OnHost, subsample
+from ipucli.engine.protocols import Tensor
+from ipucli.models import operations as op
+from ipucli.models.graph import Layer
+
+# Floats in a vector register. A convolution with no more channels than this leaves it part empty.
+_NARROW = 16
+_CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
+# Between (image, row, column, channel) and (channel, row, column, image), in either direction.
+_IMAGES_LAST = (3, 1, 2, 0)
+
+
+_subsample = compiled(subsample)
+
+
+@compiled
+def _spread(gradient: Tensor, height: int, width: int) -> Tensor:
+    kept = gradient[:, :, None, :, None, : gradient.shape[-1] // 2]
+    spread = tf.pad(kept, [[0, 0], [0, 0], [0, 1], [0, 0], [0, 1], [0, 0]])
+    images, rows, _, columns, _, channels = spread.shape
+    return tf.reshape(spread, [images, 2 * rows, 2 * columns, channels])[:, :height, :width]
+
+
+def subsample_form(
+    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
+) -> list[Tensor]:
+    return [*map(quick_subsample, inputs[0])]
+
+
+def conv_and_pool_form(
+    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
+) -> list[Tensor]:
+    kernel, bias = weights
+    return [conv_and_pool(x, kernel, bias, at.stored) for x in inputs[0]]
+
+
+def already_done_form(
+    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
+) -> list[Tensor]:
+    """For the pool that `conv_and_pool` has computed with its convolution."""
+    return inputs[0]
+
+
+def quick_subsample(x: Tensor) -> Tensor:
+    """TensorFlow's strided slice moves one value at a time, in both directions."""
+
+    def both(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        return _subsample(x), lambda gradient: _spread(gradient, *x.shape[1:3])
+
+    return with_gradient(both, x)
+
+
+def can_join(conv: Layer, readers: list[Layer]) -> bool:
+    """Whether `conv_and_pool` can stand for this layer and the one that reads it."""
+    kind, (height, width, *_) = conv.operation, (*conv.output_shape, 1)
+    return (
+        isinstance(kind, op.Conv)
+        and (kind.stride, kind.padding, kind.bias) == (1, op.Padding.VALID, True)
+        and kind.activation is op.Activation.RELU
+        and kind.filters <= _NARROW
+        and height % 2 == width % 2 == 0
+        and [reader.operation for reader in readers] == [op.MaxPool(2, 2)]
+    )
+
+
+def conv_and_pool(
+    x: Tensor, kernel: Tensor, bias: Tensor, stored: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """A narrow convolution, its ReLU and a 2x2 max pool, as one matrix product.
+
+    The four outputs of a pool's window come from one patch that is a pixel wider than the
+    kernel, so they are four blocks of rows of the product. Images are the last axis meanwhile,
+    which fills the vector registers however few the channels are.
+    """
+    side = kernel.shape[0] + 1
+    images, height, width, _ = x.shape
+    patches = _patches(tf.transpose(x, _IMAGES_LAST), side)
+    pooled = _pool(tf.matmul(_at_four_corners(kernel), patches), bias)
+    shape = [-1, (height - side) // 2 + 1, (width - side) // 2 + 1, images]
+    return tf.transpose(stored(tf.reshape(pooled, shape)), _IMAGES_LAST)
+
+
+def _patches(x: Tensor, side: int) -> Tensor:
+    """A column for each window of each image."""
+    places = np.arange(np.prod(x.shape[:-1]), dtype=np.int32).reshape(x.shape[:-1])
+    rows, columns = (length - side + 1 for length in places.shape[1:])
+    wanted = np.stack(
+        [places[:, i : i + rows : 2, j : j + columns : 2] for i, j in np.ndindex(side, side)]
+    )
+    values = tf.gather(_kept_in_memory(tf.reshape(x, [places.size, -1])), wanted.ravel())
+    return tf.reshape(values, [side * side * len(places), -1])
+
+
+def _kept_in_memory(x: Tensor) -> Tensor:
+    """Otherwise XLA computes each value anew for every patch that it is in. 2.6 has no barrier."""
+    if not hasattr(xla, "optimization_barrier"):
+        return x
+    return with_gradient(lambda x: (xla.optimization_barrier(x)[0], tf.identity), x)
+
+
+def _at_four_corners(kernel: Tensor) -> Tensor:
+    filters = tf.transpose(kernel, [3, 0, 1, 2])
+    moved = [tf.pad(filters, [[0, 0], [i, 1 - i], [j, 1 - j], [0, 0]]) for i, j in _CORNERS]
+    return tf.reshape(tf.stack(moved), [4 * kernel.shape[-1], -1])
+
+
+def _pool(product: Tensor, bias: Tensor) -> Tensor:
+    """As in MaxPool, a tie's gradient goes to the first."""
+    first, second, third, fourth = tf.split(product, 4)
+    largest = tf.maximum(tf.maximum(first, second), tf.maximum(third, fourth))
+    return tf.nn.relu(largest + bias[:, None])

@@ -1,0 +1,33 @@
+"""Settings that speed training up, and that hold for the whole process."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import os
+
+from ipucli.engine.backends.host.fast.lanes import MOST_LANES
+from ipucli.engine.compat import tf
+
+# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, the last at its greatest.
+_MALLOC = {-1: 2**30, -2: 2**26, -3: 2**25}
+
+
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
+def tune_whole_process() -> None:
+    """Set TensorFlow's threads, the allocator and the garbage collector for training on a CPU."""
+    # On a few cores, one whole operation on each is faster than each operation on all of them.
+    if usable_cores() <= MOST_LANES and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+        with contextlib.suppress(RuntimeError):  # The caller's own code has started TensorFlow.
+            tf.config.threading.set_intra_op_parallelism_threads(1)
+    # By default, each freed tensor goes back to the kernel, and the next one faults in anew.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for parameter, value in _MALLOC.items():
+            mallopt(parameter, value)
+    if not gc.get_freeze_count():  # TensorFlow's million objects never die, so skip searching them.
+        gc.freeze()

@@ -1,0 +1,86 @@
+"""A graph's forward pass on a host, as a function of its weights."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Mapping, NamedTuple, Sequence
+
+from ipucli.engine.backends.host.precision import OverflowWatch, Precision
+from ipucli.engine.backends.host.shortcuts import LayerForm
+from ipucli.engine.compat import tf
+from ipucli.engine.nn.keras_model import build_model, named_weights
+from ipucli.engine.nn.operations import OnHost, implementation_of
+from ipucli.engine.protocols import KerasLayer, NamedTensors, Tensor, Variable
+from ipucli.models.graph import INPUT, Layer
+from ipucli.models.operations import Opaque
+from ipucli.planning.plan import Plan
+
+
+class ForwardResults(NamedTuple):
+    """`statistics` are batch norm's, by the weights that they move. `losses` are Keras layers'."""
+
+    probabilities: list[Tensor]
+    statistics: NamedTensors
+    losses: list[Tensor]
+
+
+class ForwardPass:
+    """A user's Keras layers read `keras_variables`. All other layers are given their weights."""
+
+    def __init__(
+        self, plan: Plan, micro_batch: int, precision: Precision, forms: Mapping[str, LayerForm]
+    ) -> None:
+        self._plan, self._precision, self._forms = plan, precision, forms
+        self._keras_layers: dict[str, KerasLayer] = {}
+        self.keras_variables: dict[str, Variable] = {}
+        self.has_losses = False
+        if plan.graph.has(Opaque):
+            model = build_model(plan, micro_batch, "float32")
+            self._keras_layers = {layer.name: layer for layer in model.layers}
+            self.keras_variables, self.has_losses = named_weights(model), bool(model.losses)
+
+    def __call__(
+        self,
+        lanes: Sequence[Tensor],
+        weights: NamedTensors,
+        watch: OverflowWatch,
+        *,
+        training: bool,
+    ) -> ForwardResults:
+        """Batch norm sees all the lanes of images as one batch."""
+        precision = self._precision
+        statistics: NamedTensors = {}
+        losses: list[Tensor] = []
+        outputs = {INPUT: [*map(precision.as_input, lanes)]}
+        for layer in self._plan.graph.layers:
+            stored = partial(watch.stored, layer=layer.name)
+            at = OnHost(
+                layer, precision.dtype, self._plan.dataset.scaling, training, stored,
+                self._keras_layers, statistics, losses,
+            )  # fmt: skip
+            inputs, form = (
+                [outputs[name] for name in layer.inputs],
+                self._forms.get(layer.name, plain_form),
+            )
+            outputs[layer.name] = form(at, inputs, self._weights_of(layer, weights))
+        return ForwardResults(outputs[layer.name], statistics, losses)
+
+    def _weights_of(self, layer: Layer, weights: NamedTensors) -> list[Tensor]:
+        """In training, `weights` has no statistics, since no layer reads them then."""
+        given = (name for name in layer.named_weights if name not in self.keras_variables)
+        own = [weights[name] for name in given if name in weights]
+        if implementation_of(layer.operation).fp32_weights:
+            return own
+        return [tf.cast(weight, self._precision.dtype) for weight in own]
+
+
+def plain_form(
+    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
+) -> list[Tensor]:
+    """Compute a layer as the table of operations has it."""
+    operation = at.layer.operation
+    compute = partial(implementation_of(operation).on_host, operation, at)
+    if operation.mixes_images and at.training and len(inputs[0]) > 1:
+        whole = compute(*(tf.concat(lanes, 0) for lanes in inputs), *weights)
+        return tf.split(whole, [lane.shape[0] for lane in inputs[0]])
+    return [compute(*lane, *weights) for lane in zip(*inputs)]

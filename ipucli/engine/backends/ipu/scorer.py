@@ -1,0 +1,62 @@
+"""Scores on IPUs through Keras `evaluate`, with the whole validation set in one execution."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Callable, Mapping
+
+import numpy as np
+
+from ipucli.core.arrays import Array
+from ipucli.datasets.samples import Samples
+from ipucli.engine.backends.failures import explaining_failures
+from ipucli.engine.backends.ipu.outfeed import Outfeed
+from ipucli.engine.backends.ipu.setup import IpuDevice, build_ipu_model, configure_device
+from ipucli.engine.compat import keras
+from ipucli.engine.data.pipeline import validation_input
+from ipucli.engine.nn import losses
+from ipucli.engine.nn.keras_model import assign, named_weights
+from ipucli.engine.protocols import KerasModel
+from ipucli.planning.batch import Validation
+from ipucli.planning.plan import Plan
+from ipucli.planning.sdk import validation_phase
+
+# A row of `losses.scores` that counts as wrong: label 0, predicted -1.
+_UNSCORED = (0, -1, 0, 0, 5)
+
+
+class IpuScorer:
+    def __init__(
+        self, plan: Plan, validation: Validation, samples: Samples, device: IpuDevice
+    ) -> None:
+        self._plan, self._validation, self._samples, self._device = (
+            plan,
+            validation,
+            samples,
+            device,
+        )
+        self._phase = validation_phase(plan, validation)
+
+    def score(self, weights: Mapping[str, Array], progress: Callable[[int], None]) -> Array:
+        plan, phase = self._plan, self._phase
+        data = validation_input(plan, self._validation, self._samples, self._device.dtype)
+        with explaining_failures(plan, training=False):
+            configure_device(plan, phase)
+            with self._device.strategy.scope():
+                model, outfeed = self._model
+                assign(named_weights(model), weights)
+                model.evaluate(data, steps=phase.steps, verbose=0)
+        rows = phase.steps * phase.micro_batch
+        if self._device.gives_results:
+            return outfeed.take(rows, len(_UNSCORED))
+        return np.tile(np.array(_UNSCORED, np.float32), (rows, 1))
+
+    @cached_property
+    def _model(self) -> tuple[KerasModel, Outfeed]:
+        """Not the trainer's, since a model remembers how many replicas it had."""
+        model = build_ipu_model(self._plan, self._phase, self._device.dtype)
+        outfeed = Outfeed(losses.scores)
+        # With nothing that depends on the output, the compiler would drop the whole model.
+        metric = outfeed if self._device.has_outfeed else keras.metrics.CategoricalAccuracy()
+        model.compile(metrics=[metric], steps_per_execution=self._phase.steps_per_execution)
+        return model, outfeed

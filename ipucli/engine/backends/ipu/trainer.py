@@ -1,0 +1,149 @@
+"""Trains on IPUs through Keras `fit`, as the SDK demands."""
+
+from __future__ import annotations
+
+import time
+from typing import Callable, Iterator
+
+import numpy as np
+
+from ipucli.checkpoints.file import State
+from ipucli.cluster.group import ProcessGroup
+from ipucli.core.arrays import Array
+from ipucli.core.findings import Finding
+from ipucli.datasets.samples import Samples
+from ipucli.engine.backends.failures import explaining_failures
+from ipucli.engine.backends.interface import AfterExecution, Execution
+from ipucli.engine.backends.ipu.optimizer import AutomaticLossScaling, IpuOptimizer, for_compiling
+from ipucli.engine.backends.ipu.outfeed import Outfeed
+from ipucli.engine.backends.ipu.sdk import sum_over_replicas
+from ipucli.engine.backends.ipu.setup import IpuDevice, build_ipu_model, configure_device
+from ipucli.engine.compat import keras
+from ipucli.engine.data.pipeline import training_input
+from ipucli.engine.nn import losses
+from ipucli.engine.nn.keras_model import assign, named_weights
+from ipucli.engine.protocols import Tensor, Variable
+from ipucli.planning.plan import Plan, Training
+from ipucli.planning.sdk import training_phase
+
+
+class IpuTrainer:
+    def __init__(
+        self,
+        plan: Plan,
+        training: Training,
+        samples: Samples,
+        device: IpuDevice,
+        group: ProcessGroup,
+    ) -> None:
+        self._plan, self._training, self._samples = plan, training, samples
+        self._device, self._strategy, self._group = device, device.strategy, group
+        self._phase = phase = training_phase(plan, training)
+        with explaining_failures(plan, training=True):
+            configure_device(plan, phase)
+        with self._strategy.scope():
+            self._model = build_ipu_model(plan, phase, device.dtype)
+            self._extra_names = losses.extra_names(
+                plan, layers_have_losses=bool(self._model.losses)
+            )
+            self._optimizer = IpuOptimizer(plan, training)
+            self._slots = self._optimizer.named_slots(self._model.trainable_variables)
+            self._outfeed = Outfeed(self._measure)
+            wrapped = for_compiling(self._optimizer, plan)
+            if isinstance(wrapped, AutomaticLossScaling):
+                self._slots.update(wrapped.named_state())
+            self._model.compile(
+                optimizer=wrapped,
+                loss=self._loss,
+                metrics=[self._outfeed] if device.has_outfeed else [],
+                steps_per_execution=phase.steps_per_execution,
+            )
+
+    def load(self, state: State) -> None:
+        with self._strategy.scope():
+            assign(named_weights(self._model), state.weights)
+            assign(
+                {n: slot for n, slot in self._slots.items() if n in state.optimizer},
+                state.optimizer,
+            )
+
+    def scale_rates(self, factor: float) -> None:
+        self._optimizer.rate_factor = factor
+
+    def train(self, start: int, stop: int, after_execution: AfterExecution) -> None:
+        plan, phase = self._plan, self._phase
+        # The SDK shortens an execution that is longer than the whole call.
+        updates = min(self._training.steps.updates_per_execution, stop - start)
+        done, began = start, 0.0
+
+        def before() -> None:
+            nonlocal began
+            began = time.perf_counter()
+            self._optimizer.load_rates(done, done + updates)
+
+        def after() -> None:
+            nonlocal done
+            done += updates
+            measures = self._metrics(updates)
+            execution = Execution.of(done, measures, time.perf_counter() - began, self._extra_names)
+            self._model.stop_training = not after_execution(execution)
+
+        # Each `fit` makes a new infeed, so the data must begin at `start` by itself.
+        data = training_input(plan, self._training, self._samples, start, self._device.dtype)
+        with explaining_failures(plan, training=True):
+            configure_device(plan, phase)
+            with self._strategy.scope():
+                self._optimizer.iterations.assign(start)
+                self._model.fit(
+                    data,
+                    epochs=1,
+                    steps_per_epoch=(stop - start) * plan.batch.local_micro_batches,
+                    callbacks=[_AroundExecutions(before, after)],
+                    verbose=0,
+                )
+
+    def state(self) -> State:
+        def read(variable: Variable) -> Array:
+            # This instance's own copy: under poprun, reading some variables is an all-reduce.
+            return np.asarray(self._strategy.experimental_local_results(variable)[0].numpy())
+
+        variables = named_weights(self._model)
+        weights = {name: read(variables[name]) for name in self._plan.graph.weights}
+        return State(weights, {name: read(slot) for name, slot in self._slots.items()})
+
+    def findings(self) -> Iterator[Finding]:
+        return iter(())  # The device does not count what underflows.
+
+    def _loss(self, targets: Tensor, probabilities: Tensor) -> Tensor:
+        return losses.objective(self._plan, targets, probabilities)
+
+    def _measure(self, targets: Tensor, probabilities: Tensor) -> Tensor:
+        row = losses.measures(self._plan, self._model.losses, targets, probabilities)
+        on_device = self._plan.config.accelerator_side_reduction
+        return sum_over_replicas(row) if on_device else row
+
+    def _metrics(self, updates: int) -> Array:
+        """Each update's measures, over all replicas of all instances."""
+        batch, width = self._plan.batch, 2 + len(self._extra_names)
+        if not self._device.gives_results:
+            return np.zeros((updates, width), np.float32)
+        rows = self._outfeed.take(updates, batch.accumulation, batch.local_replicas, width)
+        if self._plan.config.accelerator_side_reduction:
+            totals = rows[:, :, 0].sum(axis=1)
+        else:
+            totals = self._group.sum(rows.sum(axis=(1, 2)))
+        return np.asarray(totals / (batch.accumulation * batch.replicas))
+
+
+class _AroundExecutions(keras.callbacks.Callback):  # type: ignore[misc, name-defined]
+    """On an IPU, Keras's "batch" callbacks fire once for each execution."""
+
+    def __init__(self, before: Callable[[], None], after: Callable[[], None]) -> None:
+        super().__init__()
+        self._before, self._after = before, after
+
+    def on_train_batch_begin(self, batch: int, logs: object = None) -> None:
+        self._before()
+
+    def on_train_batch_end(self, batch: int, logs: object = None) -> None:
+        self._after()

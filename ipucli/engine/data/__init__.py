@@ -1,0 +1,1 @@
+"""From a data set on disk to micro batches: finding, ordering, decoding and augmenting."""

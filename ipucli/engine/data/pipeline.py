@@ -1,0 +1,101 @@
+"""The input pipeline of both back ends: micro batches of images, and of labels as distributions.
+
+All instances share one global order, in which position
+((update x accumulation + step) x replicas + replica) x micro batch + i is image i of one micro
+batch. Which image that is, and how it is augmented, depends on the seed, the pass and the
+position alone. So a run can start at any update, and sees the same data on any layout.
+"""
+
+from __future__ import annotations
+
+import os
+from typing import Sequence
+
+from ipucli.core.kinds import INT32_MAX
+from ipucli.datasets.catalogue import Dataset
+from ipucli.datasets.samples import Samples
+from ipucli.engine.compat import as_written, tf, without_autotuning
+from ipucli.engine.data import scaling
+from ipucli.engine.data.augmentations import (
+    AUGMENTATIONS,
+    CROP_STREAM,
+    ORDER_STREAM,
+    Augmentation,
+    Examples,
+)
+from ipucli.engine.data.decoding import Decoding, decode
+from ipucli.engine.protocols import Pipeline, Tensor
+from ipucli.planning.batch import Batch, Validation
+from ipucli.planning.plan import Plan, Training
+
+
+def training_input(
+    plan: Plan, training: Training, samples: Samples, start: int, dtype: str, together: int = 1
+) -> Pipeline:
+    """This instance's micro batches from update `start` on, without end, `together` at a time."""
+    steps = [step for step in AUGMENTATIONS if step.is_on(plan, samples)]
+    rows_per_update = plan.batch.local_micro_batches // together
+    used = training.steps.updates_per_pass * plan.batch.size
+    first_pass, updates_done = divmod(start, training.steps.updates_per_pass)
+
+    def draw(number: Tensor, stream: int, size: int, below: int) -> Tensor:
+        # Each pass has two counters. Further streams lie beyond those of any number of passes.
+        counter = 2 * number + stream % 2 + stream // 2 * 2**32
+        seed = tf.stack([tf.constant(plan.seed, tf.int64), counter])
+        return tf.random.stateless_uniform([size], seed, 0, below, tf.int32)
+
+    @as_written
+    def one_pass(number: Tensor) -> Pipeline:
+        order = tf.range(samples.size)
+        if plan.config.shuffle:
+            order = tf.math.top_k(
+                draw(number, ORDER_STREAM, samples.size, INT32_MAX), samples.size
+            )[1]
+        columns = (
+            order[:used],
+            draw(number, CROP_STREAM, used, INT32_MAX),
+            *(draw(number, step.stream, used, step.choices(plan)) for step in steps),
+        )
+        skipped = tf.where(tf.equal(number, first_pass), updates_done * rows_per_update, 0)
+        rows = (_own_rows(column, plan.batch, plan, together)[skipped:] for column in columns)
+        return tf.data.Dataset.from_tensor_slices(tuple(rows))
+
+    rows = tf.data.Dataset.range(first_pass, INT32_MAX).flat_map(one_pass)
+    return _examples(rows, plan, samples, plan.dataset, steps, dtype)
+
+
+def validation_input(
+    plan: Plan, validation: Validation, samples: Samples, dtype: str, together: int = 1
+) -> Pipeline:
+    """This instance's micro batches. The last image stands in for the padding."""
+    order = tf.minimum(tf.range(validation.batches * validation.batch.size), samples.size - 1)
+    indices = _own_rows(order, validation.batch, plan, together)
+    rows = tf.data.Dataset.from_tensor_slices((indices, tf.zeros_like(indices)))
+    return _examples(rows, plan, samples, plan.dataset._replace(augments=False), [], dtype)
+
+
+def _own_rows(column: Tensor, batch: Batch, plan: Plan, together: int) -> Tensor:
+    """This instance's micro batches, `together` in a row, in the order that its replicas draw."""
+    by_instance = tf.reshape(column, [-1, batch.instances, batch.local_replicas * batch.micro])
+    return tf.reshape(by_instance[:, plan.launch.instance], [-1, together * batch.micro])
+
+
+def _examples(
+    rows: Pipeline, plan: Plan, samples: Samples, dataset: Dataset, steps: Sequence[Augmentation],
+    dtype: str,
+) -> Pipeline:  # fmt: skip
+    """Decode, augment and scale the samples that each row names."""
+    config = plan.config
+
+    @as_written
+    def finish(images: Tensor, labels: Tensor, *choices: Tensor) -> tuple[Tensor, Tensor]:
+        examples = Examples(images, tf.one_hot(labels, dataset.classes))
+        for step, own_choices in zip(steps, choices):
+            examples = step.apply(plan, examples, own_choices)
+        images, targets = examples
+        if not config.accelerator_side_preprocess:
+            images = scaling.normalise(tf.cast(images, tf.float32), dataset.scaling)
+        return tf.cast(images, tf.uint8 if config.eight_bit_transfer else dtype), targets
+
+    parallel = min(config.pipeline_num_parallel, os.cpu_count() or 1)
+    return without_autotuning(decode(rows, samples, Decoding(dataset, parallel, finish)))

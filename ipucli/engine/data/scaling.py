@@ -1,0 +1,32 @@
+"""From bytes to a model's input. The same functions run in the input pipeline and on the device."""
+
+from __future__ import annotations
+
+import math
+
+from ipucli.datasets.catalogue import Scaling
+from ipucli.engine.compat import tf
+from ipucli.engine.protocols import Tensor
+
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+
+
+def normalise(images: Tensor, scaling: Scaling) -> Tensor:
+    """`images` is a batch of floats from 0 to 255."""
+    if scaling is Scaling.UNIT:
+        return images / 255
+    if scaling is Scaling.IMAGENET:
+        return (images / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
+    wide = tf.cast(images, tf.float32)  # The squares of pixels come close to fp16's limit.
+    mean, variance = tf.nn.moments(wide, [1, 2, 3], keepdims=True)
+    # An image of one grey level has no deviation to divide by.
+    deviation = tf.maximum(tf.sqrt(variance), 1 / math.sqrt(math.prod(images.shape[1:])))
+    return tf.cast((wide - mean) / deviation, images.dtype)
+
+
+def normalise_and_pad(images: Tensor) -> Tensor:
+    """What the IPU's fused preprocessing gives: ImageNet's scaling, and a fourth channel of 0."""
+    normalised = normalise(images, Scaling.IMAGENET)
+    # Not tf.pad, which oneDNN merges into a convolution as if it padded only rows and columns.
+    return tf.concat([normalised, tf.zeros_like(normalised[..., :1])], -1)

@@ -1,0 +1,172 @@
+"""`eval`: scores checkpoints, and keeps what was asked for of the results."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Iterator, NamedTuple
+
+from ipucli.checkpoints.file import read_header
+from ipucli.checkpoints.lookup import Checkpoint, open_checkpoint, run_folder, some_checkpoints
+from ipucli.checkpoints.metrics import EvalRecord, append_record
+from ipucli.checkpoints.names import METRICS_FILE
+from ipucli.checkpoints.scores import recorded_scores
+from ipucli.checkpoints.starting import fresh_start
+from ipucli.checkpoints.stored_config import stored_layer
+from ipucli.config.layer import ConfigLayer
+from ipucli.core.errors import CheckError, DamageError, MachineError, UsageError
+from ipucli.core.findings import Finding, Severity
+from ipucli.core.kinds import is_url
+from ipucli.engine.events import Emit, PerClass, Saved
+from ipucli.engine.prepare import Job, prepare_evaluation
+from ipucli.engine.run import Run
+from ipucli.engine.stopping import StopFlag
+from ipucli.engine.validation import (
+    Evaluation,
+    Validator,
+    WeightsToScore,
+    check_same_checkpoints,
+    conclude_validation,
+)
+from ipucli.planning.batch import Validation
+from ipucli.reporting.predictions import check_csv_place
+from ipucli.storage.cache import OnProgress, silently
+from ipucli.storage.remote import on_this_machine
+
+
+class EvalRequest(NamedTuple):
+    """With `every`, each checkpoint of the folder `path` is scored, and the run records it."""
+
+    path: str
+    every: bool = False
+    per_class: bool = False
+    predictions: Path | None = None
+
+
+class EvalJob(NamedTuple):
+    request: EvalRequest
+    checkpoints: list[Checkpoint]
+    job: Job
+
+
+def open_request(
+    request: EvalRequest, flags: ConfigLayer, progress: OnProgress = silently
+) -> EvalJob:
+    """Find the checkpoints, and prepare a Job with the config that they hold."""
+    if request.every and request.predictions:
+        raise UsageError("--predictions is for one checkpoint", "leave out --all")
+    if request.predictions:
+        check_csv_place(request.predictions)
+    path = on_this_machine(request.path, progress=progress)
+    checkpoints = _every_checkpoint(path) if request.every else [open_checkpoint(path)]
+    return EvalJob(
+        request, checkpoints, prepare_evaluation(flags, _with_config(checkpoints), progress)
+    )
+
+
+def evaluate(opened: EvalJob, emit: Emit, stop: StopFlag) -> list[EvalRecord]:
+    request, checkpoints, job = opened
+    run, is_first = Run.of(job, emit, stop), job.group.rank == 0
+    folder = run_folder(checkpoints[-1].path)
+    known, keeps = recorded_scores(folder), request.every and is_first
+    if keeps and (why := _why_not_recorded(request, job, _with_config(checkpoints), known)):
+        keeps = False
+        run.emit(_not_recorded(why))
+    records = []
+    for record, predictions in score_checkpoints(run, checkpoints):
+        records.append(record)
+        if request.per_class:
+            run.emit(PerClass(record.checkpoint, predictions.by_class()))
+        if request.predictions and is_first:
+            predictions.write_csv(request.predictions)
+            run.emit(Saved(request.predictions))
+        if keeps and _identity(record) not in map(_identity, known):  # A score is never replaced.
+            try:
+                append_record(folder / METRICS_FILE, record)
+            except MachineError as error:
+                keeps = False
+                run.emit(_not_recorded(error.message))
+    return records
+
+
+def score_checkpoints(run: Run, checkpoints: list[Checkpoint]) -> Iterator[Evaluation]:
+    """Score each whole checkpoint, and then raise DamageError if any was not whole."""
+    plan = run.job.plan
+    if plan.config.compile_only or not plan.validation:
+        hint = "use `ipucli train --compile-only --no-training`"
+        raise CheckError("with compile-only, eval would score nothing", hint)
+    check_same_checkpoints(run, checkpoints)
+    whole, faults = [], []
+    for checkpoint in checkpoints:  # Find a wrong or damaged one now, and not after an hour.
+        try:
+            checkpoint.weights_for(plan.graph, plan.config.model_name)
+            whole.append(checkpoint)
+        except DamageError as error:
+            faults.append(error)
+    run.job.group.check_same("the whole checkpoints", len(whole))
+    if not whole:
+        raise _as_one_error(faults)
+    backend = run.open_backend()
+    with run.reporting() as reported:
+        validator = Validator(reported, plan.validation, backend)
+        yield from (validator.validate(WeightsToScore.of(each, plan)) for each in whole)
+        if faults:
+            raise _as_one_error(faults)
+        conclude_validation(reported, validator.scores)
+
+
+def validate_without_training(run: Run, validation: Validation) -> None:
+    """What `train` does when `training` is off."""
+    plan, backend = run.job.plan, run.open_backend()
+    with run.reporting() as reported:
+        validator = Validator(reported, validation, backend)
+        if plan.config.checkpoint_input_dir:
+            validator.validate_folder(plan.config.checkpoint_input_dir)
+        else:  # Untrained weights are scored only on synthetic data, to measure the speed.
+            validator.validate(WeightsToScore(fresh_start(plan).state.weights, 0, 0.0, None))
+        conclude_validation(reported, validator.scores)
+
+
+def _as_one_error(faults: list[DamageError]) -> DamageError:
+    return DamageError("; ".join(fault.message for fault in faults), faults[0].hint)
+
+
+def _every_checkpoint(folder: Path) -> list[Checkpoint]:
+    """A damaged one is listed too. It is reported once the others have been scored."""
+    found, faults = [], []
+    for path in (listed.path for listed in some_checkpoints(folder)):
+        try:
+            found.append(Checkpoint(path, read_header(path)))
+        except DamageError as error:
+            found.append(Checkpoint(path, None))
+            faults.append(error)
+    if len(faults) == len(found):
+        raise faults[-1]
+    return found
+
+
+def _with_config(checkpoints: list[Checkpoint]) -> Checkpoint:
+    return next((each for each in checkpoints[::-1] if each.header), checkpoints[-1])
+
+
+def _why_not_recorded(
+    request: EvalRequest, job: Job, checkpoint: Checkpoint, known: list[EvalRecord]
+) -> str | None:
+    """Scores on other data could not be compared with the run's, and would mislead `best`."""
+    config, size = job.plan.config, job.plan.dataset.validation_size
+    stored = {setting.name: setting.value for setting in stored_layer(checkpoint).settings}
+    data = stored.get("dataset", config.dataset), stored.get("synthetic-data")
+    path = stored.get("dataset-path", config.dataset_path)
+    is_elsewhere = path != config.dataset_path and Path(str(path)).exists()
+    if data != (config.dataset, config.synthetic_data) or is_elsewhere:
+        return "this is not the data that the run was validated on"
+    if any(each.samples != size for each in known):
+        return f"the run's are on {known[0].samples:,} images, and these on {size:,}"
+    return "this is a copy of the run at that URL" if is_url(request.path) else None
+
+
+def _identity(record: EvalRecord) -> tuple[str, int | None]:
+    return Path(record.checkpoint or "").name, record.update
+
+
+def _not_recorded(why: str) -> Finding:
+    return Finding("scores-not-recorded", Severity.WARNING, f"the scores are not recorded: {why}")

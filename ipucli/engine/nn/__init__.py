@@ -1,0 +1,1 @@
+"""The mathematics that both back ends share: operations, losses and update rules."""

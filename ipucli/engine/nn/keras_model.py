@@ -1,0 +1,42 @@
+"""Builds the Keras model of a graph, and moves weights in and out of it by name."""
+
+from __future__ import annotations
+
+from typing import Mapping
+
+from ipucli.core.arrays import Array
+from ipucli.engine.compat import keras
+from ipucli.engine.nn.operations import DeviceParts, InKeras, implementation_of
+from ipucli.engine.protocols import KerasLayer, KerasModel, Variable
+from ipucli.models.graph import INPUT
+from ipucli.planning.plan import Plan
+
+PORTABLE_PARTS = DeviceParts()
+
+
+def build_model(
+    plan: Plan, micro_batch: int | None, dtype: str, parts: DeviceParts = PORTABLE_PARTS
+) -> KerasModel:
+    """A flat functional model. Its weights mean nothing until they are assigned."""
+    input_dtype = "uint8" if plan.config.eight_bit_transfer else dtype
+    tensors = {INPUT: keras.Input(plan.graph.input_shape, micro_batch, INPUT, input_dtype)}
+    for layer in plan.graph.layers:
+        at = InKeras(layer.name, dtype, plan.dataset.scaling, parts)
+        keras_layer = implementation_of(layer.operation).keras_layer(layer.operation, at)
+        inputs = [tensors[name] for name in layer.inputs]
+        tensors[layer.name] = keras_layer(inputs if len(inputs) > 1 else inputs[0])
+    return keras.Model(tensors[INPUT], tensors[plan.graph.layers[-1].name])
+
+
+def weight_name(variable: Variable) -> str:
+    """The variable's name in the Graph and in checkpoints."""
+    return "/".join(variable.name.partition(":")[0].split("/")[-2:])
+
+
+def named_weights(model: KerasLayer) -> dict[str, Variable]:
+    return {weight_name(variable): variable for variable in model.weights}
+
+
+def assign(variables: Mapping[str, Variable], arrays: Mapping[str, Array]) -> None:
+    for name, variable in variables.items():
+        variable.assign(arrays[name].astype(variable.dtype.as_numpy_dtype))

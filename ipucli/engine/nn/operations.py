@@ -1,0 +1,195 @@
+"""The table of operations: how each is computed as a Keras layer, and on a host.
+
+An entry's first function makes the Keras layer, whose weights are assigned later. Its second gets
+the layer's inputs and then its weights, and passes each result that it computes through
+`at.stored`, which rounds it as an IPU would. What only moves or picks values has nothing to round.
+"""
+
+from __future__ import annotations
+
+from typing import Callable, NamedTuple, cast
+
+from ipucli.core.errors import ModelError
+from ipucli.datasets.catalogue import Scaling
+from ipucli.engine.compat import keras, tf
+from ipucli.engine.data.scaling import normalise, normalise_and_pad
+from ipucli.engine.nn.norm_layers import (
+    PipelineBatchNorm,
+    StridedGroupNorm,
+    fused_batch_norm,
+    strided_group_norm,
+)
+from ipucli.engine.protocols import DType, KerasLayer, NamedTensors, Tensor
+from ipucli.models import operations as op
+from ipucli.models.graph import Layer
+
+Transform = Callable[[Tensor], Tensor]
+
+
+class DeviceParts(NamedTuple):
+    """The Keras layers and functions of which a device may have its own faster form."""
+
+    group_norm: Callable[..., KerasLayer] = StridedGroupNorm
+    fused_preprocessing: Transform = normalise_and_pad
+
+
+class InKeras(NamedTuple):
+    """What a new Keras layer needs to know beside its operation."""
+
+    name: str
+    dtype: str
+    scaling: Scaling
+    parts: DeviceParts
+
+
+class OnHost(NamedTuple):
+    """What one call of a layer needs beside its operation. It adds to `statistics` and `losses`."""
+
+    layer: Layer
+    dtype: DType
+    scaling: Scaling
+    training: bool
+    stored: Transform
+    keras_layers: dict[str, KerasLayer]
+    statistics: NamedTensors
+    losses: list[Tensor]
+
+
+class Implementation(NamedTuple):
+    """A host casts weights to the type that it computes in, unless there are `fp32_weights`."""
+
+    keras_layer: Callable[..., KerasLayer]
+    on_host: Callable[..., Tensor]
+    fp32_weights: bool = False
+
+
+def implementation_of(operation: op.Operation) -> Implementation:
+    if type(operation) not in OPERATIONS:
+        raise ModelError(f"the table of operations has no {type(operation).__name__}")
+    return OPERATIONS[type(operation)]
+
+
+def _activation(kind: op.Activation) -> Transform:
+    if kind not in ACTIVATIONS:
+        raise ModelError(f"the table of activations has no {kind}")
+    return ACTIVATIONS[kind]
+
+
+def _conv_layer(kind: op.Conv, at: InKeras) -> KerasLayer:
+    return keras.layers.Conv2D(
+        kind.filters, kind.kernel, kind.stride, kind.padding.value, name=at.name,
+        activation=_activation(kind.activation), use_bias=kind.bias, kernel_initializer="zeros",
+    )  # fmt: skip
+
+
+def _conv(kind: op.Conv, at: OnHost, x: Tensor, kernel: Tensor, *bias: Tensor) -> Tensor:
+    x = tf.nn.conv2d(x, kernel, kind.stride, kind.padding.value.upper())
+    return _activation(kind.activation)(at.stored(tf.nn.bias_add(x, *bias) if bias else x))
+
+
+def _dense_layer(kind: op.Dense, at: InKeras) -> KerasLayer:
+    activation = _activation(kind.activation)
+    return keras.layers.Dense(kind.units, activation, kernel_initializer="zeros", name=at.name)
+
+
+def _dense(kind: op.Dense, at: OnHost, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    return _activation(kind.activation)(at.stored(tf.nn.bias_add(x @ kernel, bias)))
+
+
+def _batch_norm_layer(kind: op.BatchNorm, at: InKeras) -> KerasLayer:
+    if kind.by_optimizer:
+        return PipelineBatchNorm(name=at.name)
+    return keras.layers.BatchNormalization(
+        momentum=kind.momentum, epsilon=op.NORM_EPSILON, name=at.name
+    )
+
+
+def _batch_norm(kind: op.BatchNorm, at: OnHost, x: Tensor, *weights: Tensor) -> Tensor:
+    output, *moments = fused_batch_norm(x, *weights, training=at.training)
+    if at.training:
+        at.statistics.update(zip(at.layer.statistics, moments))
+    return at.stored(output)
+
+
+def _group_norm(kind: op.GroupNorm, at: OnHost, *input_and_weights: Tensor) -> Tensor:
+    wide = (tf.cast(each, tf.float32) for each in input_and_weights)
+    return at.stored(strided_group_norm(kind.groups, *wide))
+
+
+def _preprocess_layer(kind: op.Preprocess, at: InKeras) -> KerasLayer:
+    function = at.parts.fused_preprocessing if kind.fused else lambda x: normalise(x, at.scaling)
+    return keras.layers.Lambda(function, name=at.name)
+
+
+def _preprocess(kind: op.Preprocess, at: OnHost, x: Tensor) -> Tensor:
+    wide = tf.cast(x, tf.float32)
+    return at.stored(normalise_and_pad(wide) if kind.fused else normalise(wide, at.scaling))
+
+
+def _global_average_pool(kind: op.GlobalAveragePool, at: OnHost, x: Tensor) -> Tensor:
+    """As a pool, since a mean's gradient is a slow broadcast."""
+    return at.stored(tf.squeeze(tf.nn.avg_pool2d(x, list(x.shape[1:3]), 1, "VALID"), [1, 2]))
+
+
+def subsample(x: Tensor) -> Tensor:
+    return tf.pad(x[:, ::2, ::2], [[0, 0], [0, 0], [0, 0], [0, x.shape[-1]]])
+
+
+def _opaque(kind: op.Opaque, at: OnHost, *inputs: Tensor) -> Tensor:
+    """A user's layer reads its own variables, so it is given no weights."""
+    layer = at.keras_layers[at.layer.name]
+    output = layer([*inputs] if len(inputs) > 1 else inputs[0], training=at.training)
+    at.losses.extend(layer.losses)
+    return at.stored(output)
+
+
+ACTIVATIONS: dict[op.Activation, Transform] = {
+    op.Activation.NONE: lambda x: x,
+    op.Activation.RELU: lambda x: tf.nn.relu(x),
+    # In fp16, the gradient scale / p of a small probability would saturate.
+    op.Activation.SOFTMAX: lambda x: tf.nn.softmax(tf.cast(x, tf.float32)),
+}
+
+OPERATIONS: dict[type[op.Operation], Implementation] = {
+    op.Conv: Implementation(_conv_layer, _conv),
+    op.Dense: Implementation(_dense_layer, _dense),
+    op.BatchNorm: Implementation(_batch_norm_layer, _batch_norm, fp32_weights=True),
+    op.GroupNorm: Implementation(
+        lambda kind, at: at.parts.group_norm(kind.groups, name=at.name),
+        _group_norm,
+    ),
+    op.Relu: Implementation(
+        lambda _, at: keras.layers.ReLU(name=at.name),
+        lambda _, at, x: tf.nn.relu(x),
+    ),
+    op.Add: Implementation(
+        lambda _, at: keras.layers.Add(name=at.name),
+        lambda _, at, x, y: at.stored(x + y),
+    ),
+    op.MaxPool: Implementation(
+        lambda kind, at: keras.layers.MaxPooling2D(kind.window, kind.stride, name=at.name),
+        lambda kind, at, x: tf.nn.max_pool2d(x, kind.window, kind.stride, "VALID"),
+    ),
+    op.GlobalAveragePool: Implementation(
+        lambda _, at: keras.layers.GlobalAveragePooling2D(name=at.name),
+        _global_average_pool,
+    ),
+    op.Pad: Implementation(
+        lambda kind, at: keras.layers.ZeroPadding2D(kind.border, name=at.name),
+        lambda kind, at, x: tf.pad(x, [[0, 0], [kind.border] * 2, [kind.border] * 2, [0, 0]]),
+    ),
+    op.Subsample: Implementation(
+        lambda _, at: keras.layers.Lambda(subsample, name=at.name),
+        lambda _, at, x: subsample(x),
+    ),
+    op.Flatten: Implementation(
+        lambda _, at: keras.layers.Flatten(name=at.name),
+        lambda _, at, x: tf.reshape(x, [-1, *at.layer.output_shape]),
+    ),
+    op.Decompress: Implementation(
+        lambda _, at: keras.layers.Lambda(lambda x: tf.cast(x, at.dtype), name=at.name),
+        lambda _, at, x: tf.cast(x, at.dtype),
+    ),
+    op.Preprocess: Implementation(_preprocess_layer, _preprocess),
+    op.Opaque: Implementation(lambda kind, _: cast(KerasLayer, kind.make()), _opaque),
+}

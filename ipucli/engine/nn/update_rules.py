@@ -1,0 +1,148 @@
+"""The optimizers, as plain functions of fp32 tensors.
+
+Below, w is a weight, g its gradient and r the learning rate. A formula gives the new weight and
+the new slots, which start at 0. It gets the optimizer's parameters as keywords.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Callable, NamedTuple, Tuple
+
+import numpy as np
+
+from ipucli.core.arrays import Array
+from ipucli.engine.compat import tf
+from ipucli.engine.protocols import NamedTensors, Tensor
+from ipucli.models.weights import Role
+from ipucli.optimizers.catalogue import rmsprop_decay, slot_names
+from ipucli.planning.plan import Plan, Training
+
+_KERAS_EPSILON = 1e-7
+
+
+class ThisUpdate(NamedTuple):
+    """What changes from update to update. `number` is 1 at the first."""
+
+    r: Tensor
+    momentum: Tensor
+    number: Tensor
+
+    @classmethod
+    def of(cls, rate_row: Tensor, updates_done: Tensor) -> ThisUpdate:
+        return cls(rate_row[0], rate_row[1], tf.cast(updates_done + 1, tf.float32))
+
+
+class Operands(NamedTuple):
+    """One trained weight. It has no `role` if it is all the weights, joined into one vector."""
+
+    w: Tensor
+    g: Tensor
+    slots: NamedTensors
+    role: Role | None = None
+
+
+Updated = Tuple[Tensor, NamedTensors]
+
+
+class Formula(NamedTuple):
+    """One that is not `by_tensor` treats every value alike, so one call can serve all weights.
+
+    With `decay_is_decoupled`, its `weight_decay` parameter adds to the option of that name.
+    """
+
+    function: Callable[..., Updated]
+    by_tensor: bool = False
+    decay_is_decoupled: bool = False
+
+
+class UpdateRule:
+    """The config's optimizer, with its L2, its weight decay and its rates."""
+
+    def __init__(self, plan: Plan, training: Training) -> None:
+        config, self._curve = plan.config, training.curve
+        self._formula, self._given = FORMULAS[config.optimizer], config.optimizer_params
+        self._l2, self._decay = config.l2_regularization, config.weight_decay
+        if self._formula.decay_is_decoupled:
+            self._decay += self._given.get("weight_decay", 0)
+        self._batch_size, self.by_tensor = plan.batch.size, self._formula.by_tensor
+        self.slots = slot_names(config.optimizer, self._given, cycles=bool(self._curve.momentum))
+
+    def apply(self, x: Operands, now: ThisUpdate) -> Updated:
+        """g += l2 w, then w *= 1 - r weight_decay, then the formula, whatever the weight's role."""
+        g = x.g + self._l2 * x.w if self._l2 else x.g
+        w = x.w - now.r * self._decay * x.w if self._decay else x.w
+        return self._formula.function(
+            x._replace(w=w, g=g), now, batch_size=self._batch_size, **self._given
+        )
+
+    def rate_rows(self, start: int, stop: int, factor: float) -> Array:
+        """The rate times `factor`, and the momentum, of each update from `start` up to `stop`."""
+        steady = self._given.get("momentum", self._given.get("beta_1")) or 0
+        rate, momentum = self._curve.rate, self._curve.momentum or (lambda _: steady)
+        return np.array([(factor * rate(t), momentum(t)) for t in range(start, stop)], np.float32)
+
+
+def sgd(x: Operands, now: ThisUpdate, nesterov: bool = False, **_: float) -> Updated:
+    """v = momentum v - r g; then w += v, or with Nesterov w += momentum v - r g."""
+    w, g, slots = x.w, x.g, x.slots
+    if not slots:
+        return w - now.r * g, {}
+    velocity = now.momentum * slots["velocity"] - now.r * g
+    move = now.momentum * velocity - now.r * g if nesterov else velocity
+    return w + move, {"velocity": velocity}
+
+
+def lars(x: Operands, now: ThisUpdate, **given: float) -> Updated:
+    """v = momentum v + r trust (g + weight_decay w); w -= v.
+
+    trust = eeta |w| / (|g| + weight_decay |w| + epsilon), or 1 if either norm is 0. Biases and
+    the norm layers' weights have trust 1 and no decay.
+    """
+    w, g, slots, role = x
+    if role not in (Role.BIAS, Role.SCALE, Role.OFFSET):
+        decay, epsilon = given["weight_decay"], given["epsilon"] or _KERAS_EPSILON
+        w_norm, g_norm = tf.norm(w), tf.norm(g)
+        trust = given["eeta"] * w_norm / (g_norm + decay * w_norm + epsilon)
+        g = tf.where((w_norm > 0) & (g_norm > 0), trust, 1.0) * (g + decay * w)
+    velocity = now.momentum * slots["velocity"] + now.r * g
+    return w - velocity, {"velocity": velocity}
+
+
+def rmsprop(x: Operands, now: ThisUpdate, **given: float) -> Updated:
+    """s = rho s + (1 - rho) g^2; v = momentum v + r g / sqrt(s + epsilon); w -= v.
+
+    Without momentum, epsilon is added after the root, as in Keras.
+    """
+    w, g, slots, _ = x
+    epsilon, exponent = given["epsilon"] or _KERAS_EPSILON, given.get("base_decay_exponent")
+    rho = given["rho"] if exponent is None else rmsprop_decay(exponent, int(given["batch_size"]))
+    square = rho * slots["square"] + (1 - rho) * tf.square(g)
+    if "velocity" not in slots:
+        return w - now.r * g / (tf.sqrt(square) + epsilon), {"square": square}
+    velocity = now.momentum * slots["velocity"] + now.r * g / tf.sqrt(square + epsilon)
+    return w - velocity, {"square": square, "velocity": velocity}
+
+
+def adamw(x: Operands, now: ThisUpdate, **given: float) -> Updated:
+    """v and s are running means of g and g^2; w -= r v' / (sqrt(s') + epsilon).
+
+    v' = v / (1 - beta_1^number), and likewise s'. The update's momentum is beta_1.
+    """
+    w, g, slots, _ = x
+    beta_1, beta_2 = now.momentum, given["beta_2"]
+    velocity = beta_1 * slots["velocity"] + (1 - beta_1) * g
+    square = beta_2 * slots["square"] + (1 - beta_2) * tf.square(g)
+    # 1 - beta_2^number would lose three of fp32's digits.
+    seen = -tf.math.expm1(now.number * math.log(beta_2)) if beta_2 else 1.0
+    mean = velocity / (1 - tf.pow(beta_1, now.number))
+    move = now.r * mean / (tf.sqrt(square / seen) + given["epsilon"])
+    return w - move, {"square": square, "velocity": velocity}
+
+
+FORMULAS = {
+    "sgd": Formula(sgd),
+    "lars": Formula(lars, by_tensor=True),
+    "rmsprop": Formula(rmsprop),
+    "adamw": Formula(adamw, decay_is_decoupled=True),
+}

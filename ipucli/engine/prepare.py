@@ -1,0 +1,163 @@
+"""All that is checked before anything is compiled: the config, the installation and the data."""
+
+from __future__ import annotations
+
+import secrets
+import time
+from pathlib import Path
+from typing import Callable, Mapping, NamedTuple
+
+from ipucli.checkpoints.lookup import Checkpoint, open_checkpoint
+from ipucli.checkpoints.mirror import Mirror, local_folder
+from ipucli.checkpoints.names import CONFIG_FILE
+from ipucli.checkpoints.resuming import stored_seed
+from ipucli.checkpoints.stored_config import resolve_for_scoring, with_folders_config
+from ipucli.cluster import mpi
+from ipucli.cluster.group import ProcessGroup
+from ipucli.cluster.launch import Launch
+from ipucli.config.layer import ConfigLayer
+from ipucli.config.resolve import Resolved, Resolver
+from ipucli.core.arrays import Array
+from ipucli.core.errors import ConfigError
+from ipucli.core.findings import Finding
+from ipucli.core.kinds import INT32_MAX, is_url
+from ipucli.datasets.catalogue import Split
+from ipucli.datasets.samples import Samples
+from ipucli.engine.backends import selection
+from ipucli.engine.backends.ipu.environment import set_poplar_flags
+from ipucli.engine.data.splits import load_data
+from ipucli.planning.plan import Plan
+from ipucli.planning.planner import Verdict, judge
+from ipucli.reporting.catalogue import wanted_reporters
+from ipucli.storage.cache import OnProgress, silently
+from ipucli.storage.remote import on_this_machine
+from ipucli.system.installation import find_installation, is_importable, missing_extra
+
+
+class Job(NamedTuple):
+    """A Plan that can run here. Its config has a seed, and the sizes that are on disk.
+
+    `clock` gives the seconds since the job began. With `tune_process`, a host may change settings
+    of the whole process for the sake of speed.
+    """
+
+    name: str
+    source: str
+    findings: tuple[Finding, ...]
+    plan: Plan
+    data: Mapping[Split, Samples]
+    group: ProcessGroup
+    backend: selection.BackendChoice
+    seed_was_drawn: bool
+    clock: Callable[[], float]
+    ignores: Callable[[Finding], bool]
+    tune_process: bool = True
+
+
+class TrainedModel(NamedTuple):
+    """A checkpoint's plan and weights, for a use that needs no data and no IPU."""
+
+    plan: Plan
+    weights: Mapping[str, Array]
+    path: Path
+
+
+def prepare_training(flags: ConfigLayer, progress: OnProgress = silently) -> Job:
+    """A resumed run that names no config has its folder's."""
+    resolved = Resolver(flags).one()
+    if resolved.config.resume and (place := resolved.config.checkpoint_output_dir):
+        stored = local_folder(place) / CONFIG_FILE
+        if is_url(place):
+            Mirror(place, stored.parent).fetch_config()
+        if not resolved.name:
+            resolved = with_folders_config(resolved, flags, stored)
+    return _prepare(resolved, progress)
+
+
+def prepare_evaluation(
+    flags: ConfigLayer, checkpoint: Checkpoint, progress: OnProgress = silently
+) -> Job:
+    resolved = resolve_for_scoring(flags, checkpoint)
+    job = _prepare(resolved, progress)
+    source = job.source if resolved.name else f"the config in {checkpoint.path}"
+    return job._replace(source=source if checkpoint.header else job.source)
+
+
+def prepare_model(path: str, flags: ConfigLayer) -> TrainedModel:
+    """Open a checkpoint for `predict` or `export`."""
+    if fault := find_installation().host_fault():
+        raise fault
+    checkpoint = open_checkpoint(on_this_machine(path))
+    plan = _plan(judge(resolve_for_scoring(flags, checkpoint).settled(backend="cpu"), Launch()))
+    return TrainedModel(
+        plan, checkpoint.weights_for(plan.graph, plan.config.model_name), checkpoint.path
+    )
+
+
+def _prepare(resolved: Resolved, progress: OnProgress) -> Job:
+    """Judge the config, check the machine, read the data, and judge again with what was found."""
+    began, launch, installation = time.monotonic(), resolved.launch, find_installation()
+    group = mpi.join(launch)
+    backend = selection.choose(resolved.config, launch, installation)
+    if backend.on_ipu:  # Judging a Keras model of the user's loads TensorFlow.
+        set_poplar_flags(resolved.config)
+    plan = _plan(judge(resolved, launch, host_by_default=not backend.on_ipu))
+    selection.check_installed(plan, installation, on_ipu=backend.on_ipu)
+    _check_reporters_installed(plan)
+    data = load_data(plan, progress)
+    if launch.poprun:  # Joined last, since popdist needs TensorFlow. poprun ends the others.
+        group = selection.join_poprun(plan)
+
+    known = next((seed for seed in group.gather(_known_seed(plan)) if seed is not None), None)
+    seed = group.agree(secrets.randbelow(INT32_MAX) if known is None else known)
+    settled = resolved.settled(**data.settles, seed=seed)
+    verdict = judge(settled, launch, host_by_default=not backend.on_ipu)
+    plan = _plan(verdict)
+    _check_same_plan(plan, group)
+    notes = (*data.notes, *selection.backend_notes(plan, on_ipu=backend.on_ipu))
+    return Job(
+        name=_name(resolved),
+        source=resolved.source,
+        findings=(*verdict.findings, *(note for note in notes if not resolved.ignores(note))),
+        plan=plan,
+        data=data.splits,
+        group=group,
+        backend=backend,
+        seed_was_drawn=known is None,
+        clock=lambda: time.monotonic() - began,
+        ignores=resolved.ignores,
+    )
+
+
+def _check_reporters_installed(plan: Plan) -> None:
+    for needed in (reporter.requirement for reporter in wanted_reporters(plan.config)):
+        if needed and not is_importable(needed.module):
+            raise missing_extra(f"{needed.option} is on, but is not installed", needed.extra)
+
+
+def _known_seed(plan: Plan) -> int | None:
+    config = plan.config
+    if config.seed is None and config.resume and config.checkpoint_output_dir:
+        return stored_seed(local_folder(config.checkpoint_output_dir))
+    return config.seed
+
+
+def _plan(verdict: Verdict) -> Plan:
+    if verdict.plan is None:
+        raise ConfigError(verdict.findings)
+    return verdict.plan
+
+
+def _check_same_plan(plan: Plan, group: ProcessGroup) -> None:
+    """Machines can hold different files. Processes that count differently would wait for ever."""
+    group.check_same("the model", plan.config.model_name)
+    group.check_same("the batch", str(plan.batch))
+    group.check_same("the number of training images", plan.dataset.train_size)
+    group.check_same("the validation", repr(plan.validation))
+    group.check_same("the schedule of events", repr(plan.training and plan.training.steps))
+
+
+def _name(resolved: Resolved) -> str:
+    """What a new folder is named after. Every run's own config is called config.yml."""
+    stem = Path(resolved.name or "config").stem
+    return resolved.config.model_name if stem == "config" else stem

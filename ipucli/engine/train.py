@@ -1,0 +1,232 @@
+"""`train`, from a prepared Job to a finished run. The back end computes the updates."""
+
+from __future__ import annotations
+
+from signal import SIGALRM
+from typing import Iterator
+
+import numpy as np
+
+from ipucli.checkpoints.file import Header, Progress, State
+from ipucli.checkpoints.folder import RunFolder
+from ipucli.checkpoints.opening import FolderRequest, open_folder, upload_warning
+from ipucli.checkpoints.scores import best_score
+from ipucli.checkpoints.starting import StartingPoint, fresh_start
+from ipucli.core.errors import CheckError, RunError
+from ipucli.core.findings import Finding
+from ipucli.datasets.catalogue import Split
+from ipucli.engine import events
+from ipucli.engine.backends.interface import Backend, Execution, Trainer
+from ipucli.engine.compile_only import compile_only
+from ipucli.engine.data.splits import check_weights_to_validate
+from ipucli.engine.evaluate import validate_without_training
+from ipucli.engine.history import History
+from ipucli.engine.prepare import Job
+from ipucli.engine.run import Run, new_run_id
+from ipucli.engine.stopping import StopFlag, StoppedError
+from ipucli.engine.validation import Validator, WeightsToScore, conclude_validation
+from ipucli.planning.plan import Plan, Training
+from ipucli.reporting.metrics_file import MetricsFile
+
+
+def train(job: Job, emit: events.Emit, stop: StopFlag, *, force: bool = False) -> None:
+    """With `force`, a run is resumed even though its mathematics has changed."""
+    run, plan = Run.of(job, emit, stop), job.plan
+    if plan.config.compile_only and (plan.training or plan.validation):
+        compile_only(run)
+        return
+    check_weights_to_validate(plan)
+    if plan.training:
+        _train_in_folder(run, plan.training, force=force)
+    elif plan.validation:
+        validate_without_training(run, plan.validation)
+
+
+def _train_in_folder(run: Run, training: Training, *, force: bool) -> None:
+    job, plan, total = run.job, run.job.plan, training.steps.total_updates
+    # What can be refused comes before TensorFlow loads, and a new folder is made only after.
+    fresh = None if plan.config.resume else fresh_start(plan)
+    backend = None if plan.config.checkpoint_output_dir else run.open_backend()
+    request = FolderRequest(plan, total, job.name, job.backend.on_ipu, force)
+    with open_folder(request, job.group, run.emit) as (folder, resumed, findings):
+        run.emit(events.FolderChosen(folder.path))
+        if resumed and resumed.path:
+            run.emit(events.Resumed(resumed.path, resumed.update))
+        run.emit_all(findings)
+        if _has_finished(plan, total, folder, resumed):
+            run.emit(events.Finished(resumed.update if resumed else total, total))
+            if plan.validation:
+                with run.reporting(folder, kinds=[MetricsFile]) as reported:
+                    conclude_validation(reported, folder.scores, folder)
+            return
+        start = resumed or fresh or fresh_start(plan)
+        run.emit_all(start.notes)
+        backend = backend or run.open_backend()
+        folder.write_config()
+        run_id = start.memo.get("run") or new_run_id()
+        with run.reporting(folder, run_id) as reported:
+            TrainingLoop(reported, training, backend, folder, start, run_id).run_to_the_end()
+
+
+def _has_finished(plan: Plan, total: int, folder: RunFolder, resumed: StartingPoint | None) -> bool:
+    if resumed is None:
+        return folder.has_scored(total)
+    is_scored = folder.has_scored(resumed.update) and not plan.config.checkpoint_input_dir
+    return resumed.update >= total and (is_scored or not plan.validation)
+
+
+class TrainingLoop:
+    """Logs, saves, validates and stops between the back end's executions.
+
+    A checkpoint comes before the validation of its update, so a resumed run may owe that one.
+    """
+
+    def __init__(
+        self, run: Run, training: Training, backend: Backend, folder: RunFolder,
+        start: StartingPoint, run_id: str,
+    ) -> None:  # fmt: skip
+        self._run, self._plan, self._training = run, run.job.plan, training
+        self._steps, self._backend, self._folder, self._id = training.steps, backend, folder, run_id
+        validation = self._plan.validation
+        self._validator = Validator(run, validation, backend, folder) if validation else None
+        self._history = History(training, self._plan.batch.size, start.memo)
+        self._update, self._state = start.update, start.state
+        self._saved_update, self._saved_path = start.update, start.path
+        self._is_compiled, self._signal = not backend.compiles, 0
+        self._seconds_to_train = self._seconds_to_execute = self._seconds_to_validate = 0.0
+
+    def run_to_the_end(self) -> None:
+        run, validator, config = self._run, self._validator, self._plan.config
+        noticed = [*self._train()] if self._update < self._steps.total_updates else []
+        if validator and config.checkpoint_input_dir:
+            validator.validate_folder(config.checkpoint_input_dir)
+        elif validator:
+            self._validate(validator)
+        best = best_score(validator.scores if validator else self._folder.scores)
+        speed = self._history.samples_per_second
+        run.emit(events.Summary(best, self._seconds_to_train, speed, self._place))
+        run.emit_all(noticed)
+        if validator:
+            conclude_validation(run, validator.scores, self._folder)
+
+    def _train(self) -> Iterator[Finding]:
+        """Run all remaining updates, and return what the back end noticed of them."""
+        run, steps = self._run, self._steps
+        run.emit(events.Waiting("building the model"))
+        trainer = self._backend.trainer(self._training, run.job.data[Split.TRAIN])
+        trainer.load(self._state)
+        trainer.scale_rates(self._history.rate_factor)
+        if self._plan.config.mlperf_logging:
+            self._compile_beforehand(trainer)
+        if (signal := run.stopper.agreed_signal()) == SIGALRM:  # Starting again would end the same.
+            raise CheckError("the time limit passed before training began", "raise time-limit")
+        if signal:
+            raise StoppedError(signal, "before training began")
+        run.emit(events.Began())
+        began = run.job.clock()
+        while self._update < steps.total_updates:
+            if self._validator and steps.validates_at(self._update):
+                self._validate(self._validator)
+                scores = reversed(self._folder.scores)
+                self._history.add_validation(next(s for s in scores if s.update == self._update))
+                trainer.scale_rates(self._history.rate_factor)
+            if not self._is_compiled:
+                run.emit(
+                    events.Waiting("compiling, attaching to IPUs and running the first execution")
+                )
+            stop = steps.stretch_end(self._update)
+            trainer.train(self._update, stop, lambda done: self._after_execution(trainer, done))
+            if self._signal:
+                raise self._stopped_by(self._signal)
+            self._state = self._finite_state(trainer)
+        self._seconds_to_train = run.job.clock() - began
+        return trainer.findings()
+
+    def _after_execution(self, trainer: Trainer, execution: Execution) -> bool:
+        """Log and save, and return whether the back end should go on."""
+        run, self._update = self._run, execution.stop
+        if not self._is_compiled:
+            self._is_compiled = True
+            run.emit(events.Compiled(execution.seconds))
+        if not (finite := np.isfinite(execution.losses)).all():
+            update = execution.start + 1 + int(finite.argmin())
+            raise self._diverged(f"the loss of update {update:,} is")
+        run.emit_all(self._history.add_execution(execution))
+        trainer.scale_rates(self._history.rate_factor)
+        # After the last update only validation is left, and that looks at the time for itself.
+        is_last = self._update >= self._steps.total_updates
+        self._seconds_to_execute = 0 if is_last else execution.seconds
+        self._signal = run.stopper.agreed_signal(self._seconds_to_execute)
+        if self._steps.saves_at(self._update) or self._signal:
+            self._save(self._finite_state(trainer))
+        return not self._signal
+
+    def _validate(self, validator: Validator) -> None:
+        """Score the current weights, unless their score is on record."""
+        run, update = self._run, self._update
+        if self._folder.has_scored(update):
+            return
+        path = self._saved_path if self._saved_update == update else None
+        try:
+            run.stopper.stop_if_asked("before validation", self._seconds_to_validate)
+            began = run.job.clock()
+            validator.validate(
+                WeightsToScore(self._state.weights, update, self._steps.epoch(update), path)
+            )
+            self._seconds_to_validate = run.job.clock() - began
+            if update < self._steps.total_updates:  # On IPUs, the next chance is far off.
+                run.stopper.stop_if_asked("after validation", self._seconds_to_execute)
+        except StoppedError as stopped:
+            if not path:
+                self._save(self._state)
+            raise self._stopped_by(stopped.signal) from None
+
+    def _save(self, state: State) -> None:
+        run, plan, began = self._run, self._plan, self._run.job.clock()
+        progress = Progress(plan.seed, self._update, self._steps.epoch(self._update))
+        memo = {**self._history.memo(), "run": self._id}
+        path = self._folder.save(Header(self._folder.config, progress, memo), state)
+        if fault := self._folder.upload():
+            run.emit(upload_warning(fault))
+        run.job.group.barrier()  # An instance that left now would have the writer killed.
+        run.stopper.seconds_to_save = run.job.clock() - began
+        self._saved_update, self._saved_path = self._update, path
+        run.emit(events.Saved(path))
+
+    def _compile_beforehand(self, trainer: Trainer) -> None:
+        """Run one execution and throw it away, so that MLPerf's clock does not see the compiler."""
+        run, began, state = self._run, self._run.job.clock(), trainer.state()
+        run.emit(events.Waiting("compiling"))
+        trainer.train(self._update, self._steps.stretch_end(self._update), lambda _: False)
+        trainer.load(state)
+        self._is_compiled = True
+        run.emit(events.Compiled(run.job.clock() - began))
+
+    def _finite_state(self, trainer: Trainer) -> State:
+        """The first replica's state, checked: an update can ruin it before any loss shows that."""
+        state, graph, group = trainer.state(), self._plan.graph, self._run.job.group
+        weights = dict(state.weights)
+        # Only what layers assign to themselves, as Keras's batch norm does, differs by instance.
+        statistics = {name for layer in graph.layers for name in layer.statistics}
+        for name in sorted(statistics - set(graph.optimizer_statistics)):
+            weights[name] = group.sum(np.zeros_like(weights[name]) if group.rank else weights[name])
+        for name, array in (*weights.items(), *state.optimizer.items()):
+            if not np.isfinite(array).all():
+                raise self._diverged(f"after update {self._update:,}, {name} is")
+        return state._replace(weights=weights)
+
+    @property
+    def _place(self) -> str:
+        return self._plan.config.checkpoint_output_dir or str(self._folder.path)
+
+    def _stopped_by(self, signal: int) -> StoppedError:
+        when = f"after update {self._update:,}, which is saved in {self._saved_path}"
+        return StoppedError(signal, when, self._place)
+
+    def _diverged(self, subject: str) -> RunError:
+        hint = "lower the learning rate, or add a warm-up"
+        if self._plan.config.nanoo:
+            hint += "; or lower loss-scaling, if fp-exceptions shows that a gradient overflows"
+        if self._saved_path:
+            hint += f"; the last good checkpoint is {self._saved_path}"
+        return RunError(f"{subject} not finite", hint)

@@ -1,0 +1,15 @@
+"""Every reporter, in the order in which they hear of an event."""
+
+from __future__ import annotations
+
+from ipucli.config.options import Config
+from ipucli.reporting.metrics_file import MetricsFile
+from ipucli.reporting.mlperf import MlperfLog
+from ipucli.reporting.reporter import Reporter
+from ipucli.reporting.wandb import Wandb
+
+REPORTERS: list[type[Reporter]] = [MetricsFile, MlperfLog, Wandb]
+
+
+def wanted_reporters(config: Config) -> list[type[Reporter]]:
+    return [r for r in REPORTERS if not r.requirement or config.value(r.requirement.option)]

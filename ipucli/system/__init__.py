@@ -1,0 +1,1 @@
+"""What this machine has installed, found without importing it."""

@@ -1,0 +1,109 @@
+"""What this machine has for running a model, and what it lacks."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from typing import Iterator, NamedTuple
+
+from ipucli.core.errors import MachineError
+from ipucli.core.words import count
+from ipucli.system.installation import Installation, Wheel, find_installation, find_wheel
+
+_MOST_SECONDS = 120
+# In a process of its own, since a broken TensorFlow can abort whoever imports it.
+_PROBE = """
+try:
+    from ipucli.engine.compat import tf
+    {more}
+    print(len(tf.config.list_physical_devices("GPU")))
+except Exception as error:
+    raise SystemExit(str(error))
+"""
+
+
+class Component(NamedTuple):
+    """A program or device. `found` is None if it is missing. `needed_for` says what needs it."""
+
+    name: str
+    found: str | None
+    needed_for: str = ""
+
+
+class Diagnosis(NamedTuple):
+    """`backend` is what `auto` picks, and `fault` is what keeps that from running."""
+
+    components: list[Component]
+    backend: str
+    fault: MachineError | None
+
+
+def examine() -> Diagnosis:
+    installation = find_installation()
+    fault = installation.sdk_fault() if installation.has_sdk else installation.host_fault()
+    gpus = 0
+    if not fault:
+        more = "import ipucli.engine.backends.ipu.sdk" if installation.has_sdk else ""
+        worked, said = _output_of(sys.executable, "-c", _PROBE.format(more=more))
+        last_line = said.strip().rpartition("\n")[2]
+        if worked:
+            gpus = int(last_line)
+        else:
+            hint = "install it again, in a new environment"
+            fault = MachineError(last_line or "TensorFlow crashes as it loads", hint)
+    backend = "ipu" if installation.has_sdk else "gpu" if gpus else "cpu"
+    return Diagnosis([*_software(installation), *_launchers(), *_devices(gpus)], backend, fault)
+
+
+def _software(installation: Installation) -> Iterator[Component]:
+    yield Component("Python", f"{sys.version.split()[0]} at {sys.executable}")
+    sdk = installation.sdk_folder or (None if installation.missing_sdk_modules else "enabled")
+    yield Component("Poplar SDK", sdk, "for IPUs: source the SDK's enable script")
+    yield Component("TensorFlow", _build(installation.tensorflow), "for train and eval")
+    keras = installation.keras if installation.has_sdk else find_wheel("tf-keras")
+    yield Component("Keras", _build(keras or installation.keras), "for train and eval")
+    if installation.has_sdk:
+        yield Component(
+            "IPU addons", _build(installation.addons), "for group_norm: the SDK's wheel"
+        )
+
+
+def _launchers() -> Iterator[Component]:
+    yield Component("poprun", shutil.which("poprun"), "for several IPU instances; part of the SDK")
+    yield Component(
+        "mpirun", shutil.which("mpirun"), "for several host processes: install Open MPI"
+    )
+    for name, extra in (("mpi4py", "mpi"), ("Horovod", "horovod")):
+        wheel = find_wheel(name.lower())
+        use = "for several host processes" if extra == "mpi" else "for horovodrun"
+        yield Component(name, wheel.version if wheel else None, f"{use}: pip install '.[{extra}]'")
+
+
+def _devices(gpus: int) -> Iterator[Component]:
+    if not shutil.which("gc-info"):
+        yield Component("IPUs", None, "gc-info, which lists them, is part of the SDK")
+    else:
+        # Each IPU has a line with its number. Devices of several IPUs are listed apart.
+        ipus = len(re.findall(r"Id: *\[\d+\].*IPU#", _output_of("gc-info", "-l")[1]))
+        found = count(ipus, "IPU") if ipus else None
+        yield Component("IPUs", found, "gc-info lists none: check IPUOF_VIPU_API_PARTITION_ID")
+    yield Component("GPUs", count(gpus, "GPU") if gpus else None)
+    yield Component("CPU", count(os.cpu_count() or 1, "core"))
+
+
+def _build(wheel: Wheel | None) -> str | None:
+    return wheel and f"{wheel}, {'by Graphcore' if wheel.is_graphcores else 'stock'}"
+
+
+def _output_of(*command: str) -> tuple[bool, str]:
+    """Whether it worked, and its standard output if so and its standard error if not."""
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=_MOST_SECONDS
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return False, str(error)
+    return not done.returncode, done.stderr if done.returncode else done.stdout

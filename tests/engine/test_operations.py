@@ -1,0 +1,106 @@
+"""Walks the table of operations. Examples come from each operation's fields."""
+
+import dataclasses
+import inspect
+from functools import partial
+
+import numpy as np
+import pytest
+
+from ipucli import api
+from ipucli.core.errors import ModelError
+from ipucli.engine.backends.host.forward import ForwardPass
+from ipucli.engine.backends.host.precision import OverflowWatch, Precision
+from ipucli.engine.compat import keras, tf
+from ipucli.engine.nn.keras_model import assign, build_model, named_weights
+from ipucli.engine.nn.operations import ACTIVATIONS, OPERATIONS
+from ipucli.models import operations as op
+from ipucli.models.builder import Builder
+from ipucli.models.graph import INPUT
+from ipucli.models.norms import NormChoice
+from ipucli.models.weights import Role, Weight
+from tests.engine.runs import SMALL, assert_close, small_plan
+
+VALUES = {"int": [3, 1], "bool": [False, True], "float": [0.9], "str": ["ones"]}
+KINDS = [
+    kind for _, kind in inspect.getmembers(op, inspect.isclass) if issubclass(kind, op.Operation)
+]
+SLOPES = Weight("alpha", (7, 6, 3), Role.KERNEL, "zeros")
+
+
+def examples(kind):
+    """One with each field's first value, and one for each other value of each field."""
+    if kind is op.Opaque:
+        return [op.Opaque(lambda: keras.layers.PReLU(name="it"), (7, 6, 3), (SLOPES,), 0)]
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    values = {field.name: VALUES.get(field.type) or [*getattr(op, field.type)] for field in fields}
+    first = {name: each[0] for name, each in values.items()}
+    others = ({**first, name: value} for name in values for value in values[name][1:])
+    return [kind(**given) for given in (first, *others)]
+
+
+def plan_with(operation):
+    net = Builder((7, 6, 3)[-(operation.input_axes or 3) :], NormChoice("batch_norm"))
+    others = [net.add(f"other{n}", op.Relu(), INPUT) for n in range(1, operation.input_count)]
+    graph = net.graph(net.add("it", operation, INPUT, *others))
+    return dataclasses.replace(small_plan(dataset="imagenet"), graph=graph)
+
+
+def results(compute, x, trained):
+    with tf.GradientTape() as tape:
+        tape.watch([x, trained])
+        output = compute(x)
+    upstream = tf.random.stateless_normal(output.shape, [1, 2])
+    return {"output": output, **tape.gradient(output, {"input": x, **trained}, upstream)}
+
+
+def test_the_tables_are_whole():
+    assert set(OPERATIONS) == {kind for kind in KINDS if not kind.__subclasses__()}
+    assert set(ACTIVATIONS) == set(op.Activation)
+
+
+@pytest.mark.parametrize("training", [True, False], ids=["training", "scoring"])
+@pytest.mark.parametrize("kind", OPERATIONS, ids=lambda kind: kind.__name__)
+def test_the_host_computes_what_the_keras_layer_does(kind, training):
+    random = np.random.RandomState(0)
+    for plan in map(plan_with, examples(kind)):
+        graph, precision = plan.graph, Precision(plan, native=False)
+        x = tf.constant(random.standard_normal((4, *graph.input_shape)), tf.float32)
+        arrays = {
+            name: random.uniform(0.5 if weight.role is Role.STATISTIC else -1, 1, weight.shape)
+            for name, weight in graph.weights.items()
+        }
+        model, forward = build_model(plan, 4, "float32"), ForwardPass(plan, 4, precision, {})
+        variables = named_weights(model)
+        assign(variables, arrays)
+        assign(forward.keras_variables, arrays)
+        given = {name: tf.constant(array, tf.float32) for name, array in arrays.items()}
+        given.update(forward.keras_variables)
+        trained = [name for name, weight in graph.weights.items() if weight.trained]
+
+        def on_host(x, forward=forward, given=given, precision=precision):
+            done = forward(tf.split(x, [3, 1]), given, OverflowWatch(precision), training=training)
+            return tf.concat(done.probabilities, 0)
+
+        expected = results(partial(model, training=training), x, {n: variables[n] for n in trained})
+        assert_close(results(on_host, x, {name: given[name] for name in trained}), expected, 2e-5)
+        assert expected["output"].shape[1:] == graph.layers[-1].output_shape
+        assert [*variables] == [*graph.weights]
+
+
+def test_an_activation_that_the_table_lacks_is_an_error():
+    plan = plan_with(op.Dense(3, "tanh"))
+    with pytest.raises(ModelError, match="has no tanh"):
+        build_model(plan, 1, "float32")
+    precision = Precision(plan, native=False)
+    weights = {name: tf.ones(weight.shape) for name, weight in plan.graph.weights.items()}
+    with pytest.raises(ModelError, match="has no tanh"):
+        ForwardPass(plan, 1, precision, {})(
+            [tf.ones([1, 3])], weights, OverflowWatch(precision), training=False
+        )
+
+
+def test_the_fourth_channel_survives_the_graph_optimiser():
+    fused = {"accelerator_side_preprocess": True, "fused_preprocessing": True, "image_size": 32}
+    done = api.train(**SMALL, **fused, dataset="imagenet", synthetic_data="host", training=False)
+    assert done["records"][-1]["samples"] == 21
