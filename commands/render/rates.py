@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import io
 import json
-from typing import Any, Iterator, Sequence
+from typing import Iterator, Sequence
 
 from ipucli.planning.plan import Training
 
@@ -14,7 +14,7 @@ from .schedule import Line
 _PIECE = 10_000
 
 
-def json_pieces(record: dict[str, Any], training: Training | None) -> Iterator[str]:
+def json_pieces(record: dict[str, object], training: Training | None) -> Iterator[str]:
     if training is None:
         yield json.dumps({**record, "lr": None}) + "\n"
         return

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Mapping
+from typing import Iterator, Mapping
 
 from ipucli.planning.plan import Plan
 from ipucli.planning.sdk import Phase, sdk_settings
@@ -18,7 +18,7 @@ def show_sdk_settings(terminal: Terminal, plan: Plan) -> None:
         "set_global_policy": settings.dtype_policy,
         "reset_ipu_seed": "drawn for each run" if settings.seed is None else settings.seed,
     }
-    sections: dict[str, Mapping[str, Any] | None] = {
+    sections: dict[str, Mapping[str, object] | None] = {
         "Process": process,
         "Gradients": settings.gradients._asdict() if settings.gradients else None,
     }
@@ -32,7 +32,7 @@ def show_sdk_settings(terminal: Terminal, plan: Plan) -> None:
             _show_values(terminal, values, "  ")
 
 
-def _calls(plan: Plan, phase: Phase) -> Iterator[tuple[str, Mapping[str, Any] | None]]:
+def _calls(plan: Plan, phase: Phase) -> Iterator[tuple[str, Mapping[str, object] | None]]:
     yield "IPUConfig", phase.ipu_config
     if plan.launch.poprun:
         given = {"ipus_per_replica": phase.ipus_per_replica}
@@ -49,7 +49,7 @@ def _calls(plan: Plan, phase: Phase) -> Iterator[tuple[str, Mapping[str, Any] | 
     yield "steps, in micro batches", {**counts, "steps of one instance": phase.steps}
 
 
-def _show_values(terminal: Terminal, values: Mapping[str, Any], indent: str) -> None:
+def _show_values(terminal: Terminal, values: Mapping[str, object], indent: str) -> None:
     for name, value in values.items():
         if isinstance(value, list) and isinstance(value[0], dict):
             value = {f"stage {number}": item for number, item in enumerate(value)}

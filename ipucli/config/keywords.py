@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping
+from typing import Mapping
 
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.names import INHERITED_KEYS, option_name, split_key
@@ -13,7 +13,7 @@ from ipucli.core.findings import Origin
 _CALL = Origin("the call")
 
 
-def keyword_layer(options: Mapping[str, Any], origin: Origin = _CALL) -> ConfigLayer:
+def keyword_layer(options: Mapping[str, object], origin: Origin = _CALL) -> ConfigLayer:
     """Values go through their text, so they are checked exactly as a file's are."""
     layer = ConfigLayer()
     for written, value in options.items():
@@ -27,7 +27,7 @@ def keyword_layer(options: Mapping[str, Any], origin: Origin = _CALL) -> ConfigL
     return layer
 
 
-def _node(value: Any) -> Node:
+def _node(value: object) -> Node:
     if isinstance(value, Mapping):
         return Node(tuple(Pair(str(key), 1, _node(item)) for key, item in value.items()), 1)
     value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's arrays and numbers.

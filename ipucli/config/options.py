@@ -26,6 +26,7 @@ from ipucli.core.kinds import (
     Text,
     Words,
 )
+from ipucli.core.parameters import ParameterValues
 from ipucli.optimizers.catalogue import OPTIMIZERS
 
 _PATH_OR_URL = PathText(takes_urls=True)
@@ -58,7 +59,7 @@ class Config:
         Heading.MODEL, Named("models"), "toy_model",
         mathematical=True, effect=ALWAYS, for_eval=True,
         help="The network.")
-    norm_layer: Mapping[str, Any] = option(
+    norm_layer: ParameterValues = option(
         Heading.MODEL, Parameters(), {"name": "custom_batch_norm", "momentum": 0.97},
         mathematical=True, effect=[When.NORM_LAYER], for_eval=True,
         help="name: custom_batch_norm (with momentum), batch_norm, or group_norm (with num_groups "
@@ -205,7 +206,7 @@ class Config:
         Heading.OPTIMIZER, Named("optimizers"), "sgd",
         mathematical=True, effect=[When.TRAINING],
         help="The update rule.")
-    optimizer_params: Mapping[str, Any] = option(
+    optimizer_params: ParameterValues = option(
         Heading.OPTIMIZER, Parameters(), {"momentum": 0},
         mathematical=True, effect=[When.TRAINING],
         help=" ".join(f"{name}: {each.summary}." for name, each in OPTIMIZERS.items()))
@@ -213,14 +214,14 @@ class Config:
         Heading.OPTIMIZER, Named("schedules"), "const",
         mathematical=True, effect=[When.TRAINING],
         help="How the learning rate changes.")
-    lr_schedule_params: Mapping[str, Any] = option(
+    lr_schedule_params: ParameterValues = option(
         Heading.OPTIMIZER, Parameters(), {"initial_learning_rate": 0.0001},
         mathematical=True, effect=[When.TRAINING],
         help="const: initial_learning_rate, which is per image and is multiplied by the global "
         "batch. cosine adds epochs_to_total_decay; polynomial also end_learning_rate_ratio "
         "and power. stepped: boundaries in epochs, and absolute values. NeMo's take NeMo's "
         "parameters, and the absolute rate as lr.")
-    lr_warmup_params: Mapping[str, Any] | None = option(
+    lr_warmup_params: ParameterValues | None = option(
         Heading.OPTIMIZER, Parameters(), None,
         mathematical=True, effect=[When.TRAINING],
         help="warmup_epochs, and warmup_mode: shift delays the schedule, mask scales its start.")
@@ -456,12 +457,12 @@ class Config:
         Heading.COMPILER, Boolean(), False,
         mathematical=False, effect=[When.IPU], for_eval=True,
         help="Rearrange each convolution's output into contiguous regions.")
-    ipu_options: Mapping[str, Any] | None = option(
+    ipu_options: ParameterValues | None = option(
         Heading.COMPILER, Parameters(), None, own=True,
         mathematical=False, effect=[When.IPU, When.TRAINING],
         help="More attributes of the SDK's IPUConfig for training, by dotted name. They win "
         "over the options above.")
-    validation_ipu_options: Mapping[str, Any] | None = option(
+    validation_ipu_options: ParameterValues | None = option(
         Heading.COMPILER, Parameters(), None, own=True,
         mathematical=False, effect=[When.IPU, When.VALIDATION], for_eval=True,
         help="The same for validation, which does not inherit ipu-options.")

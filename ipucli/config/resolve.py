@@ -55,7 +55,7 @@ class Resolved(NamedTuple):
     def source(self) -> str:
         return self.origin.place
 
-    def amended(self, overrides: Mapping[str, Any]) -> Resolved:
+    def amended(self, overrides: Mapping[str, object]) -> Resolved:
         """Resolved again, with these options over all the rest."""
         layers = [*self.layers, keyword_layer(overrides, Origin("the search"))]
         again = _resolve(self.name, self.origin, layers, self.catalogue, self.ignore)

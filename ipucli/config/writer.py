@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from fractions import Fraction
-from typing import Any, Callable, Collection, Mapping
+from typing import Callable, Collection, Iterable, Mapping
 
 import yaml
 
@@ -14,11 +14,13 @@ from ipucli.config.options import OPTIONS, Config
 class _Dumper(yaml.SafeDumper):
     """Lists go on one line, as people write them."""
 
-    def represent_sequence(self, tag: str, sequence: Any, flow_style: bool | None = None) -> Any:
+    def represent_sequence(
+        self, tag: str, sequence: Iterable[object], flow_style: bool | None = None
+    ) -> yaml.SequenceNode:
         return super().represent_sequence(tag, sequence, flow_style=True)
 
 
-def config_record(config: Config, unknown: Collection[str] = ()) -> dict[str, Any]:
+def config_record(config: Config, unknown: Collection[str] = ()) -> dict[str, object]:
     """Every option by its name with underscores. Fractions are numbers."""
     return {
         option.attribute: None if name in unknown else plain(config.value(name), float)
@@ -41,11 +43,11 @@ def config_yaml(config: Config) -> str:
     return yaml_text(written)
 
 
-def yaml_text(values: Mapping[str, Any]) -> str:
+def yaml_text(values: Mapping[str, object]) -> str:
     return yaml.dump(values, Dumper=_Dumper, sort_keys=False, width=100)
 
 
-def value_text(value: Any) -> str:
+def value_text(value: object) -> str:
     """One value as it would be typed in a file or after a flag."""
     if isinstance(value, Mapping):
         return "{" + ", ".join(f"{key}: {value_text(item)}" for key, item in value.items()) + "}"
@@ -58,7 +60,7 @@ def value_text(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def plain(value: Any, fraction: Callable[[Fraction], Any]) -> Any:
+def plain(value: object, fraction: Callable[[Fraction], object]) -> object:
     """As JSON and YAML can hold it. `fraction` converts one that is not whole."""
     if value is None or type(value) in (bool, int, float, str):
         return value

@@ -8,21 +8,23 @@ from ipucli.core.errors import InputError
 from ipucli.core.kinds import Kind, Raw
 from ipucli.core.words import did_you_mean, listing, quote
 
-REQUIRED: Any = object()
+REQUIRED = object()
+# A mapping's values after a Signature has read them, so each is of its Parameter's kind.
+ParameterValues = Mapping[str, Any]
 
 
 class Parameter(NamedTuple):
     """One key. A default of None means that the key may be left out."""
 
     kind: Kind
-    default: Any = REQUIRED
+    default: object = REQUIRED
 
 
 class Signature(NamedTuple):
     """The keys that one named choice takes. `check` raises InputError if they do not agree."""
 
     parameters: Mapping[str, Parameter]
-    check: Callable[[Mapping[str, Any]], None] | None = None
+    check: Callable[[ParameterValues], None] | None = None
 
     def read(
         self, owner: str, given: Mapping[str, Raw]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -18,11 +17,11 @@ _LEAST_AREA = 0.35
 warnings.filterwarnings("ignore", module=r"PIL\.")  # Of odd metadata, in the middle of a run.
 
 
-def open_picture(path: Path, least_side: int) -> Any:
+def open_picture(path: Path, least_side: int) -> Image.Image:
     """JPEGs are decoded at a reduced scale where that leaves `least_side` pixels."""
     with Image.open(path, formats=_FORMATS) as file:
         file.draft(None, (least_side, least_side))
-        picture: Any = ImageOps.exif_transpose(file)
+        picture: Image.Image = ImageOps.exif_transpose(file)
     if picture.mode.startswith("I"):  # 16 bits, which converting would clip and not scale.
         picture = Image.fromarray((np.asarray(picture) // 257).astype(np.uint8))
     if picture.mode in ("RGBA", "LA", "PA") or "transparency" in picture.info:
@@ -55,7 +54,7 @@ def square(path: Path, side: int, augmentation: int | None = None) -> Array:
     """The middle of the picture; or, seeded by `augmentation`, a random part, perhaps mirrored."""
     picture = open_picture(path, 2 * side)
     width, height = picture.size
-    wide = high = min(width, height)
+    wide = high = float(min(width, height))
     left, top, mirrored = 0.5, 0.5, False
     if augmentation is not None:
         area, stretch, left, top, flip = np.random.default_rng(augmentation).random(5)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple
+from typing import NamedTuple
 
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Integer, Number
-from ipucli.core.parameters import Parameter, Signature
+from ipucli.core.parameters import Parameter, ParameterValues, Signature
 from ipucli.models.operations import BatchNorm, GroupNorm, Norm
 
 KERAS_MOMENTUM = 0.99
@@ -32,7 +32,7 @@ class NormChoice(NamedTuple):
         return "gn" if self.name == "group_norm" else "bn"
 
 
-def _one_way_to_group(values: Mapping[str, Any]) -> None:
+def _one_way_to_group(values: ParameterValues) -> None:
     ways = len(values.keys() & {"num_groups", "channels_per_group"})
     if ways != 1:
         raise InputError(

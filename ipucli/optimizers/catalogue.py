@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, Mapping, NamedTuple
+from typing import NamedTuple
 
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Boolean, Number
-from ipucli.core.parameters import Parameter, Signature
+from ipucli.core.parameters import Parameter, ParameterValues, Signature
 
 _MOMENTUM = Parameter(Number(0, 1))
 
 
-def _one_decay(values: Mapping[str, Any]) -> None:
+def _one_decay(values: ParameterValues) -> None:
     if (ways := len(values.keys() & {"base_decay_exponent", "rho"})) != 1:
         rule = "conflicting-parameters" if ways else "missing-parameter"
         raise InputError(rule, "rmsprop needs one of base_decay_exponent and rho", "give one")
@@ -71,7 +71,7 @@ OPTIMIZERS = {
 }  # fmt: skip
 
 
-def slot_names(name: str, parameters: Mapping[str, Any], *, cycles: bool) -> tuple[str, ...]:
+def slot_names(name: str, parameters: ParameterValues, *, cycles: bool) -> tuple[str, ...]:
     """The state that it keeps for each weight. A schedule that `cycles` supplies a momentum."""
     velocity = ("velocity",) if cycles or parameters.get("momentum") else ()
     return tuple(dict.fromkeys((*OPTIMIZERS[name].slots, *velocity)))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import shlex
-from typing import Any, Iterator, Mapping, NamedTuple
+from typing import Iterator, Mapping, NamedTuple
 
 from ipucli.cluster.chips import MOST_IPUS_IN_DOMAIN
 from ipucli.cluster.launch import count_hosts, poprun_flags, with_poprun_flags
@@ -58,7 +58,7 @@ def poprun_overrides(
     ipus_per_replica: int,
     instances: int | None = None,
     hosts: str | None = None,
-) -> dict[str, Any]:
+) -> dict[str, object]:
     """What makes a config one for poprun. Flags of the config's own poprun line are kept."""
     config, ipus, given = resolved.config, replicas * ipus_per_replica, resolved.poprun_arguments
     before = poprun_flags(given or "")
@@ -76,7 +76,7 @@ def poprun_overrides(
         flags["--host"] = hosts
         if not instances:
             flags["--num-instances"] = max(fed, count_hosts(hosts))
-    overrides: dict[str, Any] = {"poprun": with_poprun_flags(given or "", flags)}
+    overrides: dict[str, object] = {"poprun": with_poprun_flags(given or "", flags)}
     if config.validation and ipus_per_replica > 1 and not config.pipeline_validation_model:
         overrides["pipeline-validation-model"] = True
     if config.validation_num_replicas not in (None, replicas):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Iterator, NamedTuple
+from typing import Iterator, NamedTuple
 
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import OPTIONS, Config
@@ -30,8 +30,8 @@ class Training(NamedTuple):
 
 class Adjustment(NamedTuple):
     option: str
-    asked: Any
-    runs: Any
+    asked: object
+    runs: object
 
 
 @dataclass(frozen=True, eq=False, repr=False)

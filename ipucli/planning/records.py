@@ -55,7 +55,7 @@ def origins_record(verdict: Verdict) -> dict[str, dict[str, Any]]:
     return record
 
 
-def differences(verdict: Verdict, other: Verdict) -> dict[str, list[Any]]:
+def differences(verdict: Verdict, other: Verdict) -> dict[str, list[object]]:
     """Each option whose effective value differs: this config's, then the other's."""
     ours, theirs = (config_record(each.config) for each in (verdict, other))
     skipped = {"config", "config_path", *(name.replace("-", "_") for name in verdict.unknown)}
@@ -68,7 +68,7 @@ def comparison(plan: Plan, other: Plan) -> dict[str, list[Any]]:
     return {name: [ours[name], theirs[name]] for name in ours}
 
 
-def _figures(plan: Plan) -> dict[str, Any]:
+def _figures(plan: Plan) -> dict[str, object]:
     training, batch = plan.training, plan.batch
     return {
         "model": plan.config.model_name,
@@ -126,7 +126,7 @@ def plan_record(answer: Answer, *, strict: bool = False, sdk: bool = False) -> d
     return record
 
 
-def _pipeline(placement: Placement) -> dict[str, Any]:
+def _pipeline(placement: Placement) -> dict[str, object]:
     timeline = placement.timeline
     return {
         "stages": [
@@ -160,7 +160,7 @@ def _memory(placement: Placement) -> list[dict[str, int]]:
     ]
 
 
-def _steps(steps: Steps, unused_images: int) -> dict[str, Any]:
+def _steps(steps: Steps, unused_images: int) -> dict[str, object]:
     return {
         "updates_per_epoch": steps.updates_per_epoch,
         "total_updates": steps.total_updates,
@@ -173,7 +173,7 @@ def _steps(steps: Steps, unused_images: int) -> dict[str, Any]:
     }
 
 
-def _model(plan: Plan) -> dict[str, Any]:
+def _model(plan: Plan) -> dict[str, object]:
     return {
         "parameters": plan.graph.parameters,
         "trainable_parameters": plan.graph.trainable_parameters,

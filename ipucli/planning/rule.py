@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterator, List, NamedTuple
+from typing import Callable, Iterator, List, NamedTuple
 
 from ipucli.core.findings import Severity
 from ipucli.planning.draft import Draft
 
-UNCHANGED: Any = object()
+UNCHANGED: object = object()
 
 
 class Problem(NamedTuple):
@@ -20,7 +20,7 @@ class Problem(NamedTuple):
     option: str
     message: str
     hint: str | None = None
-    becomes: Any = UNCHANGED
+    becomes: object = UNCHANGED
     is_mild: bool = False
 
 

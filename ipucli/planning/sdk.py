@@ -27,11 +27,11 @@ class Phase(NamedTuple):
     """
 
     ipus_per_replica: int
-    ipu_config: dict[str, Any]
+    ipu_config: dict[str, object]
     stage_starts: tuple[str, ...]
-    pipelining_options: dict[str, Any] | None
-    gradient_accumulation_options: dict[str, Any] | None
-    infeed_queue_options: dict[str, Any]
+    pipelining_options: dict[str, object] | None
+    gradient_accumulation_options: dict[str, object] | None
+    infeed_queue_options: dict[str, object]
     micro_batch: int
     steps_per_execution: int
     steps: int
@@ -58,7 +58,7 @@ class SdkSettings(NamedTuple):
     training: Phase | None
     validation: Phase | None
 
-    def record(self) -> dict[str, Any]:
+    def record(self) -> dict[str, object]:
         parts = self._asdict().items()
         record = {key: part._asdict() if hasattr(part, "_asdict") else part for key, part in parts}
         return dict(json.loads(json.dumps(record)))  # Tuples become lists.
@@ -136,8 +136,8 @@ def validation_phase(plan: Plan, validation: Validation) -> Phase:
     )
 
 
-def _pipeline(plan: Plan, *directions: str) -> dict[str, Any]:
-    options: dict[str, Any] = {
+def _pipeline(plan: Plan, *directions: str) -> dict[str, object]:
+    options: dict[str, object] = {
         "pipeline_schedule": plan.config.pipeline_schedule,
         "device_mapping": [stage.ipu for stage in plan.stages],
     }
@@ -150,7 +150,7 @@ def _pipeline(plan: Plan, *directions: str) -> dict[str, Any]:
     return options
 
 
-def _ipu_config(plan: Plan, batch: Batch, ipus_per_replica: int) -> dict[str, Any]:
+def _ipu_config(plan: Plan, batch: Batch, ipus_per_replica: int) -> dict[str, object]:
     config = plan.config
     # No call sets the replicas: they are the IPUs over those of one. Under poprun, popdist picks
     # a device by its index, but the SDK aborts on an index where a machine has no IPUs.
@@ -191,7 +191,7 @@ def _ipu_config(plan: Plan, batch: Batch, ipus_per_replica: int) -> dict[str, An
     }
 
 
-def _connection(config: Config) -> dict[str, Any]:
+def _connection(config: Config) -> dict[str, object]:
     """With no device attached, the compiler must be told that there is memory to offload to."""
     detached = {"device_connection.enable_remote_buffers": CHIPS[config.chip].can_offload}
     if config.compile_only:
@@ -207,8 +207,8 @@ def _memory(percent: float) -> dict[str, str]:
 
 
 def _with_overrides(
-    attributes: dict[str, Any], overrides: Mapping[str, Any] | None
-) -> dict[str, Any]:
+    attributes: dict[str, Any], overrides: Mapping[str, object] | None
+) -> dict[str, object]:
     for name, value in (overrides or {}).items():
         if place := poplar_option(name):
             attribute, key = place

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Mapping, NamedTuple
+from typing import Callable, NamedTuple
 
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Boolean, Choice, Integer, ListOf, Number
-from ipucli.core.parameters import Parameter, Signature
+from ipucli.core.parameters import Parameter, ParameterValues, Signature
 from ipucli.core.words import count, figure
 from ipucli.schedules import graphcore, nemo, pytorch
 from ipucli.schedules.curve import Curve, Horizon
@@ -20,14 +20,14 @@ class Schedule(NamedTuple):
     signature: Signature
     function: Callable[..., float] | None = None
 
-    def fitted(self, run: Horizon, parameters: Mapping[str, Any]) -> Curve:
+    def fitted(self, run: Horizon, parameters: ParameterValues) -> Curve:
         curve = self.curve(run, **parameters)
         # `last_epoch` is PyTorch's word for the last update that is already done.
         done = 0 if self.function else parameters.get("last_epoch", -1) + 1
         return delayed(curve, -done) if done else curve
 
 
-def _steps_agree(parameters: Mapping[str, Any]) -> None:
+def _steps_agree(parameters: ParameterValues) -> None:
     boundaries, values = parameters["boundaries"], parameters["values"]
     if not boundaries:
         hint = "give at least one boundary, or use lr-schedule: const"
@@ -43,7 +43,7 @@ def _steps_agree(parameters: Mapping[str, Any]) -> None:
         raise InputError("conflicting-parameters", "the boundaries do not rise", hint)
 
 
-def _phases_agree(parameters: Mapping[str, Any]) -> None:
+def _phases_agree(parameters: ParameterValues) -> None:
     for phase in ("warmup", "hold", "constant"):
         if {f"{phase}_steps", f"{phase}_ratio"} <= parameters.keys():
             message = f"{phase}_steps and {phase}_ratio are both set, and either decides the other"
@@ -52,12 +52,12 @@ def _phases_agree(parameters: Mapping[str, Any]) -> None:
         _not_above(parameters, "min_lr", "lr")
 
 
-def _cycle_agrees(parameters: Mapping[str, Any]) -> None:
+def _cycle_agrees(parameters: ParameterValues) -> None:
     _not_above(parameters, "base_lr", "max_lr")
     _not_above(parameters, "base_momentum", "max_momentum")
 
 
-def _not_above(parameters: Mapping[str, Any], low: str, high: str) -> None:
+def _not_above(parameters: ParameterValues, low: str, high: str) -> None:
     if parameters[low] > parameters[high]:
         message = f"{low} {figure(parameters[low])} is above {high} {figure(parameters[high])}"
         raise InputError("conflicting-parameters", message, f"lower {low}, or raise {high}")

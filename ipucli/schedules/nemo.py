@@ -8,9 +8,10 @@ rate between those two.
 from __future__ import annotations
 
 import math
-from typing import Any, Callable, Mapping, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 from ipucli.core.kinds import simplest
+from ipucli.core.parameters import ParameterValues
 from ipucli.schedules.curve import Curve, Horizon
 
 Rate = Callable[[int], float]
@@ -25,7 +26,7 @@ class Phases(NamedTuple):
     total: int
 
     @classmethod
-    def of(cls, run: Horizon, parameters: Mapping[str, Any]) -> Phases:
+    def of(cls, run: Horizon, parameters: ParameterValues) -> Phases:
         total = parameters.get("max_steps") or run.total_updates
 
         def length(phase: str) -> int:
@@ -43,37 +44,39 @@ class Phases(NamedTuple):
         return min(1, max(0, 1 - (t - self.warmup - self.hold) / max(1, self.decay)))
 
 
-def constant(t: int, phases: Phases, lr: float, **_: Any) -> float:
+def constant(t: int, phases: Phases, lr: float, **_: object) -> float:
     """L."""
     return lr
 
 
-def linear(t: int, phases: Phases, lr: float, **_: Any) -> float:
+def linear(t: int, phases: Phases, lr: float, **_: object) -> float:
     """L (T - t) / (T - W)."""
     return lr * phases.left(t)
 
 
-def square(t: int, phases: Phases, lr: float, **_: Any) -> float:
+def square(t: int, phases: Phases, lr: float, **_: object) -> float:
     """L ((T - t) / (T - W))^2."""
     return lr * phases.left(t) ** 2
 
 
-def square_root(t: int, phases: Phases, lr: float, **_: Any) -> float:
+def square_root(t: int, phases: Phases, lr: float, **_: object) -> float:
     """L sqrt((T - t) / (T - W))."""
     return lr * math.sqrt(phases.left(t))
 
 
-def inverse_square_root(t: int, phases: Phases, lr: float, **_: Any) -> float:
+def inverse_square_root(t: int, phases: Phases, lr: float, **_: object) -> float:
     """L sqrt((W + 1) / (t + 1))."""
     return lr * math.sqrt((phases.warmup + 1) / (t + 1))
 
 
-def cosine(t: int, phases: Phases, lr: float, min_lr: float, **_: Any) -> float:
+def cosine(t: int, phases: Phases, lr: float, min_lr: float, **_: object) -> float:
     """m + (L - m) (1 + cos(pi min(1, (t - W) / D))) / 2, with D = T - W - `constant_steps`."""
     return min_lr + (lr - min_lr) * (1 - math.cos(math.pi * phases.left(t))) / 2
 
 
-def polynomial(t: int, phases: Phases, lr: float, min_lr: float, power: float, **_: Any) -> float:
+def polynomial(
+    t: int, phases: Phases, lr: float, min_lr: float, power: float, **_: object
+) -> float:
     """m + (L - m) (1 - s / D)^`power`, with s = t - W - hold and D = T - W - hold."""
     if t > phases.total:  # Only with `cycle`: the decay is stretched to the next multiple.
         decay, done = max(1, phases.decay), t - phases.warmup - phases.hold

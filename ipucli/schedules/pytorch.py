@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, Callable
 
 from ipucli.schedules.curve import Curve, Horizon
 from ipucli.schedules.plateau import Plateau
 
 
-def step(run: Horizon, lr: float, step_size: int, gamma: float, **_: Any) -> Curve:
+def step(run: Horizon, lr: float, step_size: int, gamma: float, **_: object) -> Curve:
     """L `gamma`^floor(t / `step_size`)."""
     return Curve(lambda t: lr * math.pow(gamma, t // step_size))
 
 
-def exponential(run: Horizon, lr: float, gamma: float, **_: Any) -> Curve:
+def exponential(run: Horizon, lr: float, gamma: float, **_: object) -> Curve:
     """L `gamma`^t."""
     return Curve(lambda t: lr * math.pow(gamma, t))
 
@@ -35,7 +35,7 @@ def cyclic(run: Horizon, **given: Any) -> Curve:
             return x * math.pow(0.5, cycles)
         return x * math.pow(given["gamma"], t) if mode == "exp_range" else x
 
-    def between(start: float, end: float) -> Any:
+    def between(start: float, end: float) -> Callable[[int], float]:
         return lambda t: start + (end - start) * height(t)
 
     momentum = between(given["max_momentum"], given["base_momentum"])

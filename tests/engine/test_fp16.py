@@ -71,6 +71,7 @@ def test_stochastic_rounding_is_unbiased(value):
         assert np.abs(mean).max() < 4.5 * 0.5 / count**0.5
 
 
+@pytest.mark.any_stack
 def test_small_updates_stall_without_stochastic_rounding_and_progress_with_it():
     """A scale of 1 decays by 4e-5 an update, and its neighbour in fp16 is 49e-5 away."""
     slow = {"lr_schedule_params": {"initial_learning_rate": 1e-9}, "weight_decay": 1e4}
@@ -143,6 +144,7 @@ def test_fp_exceptions_name_the_first_layer_that_overflowed():
         train_on_host(small_plan(**PLAIN, fp_exceptions=True, loss_scaling=2**20), 0, 1)
 
 
+@pytest.mark.any_stack
 @pytest.mark.parametrize("model", ["toy_model_bn", "lenet5"])
 def test_a_scale_that_saturates_goes_on_and_with_nanoo_ends_the_run(model):
     run = {**SMALL, **HALF, "model_name": model, "synthetic_data": "host", "loss_scaling": 2**20}

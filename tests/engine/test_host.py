@@ -195,7 +195,7 @@ def test_a_group_of_two_replicas_normalises_like_one_batch_twice_the_size(norm):
 @pytest.mark.parametrize(
     "options",
     [
-        {"model_name": "lenet5", "dataset": "mnist", "micro_batch_size": 9},
+        {"model_name": "lenet5", "dataset": "mnist", "micro_batch_size": 8},
         {
             "model_name": "cifar_resnet8",
             "micro_batch_size": 1,
@@ -207,7 +207,9 @@ def test_a_group_of_two_replicas_normalises_like_one_batch_twice_the_size(norm):
 )
 def test_a_run_is_the_same_with_the_shortcuts_off(monkeypatch, options):
     def run(**switch):
-        host = HostBackend(plan := small_plan(**options), ProcessGroup(), **switch)
+        host = HostBackend(
+            plan := small_plan(**options, validation_num_replicas=1), ProcessGroup(), **switch
+        )
         state, losses = train_on_host(plan, 0, 1, **switch)
         scorer = host.scorer(plan.validation, noise(plan, 21))
         return {**state.weights, "losses": losses, "scores": scorer.score(state.weights, print)}

@@ -52,7 +52,11 @@ def run(*command):
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
-@pytest.mark.parametrize("launcher", [lambda: TWO, horovodrun], ids=["mpirun", "horovodrun"])
+@pytest.mark.parametrize(
+    "launcher",
+    [pytest.param(lambda: TWO, marks=pytest.mark.any_stack), horovodrun],
+    ids=["mpirun", "horovodrun"],
+)
 def test_two_processes_give_the_weights_of_two_replicas(launcher):
     done = run(*launcher(), *IPUCLI, *FLAGS)
     assert done.returncode == 0, done.stderr
@@ -77,6 +81,7 @@ def test_each_machine_with_a_disk_of_its_own_gets_the_run():
     assert_close(*(read_weights(open_checkpoint(Path(m, "run")).path) for m in "ab"), 0)
 
 
+@pytest.mark.any_stack
 @pytest.mark.parametrize(
     ("first", "second", "status", "message"),
     [
@@ -105,11 +110,12 @@ def endless_job():
             launcher.terminate()
 
 
+@pytest.mark.any_stack
 @pytest.mark.parametrize(
     ("number", "words"),
     [
         (signal.SIGKILL, "rank 1"),
-        pytest.param(signal.SIGSTOP, "process 1 has been silent", marks=pytest.mark.any_stack),
+        (signal.SIGSTOP, "process 1 has been silent"),
     ],
     ids=["killed", "frozen"],
 )

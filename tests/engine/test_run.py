@@ -136,6 +136,7 @@ def test_a_stop_saves_where_the_run_is(mnist, fake_backend):
     assert read_header(Path("run/epoch_0.5.h5")).progress == (1, 3, 0.5)
 
 
+@pytest.mark.any_stack
 def test_a_pipelined_recipe_trains_on_cifar_files():
     write_cifar("data")
     records = api.train(

@@ -10,11 +10,11 @@ from ipucli.models.builder import Builder
 from ipucli.models.catalogue import Model
 from ipucli.models.network import Network, replay
 
-Functions = Mapping[str, Callable[[Any, Any], Any]]
+Functions = Mapping[str, Callable[[Any, Any], object]]
 
 
 def own_model(
-    name: str, function: Callable[..., Any], losses: Functions, metrics: Functions
+    name: str, function: Callable[..., object], losses: Functions, metrics: Functions
 ) -> Model:
     taken = {*TrainRecord._fields, "event", "regularization"}
     for key in (*losses, *metrics):
@@ -23,7 +23,7 @@ def own_model(
         taken.add(key)
 
     def layers(net: Builder, x: str, classes: int) -> str:
-        def make() -> Any:
+        def make() -> object:
             return function(net.shape(x), classes)
 
         try:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from typing import Any, Mapping
 
 from ipucli.config.writer import value_text
 from ipucli.core.errors import RunError
+from ipucli.core.parameters import ParameterValues
 from ipucli.core.words import count, figure, listing
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
@@ -181,7 +181,7 @@ def _phases(draft: Draft) -> Phases:
     return Phases.of(draft.horizon, _built_in_parameters(draft))
 
 
-def _built_in_parameters(draft: Draft) -> Mapping[str, Any]:
+def _built_in_parameters(draft: Draft) -> ParameterValues:
     """A user's own schedule may use NeMo's names for something else."""
     return {} if draft.schedule.function else draft.config.lr_schedule_params
 
