@@ -7,12 +7,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Iterable
 
-from ipucli.config.text import as_seen, decode
+from ipucli.config.text import as_seen
+from ipucli.core.encoding import decode
 from ipucli.core.errors import ConfigError, IpucliError
 from ipucli.core.findings import Finding, Origin, Severity, passes
 from ipucli.core.words import count
 
 from .console import Terminal, err, visible
+from .data import data_rows
 
 if TYPE_CHECKING:
     from ipucli.planning.planner import Verdict
@@ -41,9 +43,14 @@ class Report:
     def __init__(self, terminal: Terminal, *, strict: bool) -> None:
         self._terminal, self._strict = terminal, strict
         self._shown: set[Finding] = set()
+        self._data: object = None
         self._outcomes: Counter[bool] = Counter()
 
     def add(self, verdict: Verdict) -> None:
+        if verdict.data and verdict.data != self._data:
+            self._data = verdict.data
+            for label, text in data_rows(verdict.data):
+                self._terminal.hang(label.ljust(12), "bold", text)
         fresh = [finding for finding in verdict.findings if self._is_new(finding)]
         show_findings(self._terminal, fresh)
         passed = passes(verdict.findings, strict=self._strict)

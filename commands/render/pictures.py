@@ -8,7 +8,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ipucli.core.errors import MachineError, UsageError
+from ipucli.core.errors import MachineError, UsageError, install_hint
 from ipucli.planning.memory import MIB, Memory
 from ipucli.planning.pipeline import Placement
 from ipucli.planning.plan import Plan
@@ -25,8 +25,7 @@ def new_figure(path: Path, width: float, height: float) -> Any:
     if path.suffix.lower() not in PICTURES:
         raise UsageError(f"{path} is no picture", "name a file that ends in .svg or .png")
     if importlib.util.find_spec("matplotlib") is None:
-        hint = "install the plot extra, from ipucli's source folder: pip install '.[plot]'"
-        raise MachineError("drawing a picture needs matplotlib", hint)
+        raise MachineError("drawing a picture needs matplotlib", install_hint("plot"))
     from matplotlib import rcParams
     from matplotlib.figure import Figure
 

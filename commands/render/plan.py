@@ -50,7 +50,7 @@ def show_plan(answer: Answer, view: View) -> None:
 
 def _show_whole(answer: Answer, plan: Plan) -> None:
     on_host = plan.config.backend in ("cpu", "gpu")
-    show_summary(out, answer.verdict.source, plan, with_ipus=not on_host)
+    show_summary(out, answer.verdict.source, plan, answer.verdict.data, with_ipus=not on_host)
     placement = plan.main_placement
     if placement.splits and (not on_host or "pipeline-splits" in answer.overrides):
         out.say()

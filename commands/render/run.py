@@ -67,7 +67,9 @@ class _Lines:
     def open(self) -> None:
         job = self._job
         show_findings(err, job.findings)
-        show_summary(self.terminal, job.source, job.plan, with_ipus=job.backend.on_ipu)
+        show_summary(
+            self.terminal, job.source, job.plan, job.data_summary, with_ipus=job.backend.on_ipu
+        )
         if job.plan.training:
             drawn = " (drawn for this run)" if job.seed_was_drawn else ""
             show_row(self.terminal, "Seed", f"{job.plan.config.seed}{drawn}")

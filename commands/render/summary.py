@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterator, Tuple
+from typing import TYPE_CHECKING, Iterator, Tuple
 
 from ipucli.config.writer import value_text
 from ipucli.core.words import count, figure
@@ -12,15 +12,24 @@ from ipucli.planning.plan import Plan, Training
 from ipucli.planning.steps import Steps
 
 from .console import Terminal
+from .data import data_rows
+
+if TYPE_CHECKING:
+    from ipucli.datasets.summary import DataSummary
 
 Row = Tuple[str, str]
 
 LABEL_WIDTH = 12
 
 
-def show_summary(terminal: Terminal, source: str, plan: Plan, *, with_ipus: bool = True) -> None:
-    for label, text in [("Config", source), *_rows(plan, with_ipus)]:
+def show_summary(
+    terminal: Terminal, source: str, plan: Plan, data: DataSummary | None, *, with_ipus: bool
+) -> None:
+    show_row(terminal, "Config", source)
+    for label, text in _rows(plan, with_ipus):
         show_row(terminal, label, text)
+        for row in data_rows(data) if data and label == "Data" else ():
+            show_row(terminal, *row)
 
 
 def show_row(terminal: Terminal, label: str, text: str) -> None:

@@ -12,11 +12,9 @@ import numpy as np
 from ipucli.checkpoints.file import Header, Progress, State, read_whole
 from ipucli.checkpoints.lookup import Checkpoint, Listed, every_copy
 from ipucli.checkpoints.names import CONFIG_FILE
-from ipucli.checkpoints.stored_config import stored_layer
+from ipucli.checkpoints.stored_config import stored_config
 from ipucli.cluster.group import ProcessGroup
-from ipucli.config.layer import ConfigLayer
 from ipucli.config.options import OPTIONS, Config
-from ipucli.config.resolve import Resolver
 from ipucli.config.writer import value_text
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, ConfigError, DamageError
@@ -76,7 +74,7 @@ def find_newest(folder: Path, group: ProcessGroup) -> NewestCheckpoint:
 
 
 def changes_since(checkpoint: Checkpoint, config: Config) -> list[OptionChange]:
-    resolved = Resolver(ConfigLayer(), base=[stored_layer(checkpoint)]).one()
+    resolved = stored_config(checkpoint)
     if resolved.broken:
         raise ConfigError(resolved.findings)
     pairs = ((name, resolved.config.value(name), config.value(name)) for name in OPTIONS)

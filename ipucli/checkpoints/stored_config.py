@@ -32,6 +32,10 @@ def stored_layer(checkpoint: Checkpoint) -> ConfigLayer:
     return layer
 
 
+def stored_config(checkpoint: Checkpoint) -> Resolved:
+    return Resolver(ConfigLayer(), base=[stored_layer(checkpoint)]).one()
+
+
 def stored_values(checkpoint: Checkpoint) -> dict[str, object] | None:
     """The stored options by attribute, even those that this installation would not know."""
     if checkpoint.header is None:
@@ -78,6 +82,7 @@ def _layer_for_scoring(checkpoint: Checkpoint, flags: ConfigLayer) -> ConfigLaye
     if given.keys() & {"dataset", "dataset-path", "synthetic-data"}:
         kept -= {"synthetic-data"}
     elif "synthetic-data" in stored:
+        kept |= {"validation-size"}  # No disk says how much noise there is.
         message = "the checkpoint was trained on synthetic data, so it is scored on noise"
         hint = "to score real images, add --synthetic-data null"
         layer.findings.append(

@@ -1,9 +1,7 @@
-"""From the bytes that an editor saved to the text that its user saw. Lines keep their numbers."""
+"""From the text that an editor saved to the text that its user saw. Lines keep their numbers."""
 
 from __future__ import annotations
 
-import codecs
-import json
 import re
 
 # Byte-order marks end up inside a file when files are joined; the rest come from web pages.
@@ -16,22 +14,6 @@ _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _TABS_ALONE = re.compile(r"^[ \t]*\t(?=[ \t]*(#|$))", re.MULTILINE)
 _CURLY_QUOTES = re.compile("[\u201c\u201e](.*)[\u201d\u201c]|\u2018(.*)\u2019")
 _DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2013\u2212"), "-")
-
-
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    if not isinstance(error, UnicodeDecodeError):
-        raise error
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
-
-
-# Only the stray bytes, so that one Latin-1 comment does not garble the UTF-8 paths around it.
-codecs.register_error("ipucli.windows-1252", _as_windows_1252)
-
-
-def decode(content: bytes) -> str:
-    """A file's text. YAML tells UTF-8, UTF-16 and UTF-32 apart by the same rule as JSON."""
-    text = content.decode(json.detect_encoding(content), "ipucli.windows-1252")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def as_seen(text: str) -> str:

@@ -88,3 +88,7 @@ class InputError(Exception):
             origin = origin.at(self.line or 0)
         message = f"{about}: {self.message}" if about else self.message
         return Finding(self.rule, Severity.ERROR, message, self.hint, option, origin)
+
+
+def install_hint(extra: str) -> str:
+    return f"install the {extra} extra, from ipucli's source folder: pip install '.[{extra}]'"

@@ -27,6 +27,13 @@ def listing(words: Iterable[object], conjunction: str = "and") -> str:
     return f"{', '.join(most)} {conjunction} {last}" if most else last
 
 
+def few(words: Iterable[object], most: int = 4) -> str:
+    """A listing that is cut short: a, b, c and 7 more."""
+    every = [*words]
+    rest = f"{len(every) - most + 1:,} more"
+    return listing(every if len(every) <= most else [*every[: most - 1], rest])
+
+
 def did_you_mean(word: str, known: Iterable[str], *, least: float = 0.6) -> str | None:
     """`least` is how alike the two must be, from 0 to 1."""
     import difflib  # Only a mistake pays for this import.

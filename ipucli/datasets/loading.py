@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 from pathlib import Path
@@ -11,9 +12,10 @@ import numpy as np
 
 from ipucli.core.errors import MachineError
 from ipucli.datasets import downloads
-from ipucli.datasets.catalogue import Dataset, Source, Split
+from ipucli.datasets.catalogue import Dataset, Source, Split, Storage
 from ipucli.datasets.faults import MissingError
-from ipucli.datasets.formats import tfds
+from ipucli.datasets.formats import cifar_pickles, tfds
+from ipucli.datasets.own_pictures.listing import TABLE_SUFFIXES, suffix_of
 from ipucli.datasets.samples import Images, SplitContents
 from ipucli.storage.cache import OnProgress, cache_folder, one_at_a_time, silently
 
@@ -45,15 +47,17 @@ def load(
     """Read one split, after downloading it if that is allowed and needed."""
     source = dataset.source
     if download and source.downloads:
+        with contextlib.suppress(MissingError):  # Without the lock, which needs a place to write.
+            if not folder or folder.is_dir():
+                return load(dataset, folder, split)
         home = folder or cache_folder("datasets")
         with one_at_a_time(home, download.most_seconds):
             try:
                 return load(dataset, folder, split)
             except MissingError:
                 downloads.download(dataset.name, home / dataset.name, download.mirror, progress)
-    if folder and source.reads_dataset_path and not os.path.isdir(folder):  # noqa: PTH112
-        hint = f"set dataset-path to the folder that holds {dataset.name}"
-        raise MachineError(f"dataset-path: there is no folder {folder}", hint)
+    if folder and source.reads_dataset_path:
+        _check_path(dataset, folder)
     contents = _read(dataset, folder, split, progress)
     if isinstance(contents.samples, Images):
         _check(dataset, contents.samples, contents.folder or dataset.name)
@@ -68,16 +72,27 @@ def synthetic(dataset: Dataset, split: Split) -> Images:
     return Images(pixels, random.randint(0, dataset.classes, distinct), dataset.size(split))
 
 
+def _check_path(dataset: Dataset, path: Path) -> None:
+    if not os.path.exists(path):  # noqa: PTH110
+        hint = "set dataset-path to the folder that holds the data"
+        raise MachineError(f"dataset-path: there is no folder {path}", hint)
+    is_table = dataset.source.storage is Storage.PICTURE_FILES and suffix_of(path) in TABLE_SUFFIXES
+    if not (path.is_dir() or is_table):
+        hint = "name the folder that holds the data, after unpacking it if it is an archive"
+        raise MachineError(f"dataset-path: {path} is a file", hint)
+
+
 def _read(
     dataset: Dataset, folder: Path | None, split: Split, progress: OnProgress
 ) -> SplitContents:
-    """A missing data set may be in TensorFlow Datasets' form, or among earlier downloads."""
+    """A missing data set may be in another library's form, or among earlier downloads."""
     read = reader_of(dataset.source)
     try:
         return read(dataset, folder, split, progress)
     except MissingError:
-        if found := tfds.find(dataset, folder, split):
-            return found
+        for find in (tfds.find, cifar_pickles.find):
+            if found := find(dataset, folder, split):
+                return found
         if folder is None and (cache_folder("datasets") / dataset.name).is_dir():
             return read(dataset, cache_folder("datasets"), split, progress)
         raise

@@ -8,6 +8,7 @@ from typing import NamedTuple, Sequence, Union
 import numpy as np
 
 from ipucli.core.arrays import Array
+from ipucli.core.findings import Finding
 from ipucli.datasets import tfrecords
 
 
@@ -23,14 +24,27 @@ class Images(NamedTuple):
 
 
 class PictureFiles(NamedTuple):
-    """Samples that are each a picture file of any size."""
+    """Samples that are each a picture file of any size. `digests` stand for the files' bytes.
+
+    `lost` fills while a run reads them: by index, why a file can no longer be read.
+    """
 
     paths: list[str]
     labels: Array
+    digests: list[str]
+    lost: dict[int, str]
 
     @property
     def size(self) -> int:
         return len(self.paths)
+
+
+class RecordForm(NamedTuple):
+    """The names of a record's features, and the label that its first class has."""
+
+    image: str
+    label: str
+    first_label: int
 
 
 class Records(NamedTuple):
@@ -43,6 +57,7 @@ class Records(NamedTuple):
     firsts: Array
     boundaries: list[Array]
     size: int
+    form: RecordForm
 
     def read(self, indices: Array) -> Array:
         records = np.empty(len(indices), object)
@@ -60,10 +75,15 @@ class SplitContents(NamedTuple):
     """`folder` is where the data set was found, if it was on disk.
 
     `class_names` are empty unless the files name the classes. `skipped` says, of each file that
-    was left out, why.
+    was left out, why, and `ignored` are files that hold no samples. `where` reads well after
+    "40 images". It `is_share` if both splits are taken from the same pictures.
     """
 
     samples: Samples
     folder: Path | None = None
     class_names: tuple[str, ...] = ()
     skipped: Sequence[str] = ()
+    where: str = ""
+    is_share: bool = False
+    remarks: Sequence[Finding] = ()
+    ignored: Sequence[Path] = ()

@@ -32,6 +32,7 @@ class DiskCheck:
             found = data.notes
             sizes = {name: size for name, size in data.settles.items() if name != "dataset_path"}
             verdict = preview(resolved.amended(sizes)) if sizes else verdict
+            verdict = verdict._replace(data=data.summary)
         else:
             found = [_finding("unusable-data", "dataset-path", data, plan)]
             rest = tuple(each for each in verdict.findings if each.rule != "checks-skipped")
@@ -57,7 +58,7 @@ class DiskCheck:
         key = (plan.dataset, *map(config.value, options), *chosen)
         if key not in self._read:
             try:
-                data = load_data(plan, self._progress, name_each=True)
+                data = load_data(plan, self._progress, thorough=True)
                 self._read[key] = data._replace(splits={})
             except IpucliError as error:
                 self._read[key] = error

@@ -11,7 +11,7 @@ from ipucli.checkpoints.metrics import EvalRecord, append_record
 from ipucli.checkpoints.names import METRICS_FILE
 from ipucli.checkpoints.scores import recorded_scores
 from ipucli.checkpoints.starting import fresh_start
-from ipucli.checkpoints.stored_config import stored_layer
+from ipucli.checkpoints.stored_config import stored_config
 from ipucli.config.layer import ConfigLayer
 from ipucli.core.errors import CheckError, DamageError, MachineError, UsageError
 from ipucli.core.findings import Finding, Severity
@@ -153,10 +153,10 @@ def _why_not_recorded(
 ) -> str | None:
     """Scores on other data could not be compared with the run's, and would mislead `best`."""
     config, size = job.plan.config, job.plan.dataset.validation_size
-    stored = {setting.name: setting.value for setting in stored_layer(checkpoint).settings}
-    data = stored.get("dataset", config.dataset), stored.get("synthetic-data")
-    path = stored.get("dataset-path", config.dataset_path)
-    is_elsewhere = path != config.dataset_path and Path(str(path)).exists()
+    stored = stored_config(checkpoint).config if checkpoint.header else config
+    data = stored.dataset, stored.synthetic_data
+    path = stored.dataset_path if stored.is_set("dataset-path") else config.dataset_path
+    is_elsewhere = path != config.dataset_path and Path(path).exists()
     if data != (config.dataset, config.synthetic_data) or is_elsewhere:
         return "this is not the data that the run was validated on"
     if any(each.samples != size for each in known):

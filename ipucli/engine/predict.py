@@ -16,6 +16,8 @@ from ipucli.engine.nn.classifier import Classifier
 from ipucli.engine.prepare import TrainedModel
 from ipucli.engine.protocols import Tensor
 
+# Enough that shrinking a photograph to this first does not show in the result.
+_AMPLE_SIDE = 2048
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -51,6 +53,8 @@ def _pixels(path: Path, dataset: Dataset) -> Tensor | Array:
     """Prepare a picture as the data set's own validation images are prepared."""
     side, _, channels = dataset.image_shape
     if dataset.source.storage is Storage.RECORDS:
-        return decoding.middle(tf.constant(np.asarray(pictures.open_picture(path, 2**16))), side)
+        return decoding.middle(
+            tf.constant(np.asarray(pictures.open_picture(path, _AMPLE_SIDE))), side
+        )
     square = pictures.square(path, side)
     return square if channels == 3 else (square @ _LUMA)[..., None]

@@ -11,7 +11,7 @@ from ipucli.checkpoints.lookup import Checkpoint, open_checkpoint
 from ipucli.checkpoints.mirror import Mirror, local_folder
 from ipucli.checkpoints.names import CONFIG_FILE
 from ipucli.checkpoints.resuming import stored_seed
-from ipucli.checkpoints.stored_config import resolve_for_scoring, with_folders_config
+from ipucli.checkpoints.stored_config import resolve_for_scoring, stored_config, with_folders_config
 from ipucli.cluster import mpi
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.launch import Launch
@@ -23,6 +23,8 @@ from ipucli.core.findings import Finding
 from ipucli.core.kinds import INT32_MAX, is_url
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.samples import Samples
+from ipucli.datasets.summary import DataSummary
+from ipucli.datasets.trained_pictures import TrainedPictures
 from ipucli.engine.backends import selection
 from ipucli.engine.backends.ipu.environment import set_poplar_flags
 from ipucli.engine.data.splits import load_data
@@ -46,6 +48,8 @@ class Job(NamedTuple):
     findings: tuple[Finding, ...]
     plan: Plan
     data: Mapping[Split, Samples]
+    data_summary: DataSummary | None
+    data_memo: Mapping[str, object]
     group: ProcessGroup
     backend: selection.BackendChoice
     seed_was_drawn: bool
@@ -78,7 +82,7 @@ def prepare_evaluation(
     flags: ConfigLayer, checkpoint: Checkpoint, progress: OnProgress = silently
 ) -> Job:
     resolved = resolve_for_scoring(flags, checkpoint)
-    job = _prepare(resolved, progress)
+    job = _prepare(resolved, progress, _trained_pictures(flags, checkpoint))
     source = job.source if resolved.name else f"the config in {checkpoint.path}"
     return job._replace(source=source if checkpoint.header else job.source)
 
@@ -94,7 +98,9 @@ def prepare_model(path: str, flags: ConfigLayer) -> TrainedModel:
     )
 
 
-def _prepare(resolved: Resolved, progress: OnProgress) -> Job:
+def _prepare(
+    resolved: Resolved, progress: OnProgress, trained_on: TrainedPictures | None = None
+) -> Job:
     """Judge the config, check the machine, read the data, and judge again with what was found."""
     began, launch, installation = time.monotonic(), resolved.launch, find_installation()
     group = mpi.join(launch)
@@ -104,7 +110,7 @@ def _prepare(resolved: Resolved, progress: OnProgress) -> Job:
     plan = _plan(judge(resolved, launch, host_by_default=not backend.on_ipu))
     selection.check_installed(plan, installation, on_ipu=backend.on_ipu)
     _check_reporters_installed(plan)
-    data = load_data(plan, progress)
+    data = load_data(plan, progress, trained_on=trained_on)
     if launch.poprun:  # Joined last, since popdist needs TensorFlow. poprun ends the others.
         group = selection.join_poprun(plan)
 
@@ -121,12 +127,26 @@ def _prepare(resolved: Resolved, progress: OnProgress) -> Job:
         findings=(*verdict.findings, *(note for note in notes if not resolved.ignores(note))),
         plan=plan,
         data=data.splits,
+        data_summary=data.summary,
+        data_memo=data.memo,
         group=group,
         backend=backend,
         seed_was_drawn=known is None,
         clock=lambda: time.monotonic() - began,
         ignores=resolved.ignores,
     )
+
+
+def _trained_pictures(flags: ConfigLayer, checkpoint: Checkpoint) -> TrainedPictures | None:
+    """None where the pictures to score are plain: the run's own, or a share that flags ask for."""
+    given = {setting.name for setting in flags.settings}
+    if not given & {"dataset-path", "config"} or given & {"validation-split", "split-seed"}:
+        return None
+    if not checkpoint.header:
+        return TrainedPictures.of({}, None, None)
+    config = stored_config(checkpoint).config
+    path = Path(config.dataset_path) if config.is_set("dataset-path") else None
+    return TrainedPictures.of(checkpoint.header.memo, path, config.train_size)
 
 
 def _check_reporters_installed(plan: Plan) -> None:

@@ -22,7 +22,7 @@ from ipucli.engine.data.splits import check_weights_to_validate
 from ipucli.engine.evaluate import validate_without_training
 from ipucli.engine.history import History
 from ipucli.engine.prepare import Job
-from ipucli.engine.run import Run, new_run_id
+from ipucli.engine.run import Run, lost_warning, new_run_id
 from ipucli.engine.stopping import StopFlag, StoppedError
 from ipucli.engine.validation import Validator, WeightsToScore, conclude_validation
 from ipucli.planning.plan import Plan, Training
@@ -92,6 +92,7 @@ class TrainingLoop:
         self._history = History(training, self._plan.batch.size, start.memo)
         self._update, self._state = start.update, start.state
         self._saved_update, self._saved_path = start.update, start.path
+        self._lost: set[int] = set()
         self._is_compiled, self._signal = not backend.compiles, 0
         self._seconds_to_train = self._seconds_to_execute = self._seconds_to_validate = 0.0
 
@@ -152,6 +153,7 @@ class TrainingLoop:
             update = execution.start + 1 + int(finite.argmin())
             raise self._diverged(f"the loss of update {update:,} is")
         run.emit_all(self._history.add_execution(execution))
+        self._warn_of_lost_pictures()
         trainer.scale_rates(self._history.rate_factor)
         # After the last update only validation is left, and that looks at the time for itself.
         is_last = self._update >= self._steps.total_updates
@@ -160,6 +162,12 @@ class TrainingLoop:
         if self._steps.saves_at(self._update) or self._signal:
             self._save(self._finite_state(trainer))
         return not self._signal
+
+    def _warn_of_lost_pictures(self) -> None:
+        for index, fault in self._run.lost_pictures(Split.TRAIN).items():
+            if index not in self._lost:
+                self._lost.add(index)
+                self._run.emit(lost_warning(fault, "training goes on without it"))
 
     def _validate(self, validator: Validator) -> None:
         """Score the current weights, unless their score is on record."""
@@ -184,7 +192,7 @@ class TrainingLoop:
     def _save(self, state: State) -> None:
         run, plan, began = self._run, self._plan, self._run.job.clock()
         progress = Progress(plan.seed, self._update, self._steps.epoch(self._update))
-        memo = {**self._history.memo(), "run": self._id}
+        memo = {**self._history.memo(), **run.job.data_memo, "run": self._id}
         path = self._folder.save(Header(self._folder.config, progress, memo), state)
         if fault := self._folder.upload():
             run.emit(upload_warning(fault))

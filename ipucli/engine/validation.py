@@ -12,12 +12,13 @@ from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
 from ipucli.checkpoints.metrics import EvalRecord, SweepRecord
 from ipucli.core.arrays import Array
-from ipucli.core.errors import RunError
+from ipucli.core.errors import MachineError, RunError
 from ipucli.datasets.catalogue import Split
+from ipucli.datasets.samples import PictureFiles
 from ipucli.engine.backends.interface import Backend, Scorer
 from ipucli.engine.data.splits import local_path
 from ipucli.engine.events import Validating, Waiting
-from ipucli.engine.run import Run
+from ipucli.engine.run import Run, lost_warning
 from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
 from ipucli.reporting.predictions import Predictions
@@ -64,8 +65,10 @@ class Validator:
         run.stopper.stop_if_asked("before validation")
         if self._backend.compiles:
             run.emit(Waiting("compiling, attaching to IPUs and validating"))
+        if isinstance(files := run.job.data[Split.VALIDATION], PictureFiles):
+            files.lost.clear()  # They may be back.
         own_rows = self._scorer.score(weights.arrays, progress)
-        rows = run.job.group.sum(self._in_global_order(own_rows))[:size]
+        rows = self._without_lost(run.job.group.sum(self._in_global_order(own_rows))[:size])
         if not np.isfinite(rows).all():
             hint = "the run had diverged; try an earlier checkpoint"
             raise RunError(f"the outputs of {weights.path or 'the model'} are not finite", hint)
@@ -99,6 +102,14 @@ class Validator:
     @cached_property
     def _scorer(self) -> Scorer:
         return self._backend.scorer(self._validation, self._run.job.data[Split.VALIDATION])
+
+    def _without_lost(self, rows: Array) -> Array:
+        lost = self._run.lost_pictures(Split.VALIDATION)
+        if len(lost) == len(rows):
+            message = f"the validation pictures have gone; the first, {next(iter(lost.values()))}"
+            raise MachineError(message, "bring them back, and add --resume")
+        self._run.emit_all(lost_warning(fault, "it is not scored") for fault in lost.values())
+        return np.delete(rows, [*lost], axis=0)
 
     def _in_global_order(self, own_rows: Array) -> Array:
         """Put this instance's rows, one for each image, in their places among zeros."""

@@ -112,7 +112,7 @@ class Draft:
             train_size=figures["train-size"] or _ASSUMED_UPDATES * max(1, self.batch.size),
             validation_size=figures["validation-size"] or _ASSUMED_UPDATES,
             augments=published.augments if config.augment is None else config.augment,
-            class_names=names if len(names) == figures["num-classes"] else (),
+            class_names=_one_for_each_class(names, figures["num-classes"]),
             validation_split=config.validation_split,
             split_seed=config.split_seed,
             assumed=tuple(name for name in missing if needed.get(name, config.validation)),
@@ -253,3 +253,8 @@ class Draft:
         if config.lr_staircase:
             curve = shaping.staircase(curve, self.steps.updates_per_epoch)
         return curve
+
+
+def _one_for_each_class(names: tuple[str, ...], classes: int) -> tuple[str, ...]:
+    """A model may have more outputs than the data has classes. Those go by their numbers."""
+    return (*names, *map(str, range(len(names), classes))) if 0 < len(names) <= classes else ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Iterator, NamedTuple
+from typing import TYPE_CHECKING, Iterator, NamedTuple
 
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
@@ -15,14 +15,18 @@ from ipucli.planning.rule import UNCHANGED, Problem, Rule
 from ipucli.planning.rules import ALL_RULES
 from ipucli.planning.rules.names import unknown_rules
 
+if TYPE_CHECKING:
+    from ipucli.datasets.summary import DataSummary
+
 
 class Verdict(NamedTuple):
-    """`config` holds the effective values."""
+    """`config` holds the effective values. There is `data` if it was read from disk."""
 
     resolved: Resolved
     config: Config
     findings: tuple[Finding, ...]
     plan: Plan | None
+    data: DataSummary | None = None
 
     @property
     def name(self) -> str | None:

@@ -24,6 +24,7 @@ def validate_record(verdict: Verdict, *, strict: bool = False) -> dict[str, Any]
         "ok": passes(verdict.findings, strict=strict),
         "findings": [finding.record() for finding in verdict.findings],
         "config": config_record(verdict.config, verdict.unknown),
+        **({"data": verdict.data.record()} if verdict.data else {}),
     }
 
 

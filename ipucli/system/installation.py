@@ -8,7 +8,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from ipucli.core.errors import MachineError
+from ipucli.core.errors import MachineError, install_hint
 from ipucli.core.words import listing
 
 _TENSORFLOWS = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos")
@@ -92,8 +92,7 @@ def find_wheel(name: str) -> Wheel | None:
 
 
 def missing_extra(what: str, extra: str) -> MachineError:
-    hint = f"install the {extra} extra, from ipucli's source folder: pip install '.[{extra}]'"
-    return MachineError(what, hint)
+    return MachineError(what, install_hint(extra))
 
 
 def is_importable(module: str) -> bool:

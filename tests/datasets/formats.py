@@ -1,6 +1,8 @@
 """Data sets in their real formats, written by TensorFlow and Pillow."""
 
 import io
+import os
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -52,8 +54,8 @@ def photographs():
 
 
 def write_classes(folder, each=10, classes=("chat", "größe 1")):
-    """Class n is mostly of colour n."""
-    random = np.random.RandomState(0)
+    """Class n is mostly of colour n. No two folders get the same pictures."""
+    random = np.random.RandomState(zlib.crc32(os.fsencode(folder)))
     for label, name in enumerate(classes):
         Path(folder, name).mkdir(parents=True)
         for number in range(each):

@@ -62,7 +62,7 @@ def test_litter_is_passed_over_and_unreadable_pictures_are_named(cli, write):
     (record,) = cli("plan", *flags, "--check-data").records
     first, second = (finding["message"] for finding in record["findings"])
     assert "0.JPG cannot be read" in first
-    assert "heif-convert" in second
+    assert "a.HEIC is damaged" in second
     assert record["steps"]["total_updates"] == 19
     assert record["model"]["layers"][-1]["output_shape"] == [2]
 

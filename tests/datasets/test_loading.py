@@ -1,4 +1,5 @@
 import gzip
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -109,3 +110,24 @@ def test_synthetic_labels_are_whole_and_varied():
     assert images.size == 1_281_167
     assert images.labels.dtype.kind == "i"
     assert len(set(images.labels)) > 100
+
+
+def test_as_torchvision_leaves_it():
+    write_mnist(DATA / "MNIST/raw")
+    assert samples_of(MNIST, DATA, Split.TRAIN).size == 64
+    planes = np.random.RandomState(0).randint(0, 256, (2, 3072), np.uint8)
+    (DATA / "cifar-10-batches-py").mkdir()
+    for protocol in (2, 4):
+        content = pickle.dumps({"data": planes, "labels": [7, 1]}, protocol)
+        (DATA / "cifar-10-batches-py/test_batch").write_bytes(content)
+        images = samples_of(CIFAR, DATA, Split.VALIDATION)
+        assert images.labels.tolist() == [7, 1]
+        assert np.array_equal(images.pixels[..., 1].ravel(), planes[:, 1024:2048].ravel())
+
+
+def test_a_pickled_batch_runs_no_code():
+    DATA.mkdir()
+    (DATA / "test_batch").write_bytes(b"cos\nmkdir\n(S'made'\ntR.")
+    with pytest.raises(MachineError, match="no batch of CIFAR"):
+        samples_of(CIFAR, DATA, Split.VALIDATION)
+    assert not Path("made").exists()

@@ -11,9 +11,13 @@ from PIL import Image
 
 from ipucli import api
 from ipucli.cluster.launch import Launch
+from ipucli.config.keywords import keyword_layer
 from ipucli.core.errors import MachineError
 from ipucli.datasets.catalogue import DATASETS, Split
 from ipucli.engine.data.pipeline import validation_input
+from ipucli.engine.prepare import prepare_training
+from ipucli.engine.stopping import StopFlag
+from ipucli.engine.train import train
 from tests.datasets.formats import encoded, photographs, write_classes, write_imagenet, write_shards
 from tests.engine.runs import small_plan, training_batches
 from tests.engine.scenarios import after, assert_same_run, train_until
@@ -129,3 +133,35 @@ def test_a_wrong_label_deep_in_a_shard_ends_the_run():
     options = {"dataset": "imagenet", "dataset_path": "data", "micro_batch_size": 2}
     with pytest.raises(MachineError, match="has the label 0, but they go from 1 to 1000"):
         api.train(**options, image_size=32, validation=False)
+
+
+def test_imagenet_as_tensorflow_datasets_leaves_it():
+    examples = [{"image": jpeg, "label": n} for n, jpeg in enumerate(noise_jpegs())]
+    write_shards("data/imagenet2012/5.1.0/imagenet2012-train.tfrecord", 2, examples)
+    plan = small_plan(dataset="imagenet", train_size=5, micro_batch_size=5, image_size=32)
+    ((_, targets),) = training_batches(plan, samples_of(IMAGENET, DATA, Split.TRAIN)).take(1)
+    assert sorted(np.argmax(targets, 1)) == [*range(5)]
+
+
+def test_check_data_reads_every_record(cli):
+    write_imagenet(DATA, noise_jpegs(), 9, 3)
+    flags = ("validate", "--dataset", "imagenet", "--dataset-path", "data", "--check-data")
+    cli(*flags)
+    content = bytearray((shard := DATA / "train-00001-of-00003").read_bytes())
+    content[len(content) // 2] ^= 1
+    shard.write_bytes(content)
+    assert f"{shard} is damaged: record 2 " in cli(*flags, status=1, env={"COLUMNS": "200"}).stdout
+
+
+@pytest.mark.any_stack
+def test_a_run_outlives_a_picture_and_scores_other_folders_whole():
+    write_classes(DATA)
+    options = {**QUICK, "dataset": "folder", "image_size": 32, "checkpoint_output_dir": "run"}
+    job, heard = prepare_training(keyword_layer(options)), []
+    Path(gone := job.data[Split.TRAIN].paths[0]).unlink()
+    train(job, heard.append, StopFlag())
+    assert str(heard).count(f"{gone} cannot be read") == 1
+
+    write_classes("later", 3)
+    assert api.evaluate("run", dataset_path="later")["samples"] == 6
+    assert api.evaluate("run", dataset_path=DATA.rename("moved"))["samples"] == 2

@@ -44,8 +44,7 @@ def read(
     else:
         raise MissingError(
             f"no {dataset.name} in {root.absolute()}: {names[0]} is not there, nor in {unpacked}/",
-            "add --download, or set dataset-path to the binary version (not the Python one); or "
-            "try --synthetic-data host",
+            "add --download, set dataset-path to the unpacked files, or try --synthetic-data host",
         )
     parts = [_records(place / name, label_bytes + _PIXELS) for name in names]
     # A file that was cut between two records is only betrayed by its siblings.

@@ -1,36 +1,27 @@
-"""A user's own pictures, with a folder for each class."""
+"""A user's own pictures, with a folder for each class or a table of labels."""
 
 from __future__ import annotations
 
-import contextlib
-import json
 import os
-import re
-import unicodedata
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Iterator
 
 import numpy as np
 
 from ipucli.core.errors import MachineError
-from ipucli.core.words import quote
-from ipucli.datasets import pictures
+from ipucli.core.findings import Finding, Severity
+from ipucli.core.words import count, did_you_mean, quote
 from ipucli.datasets.catalogue import Dataset, Split
+from ipucli.datasets.own_pictures.arrangement import Arrangement, arrange
+from ipucli.datasets.own_pictures.doubts import doubts_about_pixels
+from ipucli.datasets.own_pictures.examining import examine_all
+from ipucli.datasets.own_pictures.labelled import Labelled
+from ipucli.datasets.own_pictures.listing import plain_name
 from ipucli.datasets.samples import PictureFiles, SplitContents
-from ipucli.storage.atomic import replace_file
-from ipucli.storage.cache import OnProgress, cache_folder, fingerprint
+from ipucli.storage.cache import OnProgress, fingerprint
 
-_SUFFIXES = (
-    "", ".jpg", ".jpeg", ".jfif", ".jpe", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff",
-    ".ppm", ".pgm", ".heic", ".heif", ".avif",
-)  # fmt: skip
-# The stronger first: where there is a val/ and a test/, the test is not for validation.
-_SPLIT_NAMES = (
-    (Split.TRAIN, "train(ing)?"), (Split.VALIDATION, "val(id(ation)?)?"),
-    (Split.VALIDATION, "test(ing)?"),
-)  # fmt: skip
-_LITTER = (".", "__MACOSX", "@eaDir", "$RECYCLE")
+# As `validation_split`: where there are no splits, every picture is for validation.
+EVERY_PICTURE = 1.0
 _DEFAULT_SHARE = 0.1
 
 
@@ -40,106 +31,83 @@ def read(
     if folder is None:
         hint = "set dataset-path to the folder that holds train/ and val/, or the classes' folders"
         raise MachineError("dataset is folder, but no dataset-path says which", hint)
-    inside = _splits_in(folder)
-    training, held_out = inside.get(Split.TRAIN, folder), inside.get(Split.VALIDATION)
-    if training == folder and not dataset.class_names:
-        held_out = None  # Among the classes, "test" is only one more.
-    place = held_out if held_out and split is Split.VALIDATION else training
-    by_class = {
-        name: sorted(_pictures_in(path), key=_key) for name, path in _folders_in(place).items()
-    }
-    by_class = {name: paths for name, paths in by_class.items() if paths}
-    names = dataset.class_names or tuple(
-        _classes_in(training, by_class if place == training else None)
-    )
-    if len(names) < 2 or not by_class:
-        hint = "put each class's pictures in a folder of its own, as in train/cat and train/dog"
-        raise MachineError(f"{place} does not have folders of pictures for two classes", hint)
-    if strange := [name for name in by_class if name not in names]:
-        message = f"{place} has the class {quote(strange[0])}, which training does not"
-        raise MachineError(message, "rename its folder, or move it away")
-
-    faults = _faults([path for paths in by_class.values() for path in paths], progress)
-    paths: list[str] = []
-    labels: list[int] = []
-    skipped = []
-    for name, own in by_class.items():
-        sound = [path for path in own if path not in faults]
-        if not held_out:
-            sound = _share(sound, place, dataset, split)
-        paths += sound
-        labels += [names.index(name)] * len(sound)
-        skipped += [f"{path} {faults[path]}" for path in own if path in faults]
-    if not paths:
-        hint = "add pictures, change validation-split, or set validation: false"
-        raise MachineError(f"{place} has no {split.value} picture that can be read", hint)
-    return SplitContents(PictureFiles(paths, np.array(labels)), folder, names, skipped)
-
-
-def _key(name: str) -> str:
-    """macOS stores accents apart from their letters, and others do not."""
-    return unicodedata.normalize("NFC", name)
-
-
-def _folders_in(folder: Path) -> dict[str, Path]:
-    found = {_key(path.name): path for path in folder.glob("*") if path.is_dir()}
-    return {name: found[name] for name in sorted(found) if not name.startswith(_LITTER)}
-
-
-def _splits_in(folder: Path) -> dict[Split, Path]:
-    """Beside other classes, a "train" or a "valid" with no folders in it is one more class."""
-    inside = _folders_in(folder)
-    named = [
-        (split, path)
-        for split, word in _SPLIT_NAMES
-        for name, path in inside.items()
-        if re.fullmatch(rf"{word}([ _-]?(set|data|images))?", name, re.IGNORECASE)
-    ]
-    has_only_splits = len(named) == len(inside)
-    return {split: path for split, path in named[::-1] if has_only_splits or _folders_in(path)}
-
-
-def _classes_in(folder: Path, known: dict[str, list[str]] | None) -> list[str]:
-    return [*(known or (n for n, path in _folders_in(folder).items() if any(_pictures_in(path))))]
-
-
-def _pictures_in(folder: Path) -> Iterator[str]:
-    for place, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(_LITTER)]
-        for name in names:
-            if not name.startswith(".") and os.path.splitext(name)[1].lower() in _SUFFIXES:  # noqa: PTH122
-                yield f"{place}/{name}"
-
-
-def _share(paths: list[str], root: Path, dataset: Dataset, split: Split) -> list[str]:
-    """The same pictures are held out on any machine, and for any run with this split-seed."""
+    given = tuple(map(plain_name, dataset.class_names))
+    found = arrange(folder, given)
+    part = (found.validation if split is Split.VALIDATION else None) or found.training
+    if part is None:
+        raise MachineError(f"{folder} has no training pictures", "add a train/ folder")
+    names = given or tuple((found.training or part).by_class)
+    labels = _labels(part, names)
     share = _DEFAULT_SHARE if dataset.validation_split is None else dataset.validation_split
-    start = len(str(root)) + 1
-    drawn = sorted(paths, key=lambda path: fingerprint(dataset.split_seed, _key(path[start:])))
-    held = set(drawn[: min(max(share > 0, round(share * len(paths))), len(paths) - 1)])
-    return [path for path in paths if (path in held) == (split is Split.VALIDATION)]
+    is_share = not found.validation and share != EVERY_PICTURE
+
+    examined = examine_all(part.paths, progress)
+    chosen: list[tuple[str, int]] = []
+    for name, own in part.by_class.items():
+        sound = [path for path in own if not examined[path].fault]
+        if is_share:
+            held = _held_out(sound, part.root, share, dataset.split_seed)
+            sound = [path for path in sound if (path in held) == (split is Split.VALIDATION)]
+        chosen += [(path, labels[name]) for path in sound]
+    faults = [*part.faults, *(f"{p} {each.fault}" for p, each in examined.items() if each.fault)]
+    if not chosen:
+        message = f"{part.place} has no {split.value} picture that can be read"
+        if all(each.fault for each in examined.values()):
+            raise MachineError(f"{message}; the first, {faults[0]}")
+        raise MachineError(
+            message, "add pictures, change validation-split, or set validation: false"
+        )
+
+    paths = [path for path, _ in chosen]
+    digests = [examined[path].digest for path in paths]
+    is_held_out = is_share and split is Split.VALIDATION
+    return SplitContents(
+        PictureFiles(paths, np.array([label for _, label in chosen]), digests, {}),
+        folder,
+        dataset.class_names or names,
+        faults,
+        f"held out of {part.place}" if is_held_out else f"in {part.place}",
+        is_share=not found.validation,
+        remarks=[*found.remarks, *_remarks(dataset, found, part), *doubts_about_pixels(examined)],
+        ignored=part.ignored,
+    )
 
 
-def _faults(paths: list[str], progress: OnProgress) -> dict[str, str]:
-    """Every picture is decoded once, so that none fails later. The result is cached."""
+def _labels(part: Labelled, names: tuple[str, ...]) -> dict[str, int]:
+    if len(names) < 2:
+        hint = "a classifier needs pictures of two classes or more"
+        raise MachineError(f"{part.place} has only the class {quote(names[0])}", hint)
+    labels = {name: label for label, name in enumerate(names)}
+    if strange := [name for name in part.by_class if name not in labels]:
+        message = f"{part.place} has the class {quote(strange[0])}, which training does not"
+        guess = did_you_mean(strange[0], names)
+        raise MachineError(message, f"{guess} Rename it" if guess else "rename it, or move it away")
+    return labels
 
-    def version(path: str) -> tuple[int, int] | None:
-        with contextlib.suppress(OSError):
-            return (about := Path(path).stat()).st_size, about.st_ctime_ns
-        return None
 
-    cached = cache_folder("indexes") / fingerprint(Path.cwd(), paths, [*map(version, paths)])
-    with contextlib.suppress(OSError, ValueError):
-        again = {path: pictures.fault_of(Path(path)) for path in json.loads(cached.read_bytes())}
-        return {path: fault for path, fault in again.items() if fault}  # A disk's may have passed.
-    faults = {}
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for start in range(0, len(paths), 1000):
-            part = paths[start : start + 1000]
-            found = pool.map(pictures.fault_of, map(Path, part))
-            faults.update({path: fault for path, fault in zip(part, found) if fault})
-            progress("checking pictures", start + len(part), len(paths))
-    with contextlib.suppress(OSError, MachineError):
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(cached, json.dumps(faults).encode())
-    return faults
+def _held_out(paths: list[str], root: Path, share: float, seed: int) -> set[str]:
+    """The same pictures are held out on any machine, and for any run with this split-seed."""
+    start = len(os.path.join(root, "")) if root.parts else 0  # noqa: PTH118
+    drawn = sorted(paths, key=lambda path: fingerprint(seed, plain_name(path[start:])))
+    return set(drawn[: min(max(share > 0, round(share * len(paths))), len(paths) - 1)])
+
+
+def _remarks(dataset: Dataset, found: Arrangement, part: Labelled) -> Iterator[Finding]:
+    if part.unlabelled:
+        severity = (
+            Severity.WARNING if 10 * len(part.unlabelled) > len(part.paths) else Severity.NOTE
+        )
+        pictures = count(len(part.unlabelled), "picture")
+        message = f"{part.place} gives no class to {pictures}, such as {part.unlabelled[0]}"
+        hint = "only pictures with a class are used"
+        yield Finding("unlabelled-pictures", severity, message, hint, "dataset-path")
+    if part is not found.validation:
+        return
+    if found.validates_on_test:
+        message = f"the test pictures in {part.place} serve as validation, since there is no val"
+        hint = "the best checkpoint is chosen on them; add a val/ to keep the test independent"
+        yield Finding("test-as-validation", Severity.WARNING, message, hint, "dataset-path")
+    if dataset.validation_split not in (None, EVERY_PICTURE):
+        message = f"validation-split has no effect: validation is {part.place}"
+        hint = "set validation-split: null"
+        yield Finding("no-effect", Severity.WARNING, message, hint, "validation-split")

@@ -20,6 +20,7 @@ from ipucli.storage.cache import OnProgress
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _UNSIGNED_BYTES = b"\0\0\x08"
+_TORCHVISION = {"mnist": "MNIST", "fashion-mnist": "FashionMNIST"}
 
 
 def read(
@@ -28,10 +29,10 @@ def read(
     """Read from `folder`. With none, try the current folder and then the system's data sets."""
     prefix, subfolder = ("train", "train") if split is Split.TRAIN else ("t10k", "test")
     for root in [folder] if folder else _usual_places(dataset):
-        for place in (root / dataset.name, root):
-            for inner in (place, place / subfolder):
+        for place in (root / dataset.name, root / _TORCHVISION[dataset.name], root):
+            for inner in (place, place / subfolder, place / "raw"):
                 if images := _find(inner, f"{prefix}-images", 3):
-                    return SplitContents(_read_pair(images, prefix), place)
+                    return SplitContents(_read_pair(inner, images, prefix), place)
     hint = "add --download, or set dataset-path to the folder with the four IDX files"
     if dataset.name == "fashion-mnist":
         hint += "; on Debian and Ubuntu, `apt install dataset-fashion-mnist` needs no path"
@@ -72,11 +73,13 @@ def _usual_places(dataset: Dataset) -> Iterator[Path]:
 def _find(folder: Path, stem: str, dimensions: int) -> Path | None:
     """Unpacking tools turn the last dash of the published name into a dot."""
     names = (f"{stem}{mark}idx{dimensions}-ubyte{gz}" for gz in ("", ".gz") for mark in "-.")
-    return next((folder / name for name in names if os.path.isfile(folder / name)), None)  # noqa: PTH113
+    # Some also unpack each file into a folder of its name.
+    paths = (path for name in names for path in (folder / name, folder / name / name))
+    return next((path for path in paths if os.path.isfile(path)), None)  # noqa: PTH113
 
 
-def _read_pair(images: Path, prefix: str) -> Images:
-    labels_file = _find(images.parent, f"{prefix}-labels", 1)
+def _read_pair(folder: Path, images: Path, prefix: str) -> Images:
+    labels_file = _find(folder, f"{prefix}-labels", 1)
     if labels_file is None:
         message = f"{images} has no {prefix}-labels-idx1-ubyte beside it"
         raise MissingError(message, "put the labels in the same folder as the images")

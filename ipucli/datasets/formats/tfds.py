@@ -1,8 +1,9 @@
-"""MNIST, CIFAR and their like, as TensorFlow Datasets leaves them on disk."""
+"""Published data sets, as TensorFlow Datasets leaves them on disk."""
 
 from __future__ import annotations
 
 import io
+import re
 from pathlib import Path
 
 import numpy as np
@@ -14,15 +15,22 @@ from ipucli.datasets.samples import Images, SplitContents
 
 
 def find(dataset: Dataset, folder: Path | None, split: Split) -> SplitContents | None:
-    name = dataset.name.replace("-", "_")
-    stem = f"{name}-{'train' if split is Split.TRAIN else 'test'}.tfrecord"
+    word = "train" if split is Split.TRAIN else "test"
+    root, shards = find_shards(dataset.name.replace("-", "_"), word, folder)
+    return SplitContents(_decode(shards), root) if shards else None
+
+
+def find_shards(name: str, split: str, folder: Path | None) -> tuple[Path, list[Path]]:
+    """The folder that was searched last, and the shards of the newest version under it."""
     for root in [folder] if folder else [Path(), Path.home() / "tensorflow_datasets"]:
+        patterns = (f"{above}*.*.*[0-9]" for above in ("", f"{name}/", f"tensorflow_*/{name}/"))
         # The folder of a download that was broken off has "incomplete" in its name.
-        versions = sorted([*root.glob(f"{name}/*.*.*[0-9]"), *root.glob("*.*.*[0-9]")])
-        for place in (*(each for each in versions[::-1] if "incomplete" not in each.name), root):
-            if shards := tfrecords.whole_shards(place, stem):
-                return SplitContents(_decode(shards), root)
-    return None
+        versions = [p for each in patterns for p in root.glob(each) if "incomplete" not in p.name]
+        versions.sort(key=lambda path: [*map(int, re.findall(r"\d+", path.name))], reverse=True)
+        for place in (*versions, root):
+            if shards := tfrecords.whole_shards(place, f"{name}-{split}.tfrecord"):
+                return root, shards
+    return root, []
 
 
 def _decode(shards: list[Path]) -> Images:

@@ -13,15 +13,17 @@ from typing import Callable, NamedTuple, Sequence
 import numpy as np
 
 from ipucli.core.arrays import Array
+from ipucli.core.encoding import readable
 from ipucli.datasets import pictures
 from ipucli.datasets.catalogue import Dataset
-from ipucli.datasets.formats import imagenet
 from ipucli.datasets.samples import Images, PictureFiles, Records, Samples
 from ipucli.engine.compat import as_written, tf
 from ipucli.engine.protocols import Pipeline, Tensor
 
 # The graph says this of a wrong label, so that its error can be told from others.
 BAD_LABEL = "a label is not from"
+# Likewise of pictures that have gone. Up to `_MOST_LOST` of them are passed over.
+PICTURES_LOST, _MOST_LOST = "pictures have gone", 10
 _PREFETCHED_ROWS = 16
 _VALUES_PER_BLOCK = 2**20
 _CORNERS = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
@@ -67,12 +69,21 @@ def _from_memory(rows: Pipeline, images: Images, how: Decoding) -> Pipeline:
 def _from_files(rows: Pipeline, files: PictureFiles, how: Decoding) -> Pipeline:
     dataset, side = how.dataset, how.dataset.image_shape[0]
 
+    def read_one(index: int, crop_seed: int) -> tuple[Array, int]:
+        path = Path(files.paths[index])
+        try:
+            pixels = pictures.square(path, side, crop_seed if dataset.augments else None)
+        except Exception as error:  # It was sound when the run began.
+            files.lost[index] = fault = f"{path} {pictures.explain_fault(path, error)}"
+            if len(files.lost) > _MOST_LOST:  # In hex, to come through TensorFlow's error whole.
+                raise OSError(f"{PICTURES_LOST} {readable(fault).encode().hex()}") from None
+            # Label -1 gives a target of zeros, and so no loss and no gradient.
+            return np.full(dataset.image_shape, 128, np.uint8), -1
+        return pixels, files.labels[index]
+
     def read(indices: Array, crop_seeds: Array) -> tuple[Array, Array]:
-        seeds = crop_seeds.tolist() if dataset.augments else [None] * len(indices)
-        each = (
-            pictures.square(Path(files.paths[i]), side, seed) for i, seed in zip(indices, seeds)
-        )
-        return np.stack([*each]), files.labels[indices].astype(np.int32)
+        images, labels = zip(*map(read_one, indices.tolist(), crop_seeds.tolist()))
+        return np.stack(images), np.array(labels, np.int32)
 
     @as_written
     def load(indices: Tensor, crop_seeds: Tensor, *further: Tensor) -> tuple[Tensor, ...]:
@@ -85,9 +96,10 @@ def _from_files(rows: Pipeline, files: PictureFiles, how: Decoding) -> Pipeline:
 
 def _from_records(rows: Pipeline, records: Records, how: Decoding) -> Pipeline:
     dataset, side, (length,) = how.dataset, how.dataset.image_shape[0], rows.element_spec[0].shape
+    image_key, label_key, first = records.form
     form = {
-        imagenet.IMAGE: tf.io.FixedLenFeature([], tf.string),
-        imagenet.LABEL: tf.io.FixedLenFeature([], tf.int64),
+        image_key: tf.io.FixedLenFeature([], tf.string),
+        label_key: tf.io.FixedLenFeature([], tf.int64),
         **dict.fromkeys(_CORNERS, tf.io.FixedLenSequenceFeature([], tf.float32, True)),
     }
 
@@ -99,9 +111,11 @@ def _from_records(rows: Pipeline, records: Records, how: Decoding) -> Pipeline:
     @as_written
     def decode_one(record: Tensor, seed: Tensor, *further: Tensor) -> tuple[Tensor, ...]:
         given = tf.io.parse_single_example(record, form)
-        jpeg, label = given[imagenet.IMAGE], tf.cast(given[imagenet.LABEL], tf.int32) - 1
+        jpeg, label = given[image_key], tf.cast(given[label_key], tf.int32) - first
         is_class = (label >= 0) & (label < dataset.classes)
-        tf.Assert(is_class, [f"{BAD_LABEL} 1 to {dataset.classes}:", label + 1])
+        tf.Assert(
+            is_class, [f"{BAD_LABEL} {first} to {first + dataset.classes - 1}:", label + first]
+        )
         if dataset.augments:
             boxes = tf.stack([given[corner] for corner in _CORNERS], axis=1)[None]
             image = _random_part(jpeg, boxes, seed, side)

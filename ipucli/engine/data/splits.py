@@ -3,58 +3,73 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Mapping, NamedTuple
 
 from ipucli.checkpoints.lookup import checkpoints_in
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.kinds import is_url
-from ipucli.core.words import count
 from ipucli.datasets import loading
 from ipucli.datasets.catalogue import Split
-from ipucli.datasets.samples import Samples, SplitContents
+from ipucli.datasets.record_checks import check_every_record
+from ipucli.datasets.reviewing import data_findings, summarise
+from ipucli.datasets.samples import Records, Samples, SplitContents
+from ipucli.datasets.summary import DataSummary
+from ipucli.datasets.trained_pictures import TrainedPictures, load_for_scoring, remembered
 from ipucli.planning.plan import Plan
 from ipucli.storage.cache import OnProgress, silently
 from ipucli.storage.remote import on_this_machine
 
 _SIZE_OPTIONS = {Split.TRAIN: "train-size", Split.VALIDATION: "validation-size"}
-_MOST_NAMED = 50
 
 
 class LoadedData(NamedTuple):
-    """`settles` holds options by attribute: the path in full, and what is not published."""
+    """`settles` holds options by attribute: the path in full, and what is not published.
+
+    There is a `summary` for data from the user's disk. `memo` is for a run's checkpoints.
+    """
 
     splits: dict[Split, Samples]
     settles: dict[str, Any]
     notes: list[Finding]
+    summary: DataSummary | None = None
+    memo: Mapping[str, object] = {}
 
 
 def load_data(
-    plan: Plan, progress: OnProgress = silently, *, name_each: bool = False
+    plan: Plan,
+    progress: OnProgress = silently,
+    *,
+    thorough: bool = False,
+    trained_on: TrainedPictures | None = None,
 ) -> LoadedData:
-    """With `name_each`, every picture that cannot be read gets a finding of its own."""
+    """If `thorough`, it reads every record, and names each picture that cannot be read.
+
+    `trained_on` is for scoring a run on a folder that may be its own.
+    """
     config = plan.config
     splits = [Split.TRAIN] * config.training + [Split.VALIDATION] * config.validation
     if config.synthetic_data:
         return _noise(plan, splits)
-    folder = (
-        local_path(config.dataset_path, plan, progress) if config.is_set("dataset-path") else None
-    )
+    is_named = config.is_set("dataset-path") and plan.dataset.source.reads_dataset_path
+    folder = local_path(config.dataset_path, plan, progress) if is_named else None
     download = loading.Download(config.download_mirror, config.staging_time_limit)
+
+    def load(split: Split) -> SplitContents:
+        if trained_on and plan.dataset.source.holds_out:
+            return load_for_scoring(plan.dataset, folder, trained_on, progress)
+        return loading.load(
+            plan.dataset, folder, split, download if config.download else None, progress
+        )
+
     try:
-        loaded = {
-            split: loading.load(
-                plan.dataset, folder, split, download if config.download else None, progress
-            )
-            for split in splits
-        }
+        loaded = {split: load(split) for split in splits}
     except MachineError as error:
         if not config.compile_only or plan.dataset.assumed:
             raise
         message = f"compiling for the planned sizes, since {error.message}"
         return _noise(plan, splits, Finding("dataset-size", Severity.NOTE, message))
     data = LoadedData({split: contents.samples for split, contents in loaded.items()}, {}, [])
-    skipped: list[str] = []
     for split, contents in loaded.items():
         # A system's own copy is found again on any machine; any other place must be recorded.
         is_local = not is_url(config.dataset_path)
@@ -63,9 +78,15 @@ def load_data(
         _settle_size(plan, split, contents, data)
         if contents.class_names:
             data.settles["class_names"] = contents.class_names
-        skipped += contents.skipped
-    data.notes.extend(_unreadable(list(dict.fromkeys(skipped)), name_each=name_each))
-    return data
+        if thorough and isinstance(contents.samples, Records):
+            only_jpeg = split is Split.TRAIN and plan.dataset.augments  # Cropped as it is decoded.
+            check_every_record(
+                contents.samples, plan.dataset.classes, progress, only_jpeg=only_jpeg
+            )
+    summary = summarise(plan.dataset, loaded)
+    data.notes.extend(data_findings(loaded, name_each=thorough))
+    memo = remembered(loaded[Split.TRAIN]) if Split.TRAIN in loaded else {}
+    return data._replace(summary=summary, memo=memo)
 
 
 def local_path(path: str, plan: Plan, progress: OnProgress = silently) -> Path:
@@ -110,16 +131,3 @@ def _settle_size(plan: Plan, split: Split, contents: SplitContents, data: Loaded
     if not is_assumed:
         message = f"{found}, not the published {planned:,}; the plan is for those"
         data.notes.append(Finding("dataset-size", Severity.NOTE, message, option=option))
-
-
-def _unreadable(faults: list[str], *, name_each: bool) -> Iterator[Finding]:
-    def warning(message: str, hint: str | None = None) -> Finding:
-        return Finding("unreadable-picture", Severity.WARNING, message, hint, "dataset-path")
-
-    if name_each:
-        yield from map(warning, faults[:_MOST_NAMED])
-        if faults[_MOST_NAMED:]:
-            yield warning(f"{len(faults) - _MOST_NAMED:,} more pictures cannot be read")
-    elif faults:
-        message = f"skipping {count(len(faults), 'picture')}; the first, {faults[0]}"
-        yield warning(message, "`ipucli validate --check-data` names them")

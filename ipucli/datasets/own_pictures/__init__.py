@@ -1,0 +1,1 @@
+"""Works out how a user's own pictures are arranged, and what is wrong with them."""
