@@ -10,6 +10,7 @@ from ipucli.checkpoints.metrics import TrainRecord, as_json, read_records
 from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE
 from ipucli.core.errors import CheckError, UsageError
 from ipucli.core.findings import passes
+from ipucli.core.kinds import literal_path
 from ipucli.planning.planner import Verdict
 from ipucli.planning.records import validate_record
 from ipucli.storage.atomic import write_output
@@ -73,7 +74,7 @@ def schedule_plot(
     names, used = configs or [], _recorded(run) if run else []
     has_config = any(setting.name == "config" for setting in config_flags(ctx).settings)
     if run and not (names or has_config or every_entry):
-        names = [str(run / CONFIG_FILE)]
+        names = [literal_path(str(run / CONFIG_FILE))]
     judged = list(verdicts(ctx, every_entry, poprun, ignore, check_data, names=names))
     lines = [
         Line(verdict.name or verdict.config.lr_schedule, verdict.plan.training, () if n else used)

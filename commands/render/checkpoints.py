@@ -112,9 +112,11 @@ def show_comparison(record: ComparisonRecord) -> None:
         out.hang(f"{name.replace('_', '-')}: ", "cyan", text, indent=2)
     if not record["config"]:
         out.say("Not both have a config." if record["config"] is None else "The configs are equal.")
-    out.say()
-    rows = [[each["name"], _difference(each)] for each in record["tensors"]]
-    out.table(["Tensor", "Largest difference"], rows, right="1")
+    tables = {"Tensor": record["tensors"], "Optimizer state": record["optimizer_state"]}
+    for title, tensors in tables.items():
+        if rows := [[each["name"], _difference(each)] for each in tensors]:
+            out.say()
+            out.table([title, "Largest difference"], rows, right="1")
 
 
 def how_to_score(run: Path, unscored: Sequence[ScoredCheckpoint]) -> str:

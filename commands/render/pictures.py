@@ -14,6 +14,7 @@ from ipucli.planning.pipeline import Placement
 from ipucli.planning.plan import Plan
 from ipucli.storage.atomic import write_output
 
+from .console import visible
 from .pipeline import shown_micro_batches
 
 # Okabe and Ito's, which the colour-blind can tell apart.
@@ -47,7 +48,7 @@ def draw_plan(title: str, plan: Plan, path: Path) -> None:
     placement = plan.main_placement
     figure = new_figure(path, 10, 2.9 + 0.6 * len(placement.memory))
     timeline, memory = figure.subplots(2)
-    figure.suptitle(title, fontweight="bold")
+    figure.suptitle(visible(title), fontweight="bold")
     _draw_timeline(timeline, placement)
     _draw_memory(memory, placement, plan.config.chip)
     ipus = range(len(placement.memory))

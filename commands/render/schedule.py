@@ -12,7 +12,7 @@ from ipucli.core.words import count, figure
 from ipucli.planning.plan import Training
 from ipucli.schedules.sampling import outline
 
-from .console import Terminal
+from .console import Terminal, visible
 from .pictures import COLOURS, new_figure, save
 
 _HEIGHT = 17
@@ -144,7 +144,7 @@ def draw_plot(lines: Sequence[Line], axes: Axes, path: Path) -> None:
     marks: dict[str, object] = {}
     for number, line in enumerate(lines):
         colour = COLOURS[number % len(COLOURS)]
-        handles[line.name] = panel.plot(*axes.planned(line, 1200), color=colour)[0]
+        handles[visible(line.name)] = panel.plot(*axes.planned(line, 1200), color=colour)[0]
         if warmup_end := axes.warmup_end(line):
             marks["end of warm-up"] = panel.axvline(warmup_end, color=colour, linestyle=":")
         if (saves := axes.checkpoints(line))[0]:

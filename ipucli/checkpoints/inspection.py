@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Iterator, Sequence, TypedDict
+from typing import Iterator, Mapping, Sequence, TypedDict
 
 import numpy as np
 
-from ipucli.checkpoints.file import read_weights, read_whole
+from ipucli.checkpoints.file import read_whole
 from ipucli.checkpoints.lookup import (
     Checkpoint,
     checkpoint_folders,
@@ -16,6 +16,7 @@ from ipucli.checkpoints.lookup import (
 )
 from ipucli.checkpoints.scores import ListingRecord, scored_checkpoints
 from ipucli.checkpoints.stored_config import stored_values
+from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError
 from ipucli.models.weights import Shape
 
@@ -54,6 +55,7 @@ class ComparisonRecord(TypedDict):
     updates: list[int | None]
     config: dict[str, list[object]] | None
     tensors: list[TensorDifference]
+    optimizer_state: list[TensorDifference]
 
 
 def describe(path: Path) -> DescriptionRecord:
@@ -88,11 +90,13 @@ def verify_all(paths: Sequence[Path]) -> Iterator[VerificationRecord]:
 
 def compare(one: Path, other: Path) -> ComparisonRecord:
     first, second = open_checkpoint(one), open_checkpoint(other)
+    ours, theirs = read_whole(first.path)[1], read_whole(second.path)[1]
     return {
         "paths": [str(first.path), str(second.path)],
         "updates": [first.update, second.update],
         "config": _config_differences(first, second),
-        "tensors": [*_tensor_differences(first, second)],
+        "tensors": [*_differences(ours.weights, theirs.weights)],
+        "optimizer_state": [*_differences(ours.optimizer, theirs.optimizer)],
     }
 
 
@@ -104,8 +108,9 @@ def _config_differences(one: Checkpoint, other: Checkpoint) -> dict[str, list[ob
     return {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
 
-def _tensor_differences(one: Checkpoint, other: Checkpoint) -> Iterator[TensorDifference]:
-    ours, theirs = read_weights(one.path), read_weights(other.path)
+def _differences(
+    ours: Mapping[str, Array], theirs: Mapping[str, Array]
+) -> Iterator[TensorDifference]:
     for name in {**ours, **theirs}:
         first, second = (each[name].shape if name in each else None for each in (ours, theirs))
         largest = None

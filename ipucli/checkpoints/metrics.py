@@ -12,6 +12,9 @@ from typing import Any, Callable, Iterable, Mapping, NamedTuple, Union
 from ipucli.storage.atomic import replace_file, writing
 
 _SWEEP_TOLERANCE = 0.02
+_MAY_BE_NULL = (
+    "update", "epoch", "checkpoint", "top5_accuracy", "epoch_to_target", "optimization_metric",
+)  # fmt: skip
 
 
 class TrainRecord(NamedTuple):
@@ -69,17 +72,27 @@ def as_json(record: Record) -> dict[str, Any]:
 
 
 def from_json(given: Any) -> Record | None:
+    """None for anything else, such as a record that lacks a number. Others' keys are dropped."""
     with contextlib.suppress(TypeError, KeyError, StopIteration):
         kind: Any = next(kind for kind, event in _EVENTS.items() if event == given["event"])
-        values = {key: value for key, value in given.items() if key != "event"}
-        if any(
-            isinstance(values[key], (str, list, dict)) for key in values.keys() - {"checkpoint"}
-        ):
-            return None
-        known = {key: values.pop(key) for key in kind._fields if key in values}
-        record: Record = kind(**known, extras=values) if kind is TrainRecord else kind(**known)
-        return record
+        known = {key: given[key] for key in kind._fields if key in given}
+        if all(_fits(kind, key, value) for key, value in known.items()):
+            extras = {k: v for k, v in given.items() if k not in known and _is_number(v)}
+            record: Record = kind(**known, extras=extras) if kind is TrainRecord else kind(**known)
+            return record
     return None
+
+
+def _fits(kind: type, key: str, value: object) -> bool:
+    if value is None:
+        return kind is not TrainRecord and key in _MAY_BE_NULL
+    if key == "update":
+        return type(value) is int
+    return isinstance(value, str) if key == "checkpoint" else _is_number(value)
+
+
+def _is_number(value: object) -> bool:
+    return type(value) is int or (isinstance(value, float) and math.isfinite(value))
 
 
 def write_records(path: Path, records: Iterable[Record]) -> None:

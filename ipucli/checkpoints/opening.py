@@ -63,7 +63,11 @@ def open_folder(
         check_usable(path, resume=config.resume)
         group.barrier()
         newest = resuming.find_newest(path, group) if config.resume else None
-        resumed, findings = _check_resuming(request, newest) if newest else (None, [])
+        resumed, findings = (
+            check_resuming(newest, request.plan, on_ipu=request.on_ipu, force=request.force)
+            if newest
+            else (None, [])
+        )
         rank = group.rank if config.ckpt_all_instances else None
         folder = RunFolder(
             path, config_yaml(config), config.keep_checkpoint_max,
@@ -113,16 +117,16 @@ def _open_mirror(
     return mirror if group.rank == 0 or config.ckpt_all_instances else None
 
 
-def _check_resuming(
-    request: FolderRequest, newest: NewestCheckpoint
+def check_resuming(
+    newest: NewestCheckpoint, plan: Plan, *, on_ipu: bool, force: bool
 ) -> tuple[StartingPoint | None, list[Finding]]:
     """Raises an error if the checkpoint does not belong to this config."""
-    plan, checkpoint, state = request.plan, newest.checkpoint, newest.state
+    checkpoint, state = newest.checkpoint, newest.state
     findings = [_damage_warning(f"{each.fault}; it is set aside") for each in newest.damaged]
     if not (checkpoint and checkpoint.header and state):
         return None, findings
     changes = resuming.changes_since(checkpoint, plan.config)
-    findings += resuming.check_changes(changes, plan, on_ipu=request.on_ipu, force=request.force)
+    findings += resuming.check_changes(changes, plan, on_ipu=on_ipu, force=force)
     weights = checkpoint.fitted(state.weights, plan.graph, plan.config.model_name)
     state = State(weights, plan.graph.with_current_names(state.optimizer))
     _, progress, memo = checkpoint.header

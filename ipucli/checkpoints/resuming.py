@@ -11,6 +11,7 @@ import numpy as np
 
 from ipucli.checkpoints.file import Header, Progress, State, read_whole
 from ipucli.checkpoints.lookup import Checkpoint, Listed, every_copy
+from ipucli.checkpoints.mirror import local_folder
 from ipucli.checkpoints.names import CONFIG_FILE
 from ipucli.checkpoints.stored_config import stored_config
 from ipucli.cluster.group import ProcessGroup
@@ -44,7 +45,15 @@ class OptionChange(NamedTuple):
         return f"{self.option} was {value_text(self.was)}, and is now {value_text(self.now)}"
 
 
-def stored_seed(folder: Path) -> int | None:
+def known_seed(plan: Plan) -> int | None:
+    """The config's seed, or else that of the run that it resumes."""
+    config = plan.config
+    if config.seed is None and config.resume and config.checkpoint_output_dir:
+        return _stored_seed(local_folder(config.checkpoint_output_dir))
+    return config.seed
+
+
+def _stored_seed(folder: Path) -> int | None:
     saved = [each.progress for each in every_copy(folder) if each.progress and each.is_as_written]
     with contextlib.suppress(OSError):  # Its checkpoints may still be at the run's URL.
         if not saved and (

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import re
 
 import yaml
 
 from ipucli.checkpoints.lookup import Checkpoint, every_copy, open_checkpoint
+from ipucli.checkpoints.mirror import Mirror, local_folder
+from ipucli.checkpoints.names import CONFIG_FILE
 from ipucli.config.files import ConfigFile, UnusableError
-from ipucli.config.layer import ConfigLayer
+from ipucli.config.layer import ConfigLayer, Setting
 from ipucli.config.library import read_layer
 from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolved, Resolver
-from ipucli.core.errors import CheckError, ConfigError, DamageError
+from ipucli.core.errors import CheckError, ConfigError, DamageError, InputError
 from ipucli.core.findings import Finding, Origin, Severity
+from ipucli.core.kinds import PathText, is_url, literal_path
 
 
 def stored_layer(checkpoint: Checkpoint) -> ConfigLayer:
@@ -28,8 +31,19 @@ def stored_layer(checkpoint: Checkpoint) -> ConfigLayer:
         read_layer(file.origin(), file.pairs),
         Origin(f"the config in {checkpoint.path}"),
     )
-    layer.settings = [setting._replace(origin=origin) for setting in layer.settings]
+    layer.settings = [_unexpanded(setting)._replace(origin=origin) for setting in layer.settings]
     return layer
+
+
+def _unexpanded(setting: Setting) -> Setting:
+    """A stored path has no variables, though format 1 did not always escape what looks like one."""
+    if not (_is_path(setting.name) and isinstance(setting.value, str)):
+        return setting
+    return setting._replace(value=re.sub(r"(?<!\$)\$\{(?!\\x)", "$${", setting.value))
+
+
+def _is_path(name: str) -> bool:
+    return name in OPTIONS and isinstance(OPTIONS[name].kind, PathText)
 
 
 def stored_config(checkpoint: Checkpoint) -> Resolved:
@@ -41,23 +55,32 @@ def stored_values(checkpoint: Checkpoint) -> dict[str, object] | None:
     if checkpoint.header is None:
         return None
     try:  # The text is what `yaml.dump` made, so here YAML's guesses are right.
-        stored_layer(checkpoint)  # This holds it to the reader's limits first.
+        settings = stored_layer(checkpoint).settings  # This holds it to the reader's limits first.
         values = yaml.safe_load(checkpoint.header.config)
+        paths = (each for each in settings if _is_path(each.name) and each.value)
+        values.update({each.name: OPTIONS[each.name].kind.read(each.value) for each in paths})
         return {str(name).replace("-", "_"): value for name, value in values.items()}
-    except (yaml.YAMLError, AttributeError) as error:
+    except (yaml.YAMLError, AttributeError, InputError) as error:
         raise DamageError(f"the config in {checkpoint.path} cannot be read") from error
 
 
-def with_folders_config(resolved: Resolved, flags: ConfigLayer, file: Path) -> Resolved:
-    """Resolve the flags again, over the config of the run whose `config.yml` is `file`."""
+def with_folders_config(resolved: Resolved) -> Resolved:
+    """A resumed run that names no config has its folder's, under its flags."""
+    if not (resolved.config.resume and (place := resolved.config.checkpoint_output_dir)):
+        return resolved
+    file, flags = local_folder(place) / CONFIG_FILE, resolved.layers[-1]
+    if is_url(place):
+        Mirror(place, file.parent).fetch_config()
+    if resolved.name:
+        return resolved
     if file.is_file() and file.stat().st_size:
-        return Resolver(flags).named(str(file))
+        return Resolver(flags, ignore=resolved.ignore).named(literal_path(str(file)))
     if own := [each.path for each in every_copy(file.parent) if each.is_as_written]:
         return Resolver(flags, base=[stored_layer(open_checkpoint(own[-1]))]).one()
     describing = ("model-name", "dataset", "dataset-path", "synthetic-data")
     if not any(map(resolved.config.is_set, describing)):
         hint = "check the path; or add --config NAME to start a run there"
-        raise CheckError(f"{resolved.config.checkpoint_output_dir} holds no run to resume", hint)
+        raise CheckError(f"{place} holds no run to resume", hint)
     return resolved
 
 

@@ -20,6 +20,7 @@ from ipucli.core.findings import COMMAND_LINE
 from ipucli.core.kinds import Boolean, Kind, ListOf, Text
 
 _LONG_DASH = re.compile(r"^[\u2013\u2014](?=[a-z][\w.-]*(=|$))")
+QUOTED_NULL = '"null"'
 _OLD_KINDS = {"checkpoints": Boolean()}
 
 
@@ -124,4 +125,5 @@ def _kind(name: str) -> Kind:
 
 
 def _word(word: str) -> Node:
-    return Node(None if word == "null" else word, 1)
+    """null unsets an option. In double quotes it is the word itself."""
+    return Node({"null": None, QUOTED_NULL: "null"}.get(word, word), 1)

@@ -40,6 +40,11 @@ class ConfigLayer:
         try:
             if name == NEMO_BLOCK and key is not None:
                 name, key = nemo_block.one_key(key)
+                if name == "lr-schedule":
+                    interval = nemo_block.interval_of(node.value)
+                    self.settings.append(
+                        Setting("lr-schedule-params", interval, origin, "interval")
+                    )
             is_mapping = name in OPTIONS and isinstance(OPTIONS[name].kind, Parameters)
             if key is not None and not is_mapping and name != "wandb-params":
                 hint = f"write {name} without .{key}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from pathlib import Path
 from typing import Iterator
@@ -22,6 +23,8 @@ from ipucli.core.kinds import Boolean, PathText, Text
 from ipucli.core.words import did_you_mean, quote
 
 MOST_LAYERS = 200
+# A guess at a misspelt name reads every entry, so one for each entry would take quadratic time.
+_MOST_GUESSES = 10
 
 
 class Library:
@@ -30,6 +33,7 @@ class Library:
     def __init__(self) -> None:
         self._files: dict[Path, ConfigFile] = {}
         self._layers: dict[int, ConfigLayer] = {}
+        self._hints: dict[object, str] = {}
 
     def file(self, path: Path, named_at: Origin, *, is_preset: bool = False) -> ConfigFile:
         if path not in self._files:
@@ -50,7 +54,9 @@ class Library:
             return self.file(preset_paths()[preset], named_at, is_preset=True).whole()
         places = ([f"entry of {file.path}"] if file else []) + ["preset"] * presets
         message = f"no {' or '.join(places)} is named {quote(name)}"
-        error = InputError("unknown-config", message, _other_names(name, file, presets))
+        if (key := (name, file, presets)) not in self._hints:
+            self._hints[key] = _other_names(name, file, presets, len(self._hints) < _MOST_GUESSES)
+        error = InputError("unknown-config", message, self._hints[key])
         raise UnusableError(error.finding(named_at, "config"))
 
     def follow(self, target: str, folder: Path, named_at: Origin) -> Entry | None:
@@ -184,7 +190,7 @@ def _option_in_entry(written: str, layer: ConfigLayer, origin: Origin) -> str:
     return name
 
 
-def _other_names(name: str, file: ConfigFile | None, presets: bool) -> str:
+def _other_names(name: str, file: ConfigFile | None, presets: bool, guesses: bool) -> str:
     if name in REMOVED_RECIPES:
         return f"Graphcore removed that recipe; the closest is {REMOVED_RECIPES[name]}"
     if name in preset_paths():
@@ -193,8 +199,8 @@ def _other_names(name: str, file: ConfigFile | None, presets: bool) -> str:
         return f"the file holds one config with no name, so use --config {file.path}"
     if not presets and not (file and file.entries):
         return "the file has no entries"
-    known = [*(file.entries if file else ()), *(preset_paths() if presets else ())]
-    return did_you_mean(name, known) or "`ipucli config list` shows the names"
+    known = itertools.chain(file.entries if file else (), preset_paths() if presets else ())
+    return (guesses and did_you_mean(name, known)) or "`ipucli config list` shows the names"
 
 
 def _too_much_inherited(entry: Entry) -> UnusableError:

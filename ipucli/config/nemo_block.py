@@ -2,28 +2,51 @@
 
 from __future__ import annotations
 
-from typing import Dict, Iterator, NamedTuple
+from typing import Dict, Iterator, Mapping, NamedTuple
 
 from ipucli.config import yaml_tree
 from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
-from ipucli.core.kinds import Raw, Words
+from ipucli.core.kinds import Boolean, Raw, Words
 from ipucli.core.words import quote
 
 Block = Dict[str, Pair]
 
 # NeMo fills these in as it runs, or hands them to Lightning.
 _RUN_TIME_KEYS = ("iters_per_batch", "reduce_on_plateau", "verbose", "scale_mode")
-_UNSET = (("max_steps", "-1"), ("last_epoch", "-1"), ("interval", "step"))
+_UNSET = (("max_steps", "-1"), ("last_epoch", "-1"))
 # PyTorch's further switches, with the values at which they do nothing.
-_NEUTRAL = {"dampening": ("0", "0.0"), "amsgrad": ("false",), "centered": ("false",)}
+_NEUTRAL = {
+    "dampening": ("0", "0.0"),
+    "bias_correction": ("true",),
+    **dict.fromkeys(["amsgrad", "centered", "maximize"], ("false",)),
+}
+# These choose how PyTorch or Apex computes an update, and not what it is.
+_IMPLEMENTATION_KEYS = (
+    "foreach", "fused", "capturable", "differentiable", "set_grad_none", "master_weights",
+    "bucket_cap_mb", "overlap_grad_sync", "overlap_param_sync", "contiguous_grad_buffer",
+    "contiguous_param_buffer", "grad_sync_dtype",
+)  # fmt: skip
+_DECOUPLING = ("adam_w_mode", "decoupled_weight_decay")
 _RENAMED = {"eps": "epsilon", "alpha": "rho"}
-# Each one's counterpart, with PyTorch's defaults where ours differ or there are none.
+
+
+class _Counterpart(NamedTuple):
+    """`defaults` are PyTorch's, where ours differ. Unless `decouples`, its decay is L2."""
+
+    name: str
+    defaults: Mapping[str, str] = {}
+    decouples: bool = False
+
+
+_FUSED_ADAMS = ("fusedadam", "distributedfusedadam", "megatronfusedadam")
+# By NeMo's name or the class's, without underscores.
 _OPTIMIZERS = {
-    "sgd": ("sgd", {"momentum": "0"}),
-    "adam": ("adamw", {}),
-    "adamw": ("adamw", {"weight_decay": "0.01"}),
-    "rmsprop": ("rmsprop", {"momentum": "0", "rho": "0.99", "epsilon": "1e-8"}),
+    "sgd": _Counterpart("sgd", {"momentum": "0"}),
+    "adam": _Counterpart("adamw"),
+    "adamw": _Counterpart("adamw", {"weight_decay": "0.01"}, decouples=True),
+    "rmsprop": _Counterpart("rmsprop", {"momentum": "0", "rho": "0.99", "epsilon": "1e-8"}),
+    **dict.fromkeys(_FUSED_ADAMS, _Counterpart("adamw", decouples=True)),
 }
 
 
@@ -39,8 +62,8 @@ class Translated(NamedTuple):
 def translate(node: Node) -> Iterator[Translated]:
     name, given = _unpack(node, "optim")
     sched, lr = given.pop("sched", None), given.pop("lr", None)
-    if name.value.lower() in _OPTIMIZERS:
-        yield from _optimizer(name.value.lower(), given)
+    if counterpart := _OPTIMIZERS.get(name.value.lower().replace("_", "")):
+        yield from _optimizer(counterpart, given)
     else:  # The resolver refuses it, and still reads the schedule.
         yield Translated("optimizer", name.value, pair=name.pair)
 
@@ -50,13 +73,21 @@ def translate(node: Node) -> Iterator[Translated]:
     yield Translated("lr-warmup-params", None)  # The block says all about the rate.
     yield Translated("lr-staircase", None)
     kind = schedule.value.lower() if schedule else ""
+    if interval := interval_of(kind):
+        yield Translated("lr-schedule-params", interval, "interval", sched)
     if lr and kind != "cycliclr":
         parameters["lr"] = lr
     for key, pair in parameters.items():
         value = yaml_tree.plain(pair.node)
         is_idle = key in _RUN_TIME_KEYS or key.startswith("t_") or (key, value) in _UNSET
+        is_idle |= (key, value, interval) == ("interval", "step", None)
         if not is_idle and (key != "monitor" or kind == "reducelronplateau"):
             yield Translated("lr-schedule-params", value, key, pair)
+
+
+def interval_of(schedule: object) -> str | None:
+    """NeMo steps ExponentialLR once an epoch, and the others at each update."""
+    return "epoch" if str(schedule).lower() == "exponentiallr" else None
 
 
 def one_key(key: str) -> tuple[str, str | None]:
@@ -69,20 +100,22 @@ def one_key(key: str) -> tuple[str, str | None]:
     raise InputError("unknown-option", f"{quote(key)} cannot be set on its own", hint)
 
 
-def _optimizer(name: str, given: Block) -> Iterator[Translated]:
-    ours, defaults = _OPTIMIZERS[name]
+def _optimizer(counterpart: _Counterpart, given: Block) -> Iterator[Translated]:
+    ours, defaults, decouples = counterpart
+    for switch in filter(None, (given.pop(key, None) for key in _DECOUPLING if ours == "adamw")):
+        decouples = Boolean().read(yaml_tree.plain(switch.node))
     yield Translated("optimizer", ours)
     yield Translated("optimizer-params", {})
     yield from (Translated(decay, None) for decay in ("l2-regularization", "weight-decay"))
     yield from (Translated("optimizer-params", text, key) for key, text in defaults.items())
     for key, pair in given.items():
         value = yaml_tree.plain(pair.node)
-        if key == "weight_decay" and name != "adamw":  # PyTorch adds it to the gradient.
+        if key == "weight_decay" and not decouples:  # PyTorch adds it to the gradient.
             yield Translated("l2-regularization", value, pair=pair)
         elif key == "betas" and isinstance(value, list) and len(value) == 2:
             yield Translated("optimizer-params", value[0], "beta_1", pair)
             yield Translated("optimizer-params", value[1], "beta_2", pair)
-        elif str(value).lower() not in _NEUTRAL.get(key, ()):
+        elif key not in _IMPLEMENTATION_KEYS and str(value).lower() not in _NEUTRAL.get(key, ()):
             yield Translated("optimizer-params", value, _RENAMED.get(key, key), pair)
 
 

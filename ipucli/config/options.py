@@ -66,7 +66,7 @@ class Config:
         "or channels_per_group).")
     dbn_replica_group_size: int = option(
         Heading.MODEL, Integer(1), 1,
-        mathematical=True, effect=[When.BATCH_NORM],
+        mathematical=True, effect=[When.TRAINING, When.BATCH_NORM],
         help="Pool batch norm's statistics over groups of this many replicas.")
     stable_norm: bool = option(
         Heading.MODEL, Boolean(), False,
@@ -84,7 +84,7 @@ class Config:
         help="The folder that holds the data set, or its URL.")
     download: bool = option(
         Heading.DATA, Boolean(), False, own=True,
-        mathematical=False, effect=[When.PUBLISHED_FILES],
+        mathematical=False, effect=[When.REAL_DATA, When.PUBLISHED_FILES],
         help="Fetch MNIST, Fashion-MNIST or CIFAR if it is missing.")
     download_mirror: str | None = option(
         Heading.DATA, Text(), None, own=True,
@@ -100,7 +100,7 @@ class Config:
         help="The side of the square that pictures become, for folder and imagenet. 224 if unset.")
     augment: bool | None = option(
         Heading.DATA, Boolean(), None, own=True,
-        mathematical=True, effect=ALWAYS,
+        mathematical=True, effect=[When.TRAINING],
         help="Flip and crop the training images at random. If unset, only CIFAR and ImageNet do.")
     validation_split: float | None = option(
         Heading.DATA, Number(0, below=1), None, own=True,
@@ -124,7 +124,7 @@ class Config:
         help="The number of classes, if not the published one.")
     train_size: int | None = option(
         Heading.DATA, Integer(1), None, own=True,
-        mathematical=True, effect=ALWAYS,
+        mathematical=True, effect=[When.TRAINING],
         help="The number of training images, if not the published one.")
     validation_size: int | None = option(
         Heading.DATA, Integer(1), None, own=True,
@@ -132,7 +132,7 @@ class Config:
         help="The number of validation images, if not the published one.")
     shuffle: bool = option(
         Heading.DATA, Boolean(), True,
-        mathematical=True, effect=ALWAYS,
+        mathematical=True, effect=[When.TRAINING],
         help="Take the training images in a new order on each pass.")
     seed: int | None = option(
         Heading.DATA, Integer(-INT32_MAX - 1), None,
@@ -141,7 +141,7 @@ class Config:
         "recorded.")
     deterministic: bool = option(
         Heading.DATA, Boolean(), False,
-        mathematical=False, effect=ALWAYS,
+        mathematical=False, effect=[When.TRAINING],
         help="Turn shuffling off. A seed alone already makes a run repeatable.")
     accelerator_side_preprocess: bool = option(
         Heading.DATA, Boolean(), False,
@@ -257,7 +257,7 @@ class Config:
         help="Find the loss scale as training goes. Needs plain SGD at a constant rate.")
     stochastic_rounding: str = option(
         Heading.PRECISION, ROUNDING, "ON",
-        mathematical=True, effect=[When.IPU_OR_FP16_WEIGHTS],
+        mathematical=True, effect=[When.TRAINING, When.FP16, When.IPU_OR_FP16_WEIGHTS],
         help="Round fp16 results up or down at random, by nearness.")
     half_partials: bool = option(
         Heading.PRECISION, Boolean(), False,
@@ -355,7 +355,7 @@ class Config:
         help="Start with the weights of this checkpoint, for the layers that it has.")
     ckpt_all_instances: bool = option(
         Heading.CHECKPOINTS, Boolean(), False,
-        mathematical=False, effect=ALWAYS,
+        mathematical=False, effect=[When.TRAINING],
         help="Have every instance write its own copy, under rank<n>/.")
     clean_dir: bool = option(
         Heading.CHECKPOINTS, Boolean(), False,
@@ -414,7 +414,7 @@ class Config:
         help="The kind of IPU that memory is estimated for, and that compile-only compiles for.")
     max_updates_per_execution: int | None = option(
         Heading.DEVICE, Integer(1), None, own=True,
-        mathematical=False, effect=ALWAYS,
+        mathematical=False, effect=[When.TRAINING],
         help="Return from the device at least this often.")
     time_limit: float | None = option(
         Heading.DEVICE, Duration(), None, own=True,

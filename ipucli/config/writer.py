@@ -9,6 +9,7 @@ import yaml
 
 from ipucli.config.option import Stored
 from ipucli.config.options import OPTIONS, Config
+from ipucli.core.kinds import PathText, literal_path
 
 
 class _Dumper(yaml.SafeDumper):
@@ -40,7 +41,8 @@ def config_yaml(config: Config) -> str:
         left_out.add("checkpoint-input-dir")  # A repeat has a new folder, and must not read this.
     values = {name: plain(config.value(name), str) for name in OPTIONS if name not in left_out}
     written = {name: value for name, value in values.items() if value is not None}
-    return yaml_text(written)
+    paths = (name for name in written if isinstance(OPTIONS[name].kind, PathText))
+    return yaml_text({**written, **{name: literal_path(config.value(name)) for name in paths}})
 
 
 def yaml_text(values: Mapping[str, object]) -> str:

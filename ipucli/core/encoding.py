@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import re
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -25,4 +26,8 @@ def decode(content: bytes) -> str:
 
 def readable(name: str) -> str:
     """A name from the system, with any bytes that are not UTF-8 read as Windows-1252."""
-    return name.encode(errors="surrogateescape").decode(errors="ipucli.windows-1252")
+    return re.sub("[\udc80-\udcff]+", lambda stray: _decoded(stray[0]), name)
+
+
+def _decoded(stray: str) -> str:
+    return stray.encode(errors="surrogateescape").decode(errors="ipucli.windows-1252")

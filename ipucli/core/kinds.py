@@ -12,6 +12,7 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Dict, Iterable, List, Mapping, Union
 
+from ipucli.core.encoding import readable
 from ipucli.core.errors import InputError
 from ipucli.core.words import did_you_mean, figure, listing, quote
 
@@ -21,7 +22,14 @@ INT32_MAX = 2**31 - 1
 _NUMBER = re.compile(
     r"[-+]?([0-9][0-9_]{0,60}(\.[0-9]{0,60})?|\.[0-9]{1,60})([eE][-+]?[0-9]{1,3})?"
 )
-_VARIABLE = re.compile(r"\$\{([^}]*)\}")
+# `$${` is a literal `${`, and `${\xe9}` a byte that is not UTF-8. The rest is a variable.
+_EXPANSION = re.compile(r"\$(\$\{)|\$\{\\x([89a-f][0-9a-f])\}|\$\{([^}]*)\}")
+# Each has days, hours, minutes and seconds. The last two are Slurm's, with and without days.
+_TIMES = (
+    r"(?:([\d.]+)d)?(?:([\d.]+)h)?(?:([\d.]+)m(?:in)?)?(?:([\d.]+)s?)?",
+    r"(\d+)-(\d+)(?::(\d+)(?::(\d+))?)?",
+    r"()(?:(\d+):)?(\d+):(\d+)",
+)
 
 
 class Tidied(str):
@@ -62,7 +70,7 @@ class Text(Kind):
     """The user's own text, such as a class's name. In quotes, every character counts."""
 
     def read_text(self, text: str) -> str:
-        return as_written(text)
+        return readable(as_written(text))
 
 
 class Words(Kind):
@@ -84,14 +92,16 @@ class PathText(Kind):
         if bare := re.match(r"\$([A-Z_][A-Z_0-9]*)(/|$)", text):
             hint = f"write ${{{bare.group(1)}}}, or ./{text} for a folder of that name"
             raise InputError("invalid-value", f"{quote(text)} has a variable without braces", hint)
-        path = os.path.expanduser(_VARIABLE.sub(self._variable, text))  # noqa: PTH111
+        path = os.path.expanduser(_EXPANSION.sub(self._expanded, text))  # noqa: PTH111
         if is_url(path) and not self.takes_urls:
             raise InputError("invalid-value", f"{quote(path)} is a URL", "give a local path")
         return path
 
     @staticmethod
-    def _variable(match: re.Match[str]) -> str:
-        name = match.group(1)
+    def _expanded(match: re.Match[str]) -> str:
+        literal, byte, name = match.groups()
+        if name is None:
+            return literal or os.fsdecode(bytes.fromhex(byte))
         if not os.environ.get(name):
             message = f"the environment variable {quote(name)} is not set"
             raise InputError("unset-variable", message, "set it, or write the path out")
@@ -248,17 +258,15 @@ class CountOrShare(Kind):
 
 
 class Duration(Kind):
-    """In seconds, from `90`, `45m`, `1h30m`, or Slurm's `2:00:00` and `1-12:00:00`."""
+    """In seconds, from `90`, `45m`, `1h30m`, or Slurm's `90:00`, `2:00:00` and `1-12`."""
 
     metavar = "TIME"
 
     def read_text(self, text: str) -> float:
-        units = r"(?:([\d.]+)d)?(?:([\d.]+)h)?(?:([\d.]+)m(?:in)?)?(?:([\d.]+)s?)?"
-        clock = r"(?:(\d+)-)?(\d+):(\d\d):(\d\d)"
         compact = text.replace(" ", "").lower()[:100]
-        if not (match := re.fullmatch(clock, compact) or re.fullmatch(units, compact)):
+        if not (match := next(filter(None, (re.fullmatch(f, compact) for f in _TIMES)), None)):
             raise InputError("invalid-value", f"{quote(text)} is not a time", self.expected())
-        days, hours, minutes, seconds = (Number().read_text(part) for part in match.groups("0"))
+        days, hours, minutes, seconds = (Number().read_text(part or "0") for part in match.groups())
         if not (total := float(seconds + 60 * (minutes + 60 * (hours + 24 * days)))):
             raise InputError("out-of-range", f"{quote(text)} is no time at all", self.expected())
         return total
@@ -285,6 +293,13 @@ class Parameters(Kind):
     """A mapping. Its keys depend on other options, so the resolver reads them itself."""
 
     metavar = "MAPPING"
+
+
+def literal_path(path: str) -> str:
+    """The text that PathText reads as exactly this path."""
+    text = path.replace("${", "$${")
+    text = re.sub("[\udc80-\udcff]", lambda byte: f"${{\\x{ord(byte[0]) % 256:x}}}", text)
+    return f"./{text}" if text == "null" or re.match(r"~|\$[A-Z_]", text) else text
 
 
 def is_url(path: str) -> bool:

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 from typing import Iterator
 
 from ipucli.checkpoints.folder import check_usable
+from ipucli.checkpoints.opening import check_resuming
+from ipucli.checkpoints.resuming import find_newest, known_seed
 from ipucli.checkpoints.starting import fresh_start
+from ipucli.checkpoints.stored_config import with_folders_config
+from ipucli.cluster.group import ProcessGroup
+from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
-from ipucli.core.errors import IpucliError
+from ipucli.core.errors import ConfigError, IpucliError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.kinds import is_url
 from ipucli.engine.data.splits import LoadedData, check_weights_to_validate, load_data
@@ -25,6 +31,13 @@ class DiskCheck:
         self._read: dict[object, LoadedData | IpucliError] = {}
 
     def preview(self, resolved: Resolved) -> Verdict:
+        try:
+            resolved = with_folders_config(resolved)
+        except IpucliError as error:
+            fault = _finding(
+                "unusable-checkpoints", "checkpoint-output-dir", error, resolved.config
+            )
+            return Verdict(resolved, resolved.config, (fault,), None)
         verdict = preview(resolved)
         if not (plan := verdict.plan):
             return verdict
@@ -33,13 +46,16 @@ class DiskCheck:
             sizes = {name: size for name, size in data.settles.items() if name != "dataset_path"}
             verdict = preview(resolved.amended(sizes)) if sizes else verdict
             verdict = verdict._replace(data=data.summary)
+            settled = preview(resolved.settled(**data.settles, seed=known_seed(plan))).plan
+            found = [*found, *_folders(settled)] if settled else found
         else:
-            found = [_finding("unusable-data", "dataset-path", data, plan)]
+            found = [
+                _finding("unusable-data", "dataset-path", data, plan.config),
+                *_folders(plan, compares=False),
+            ]
             rest = tuple(each for each in verdict.findings if each.rule != "checks-skipped")
             verdict = verdict._replace(findings=rest)
-        found = [
-            each for each in (*found, *_folders(verdict.plan or plan)) if not resolved.ignores(each)
-        ]
+        found = [each for each in found if not resolved.ignores(each)]
         is_sound = all(finding.severity is not Severity.ERROR for finding in found)
         findings = (*verdict.findings, *found)
         return verdict._replace(findings=findings, plan=verdict.plan if is_sound else None)
@@ -65,29 +81,35 @@ class DiskCheck:
         return self._read[key]
 
 
-def _folders(plan: Plan) -> Iterator[Finding]:
-    config = plan.config
-    try:
-        if config.checkpoint_input_dir:
+def _folders(plan: Plan, *, compares: bool = True) -> Iterator[Finding]:
+    """Only a plan with the real data's sizes `compares` with the run that it would resume."""
+    config, place = plan.config, plan.config.checkpoint_output_dir
+    found: list[Finding] = []
+    with _collecting(found, "checkpoint-input-dir", config):
+        if config.checkpoint_input_dir:  # Without one, a rule has said what there is to say.
             check_weights_to_validate(plan)
-    except IpucliError as error:
-        yield _finding("unusable-checkpoints", "checkpoint-input-dir", error, plan)
-    try:
-        if config.init_from:
-            fresh_start(plan)
-    except IpucliError as error:
-        yield _finding("unusable-checkpoints", "init-from", error, plan)
-    try:
-        if (
-            plan.training
-            and config.checkpoint_output_dir
-            and not is_url(config.checkpoint_output_dir)
-        ):
-            check_usable(Path(config.checkpoint_output_dir), resume=config.resume)
-    except IpucliError as error:
-        yield _finding("unusable-checkpoints", "checkpoint-output-dir", error, plan)
+    with _collecting(found, "init-from", config):
+        found += fresh_start(plan).notes if plan.training and config.init_from else ()
+    with _collecting(found, "checkpoint-output-dir", config):
+        if plan.training and place and not is_url(place):
+            check_usable(Path(place), resume=config.resume)
+            newest = (
+                find_newest(Path(place), ProcessGroup()) if config.resume and compares else None
+            )
+            on_ipu = config.backend not in ("cpu", "gpu")
+            found += check_resuming(newest, plan, on_ipu=on_ipu, force=False)[1] if newest else ()
+    return iter(found)
 
 
-def _finding(rule: str, option: str, error: IpucliError, plan: Plan) -> Finding:
-    origin = plan.config.origin(option)
-    return Finding(rule, Severity.ERROR, error.message, error.hint, option, origin)
+@contextlib.contextmanager
+def _collecting(found: list[Finding], option: str, config: Config) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        found += error.findings
+    except IpucliError as error:
+        found.append(_finding("unusable-checkpoints", option, error, config))
+
+
+def _finding(rule: str, option: str, error: IpucliError, config: Config) -> Finding:
+    return Finding(rule, Severity.ERROR, error.message, error.hint, option, config.origin(option))

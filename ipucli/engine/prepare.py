@@ -8,9 +8,7 @@ from pathlib import Path
 from typing import Callable, Mapping, NamedTuple
 
 from ipucli.checkpoints.lookup import Checkpoint, open_checkpoint
-from ipucli.checkpoints.mirror import Mirror, local_folder
-from ipucli.checkpoints.names import CONFIG_FILE
-from ipucli.checkpoints.resuming import stored_seed
+from ipucli.checkpoints.resuming import known_seed
 from ipucli.checkpoints.stored_config import resolve_for_scoring, stored_config, with_folders_config
 from ipucli.cluster import mpi
 from ipucli.cluster.group import ProcessGroup
@@ -20,7 +18,7 @@ from ipucli.config.resolve import Resolved, Resolver
 from ipucli.core.arrays import Array
 from ipucli.core.errors import ConfigError
 from ipucli.core.findings import Finding
-from ipucli.core.kinds import INT32_MAX, is_url
+from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.samples import Samples
 from ipucli.datasets.summary import DataSummary
@@ -67,15 +65,7 @@ class TrainedModel(NamedTuple):
 
 
 def prepare_training(flags: ConfigLayer, progress: OnProgress = silently) -> Job:
-    """A resumed run that names no config has its folder's."""
-    resolved = Resolver(flags).one()
-    if resolved.config.resume and (place := resolved.config.checkpoint_output_dir):
-        stored = local_folder(place) / CONFIG_FILE
-        if is_url(place):
-            Mirror(place, stored.parent).fetch_config()
-        if not resolved.name:
-            resolved = with_folders_config(resolved, flags, stored)
-    return _prepare(resolved, progress)
+    return _prepare(with_folders_config(Resolver(flags).one()), progress)
 
 
 def prepare_evaluation(
@@ -114,7 +104,7 @@ def _prepare(
     if launch.poprun:  # Joined last, since popdist needs TensorFlow. poprun ends the others.
         group = selection.join_poprun(plan)
 
-    known = next((seed for seed in group.gather(_known_seed(plan)) if seed is not None), None)
+    known = next((seed for seed in group.gather(known_seed(plan)) if seed is not None), None)
     seed = group.agree(secrets.randbelow(INT32_MAX) if known is None else known)
     settled = resolved.settled(**data.settles, seed=seed)
     verdict = judge(settled, launch, host_by_default=not backend.on_ipu)
@@ -153,13 +143,6 @@ def _check_reporters_installed(plan: Plan) -> None:
     for needed in (reporter.requirement for reporter in wanted_reporters(plan.config)):
         if needed and not is_importable(needed.module):
             raise missing_extra(f"{needed.option} is on, but is not installed", needed.extra)
-
-
-def _known_seed(plan: Plan) -> int | None:
-    config = plan.config
-    if config.seed is None and config.resume and config.checkpoint_output_dir:
-        return stored_seed(local_folder(config.checkpoint_output_dir))
-    return config.seed
 
 
 def _plan(verdict: Verdict) -> Plan:

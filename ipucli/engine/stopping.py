@@ -6,9 +6,9 @@ import shlex
 from signal import SIGALRM
 
 from ipucli.core.errors import IpucliError
+from ipucli.core.kinds import literal_path
 from ipucli.engine.prepare import Job
-
-_SECONDS_TO_EXIT = 3
+from ipucli.planning.steps import SECONDS_TO_EXIT
 
 
 class StopFlag:
@@ -22,7 +22,7 @@ class StoppedError(IpucliError):
 
     def __init__(self, signal: int, when: str, folder: str | None = None) -> None:
         why = " for the time limit" if signal == SIGALRM else ""
-        again = f"--resume --checkpoint-output-dir {shlex.quote(str(folder))}"
+        again = f"--resume --checkpoint-output-dir {shlex.quote(literal_path(str(folder)))}"
         super().__init__(f"stopped{why} {when}", f"ipucli train {again}" if folder else None)
         self.signal, self.exit_status = signal, 128 + signal
 
@@ -40,7 +40,7 @@ class Stopper:
         It is SIGALRM if a further step of `next_seconds`, and a save, might pass the time limit.
         """
         limit, number = self._job.plan.config.time_limit, self._flag.signal
-        needed = 1.25 * next_seconds + 2 * self.seconds_to_save + _SECONDS_TO_EXIT
+        needed = 1.25 * next_seconds + 2 * self.seconds_to_save + SECONDS_TO_EXIT
         if not number and limit and self._job.clock() + needed > limit:
             number = int(SIGALRM)
         return max(self._job.group.gather(number))

@@ -53,7 +53,10 @@ class _Guarded:
 class Draft:
     """Derived values are cached, so a rule that changes an option runs before its readers."""
 
-    def __init__(self, resolved: Resolved, launch: Launch, *, is_preview: bool) -> None:
+    def __init__(
+        self, resolved: Resolved, launch: Launch, *, is_preview: bool, host_by_default: bool = False
+    ) -> None:
+        self.host_by_default = host_by_default
         self.resolved, self.launch, self.is_preview = resolved, launch, is_preview
         self.settled, self.is_being_judged = resolved.config, True
         self.broken = set(resolved.broken)
@@ -79,6 +82,10 @@ class Draft:
     def blame(self, *names: str) -> str:
         """Which of these options to point at: the first of those that were set last."""
         return max(names, key=self.rank)
+
+    @property
+    def is_on_a_host(self) -> bool:
+        return self.host_by_default or self.config.backend in ("cpu", "gpu")
 
     @property
     def stages(self) -> int:

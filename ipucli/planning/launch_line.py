@@ -8,10 +8,11 @@ from typing import Iterator, Mapping, NamedTuple
 
 from ipucli.cluster.chips import MOST_IPUS_IN_DOMAIN
 from ipucli.cluster.launch import count_hosts, poprun_flags, with_poprun_flags
+from ipucli.config.flags import QUOTED_NULL
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.options import EITHER_OR, OPTIONS
 from ipucli.config.resolve import Resolved
-from ipucli.core.kinds import Boolean, Raw
+from ipucli.core.kinds import Boolean, ListOf, Raw
 from ipucli.planning.plan import Plan
 
 # Graphcore's own launch lines feed this many IPUs from each process.
@@ -106,13 +107,23 @@ def _one_of_each_pair(values: Mapping[tuple[str, str | None], Raw]) -> Iterator[
 
 
 def _flag(name: str, value: Raw) -> list[str]:
-    is_switch = name in OPTIONS and isinstance(OPTIONS[name].kind, Boolean)
+    kind = OPTIONS[name].kind if name in OPTIONS else None
+    is_switch = isinstance(kind, Boolean)
     if is_switch and isinstance(value, str) and value.lower() in Boolean.WORDS:
         return [f"--{name}" if Boolean.WORDS[value.lower()] else f"--no-{name}"]
-    if isinstance(value, list) and value and all(str(item)[:1].isalnum() for item in value):
+    if isinstance(kind, ListOf) and isinstance(value, str):
+        value = [value]
+    if isinstance(value, list) and value and all(map(_is_plain_word, value)):
         return [f"--{name}", *map(str, value)]
-    text = value if isinstance(value, str) else json.dumps(value)
+    text = json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        text = QUOTED_NULL if value == "null" else value
     return [f"--{name}={text}"] if text.startswith("-") else [f"--{name}", text]
+
+
+def _is_plain_word(item: Raw) -> bool:
+    """Whether a flag would take this item of a list as it is."""
+    return isinstance(item, str) and item[:1].isalnum() and item != "null"
 
 
 def _train(resolved: Resolved) -> list[str]:

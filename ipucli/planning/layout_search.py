@@ -66,6 +66,9 @@ def best_layouts(resolved: Resolved, ipus: int) -> list[Layout]:
         raise InputError("no-layout", message, f"ask for {more // 2} or {more}")
     if not draft.config.training:
         raise InputError("no-layout", "layouts are for training, which is off", "turn it on")
+    if not draft.batch.size:  # The global batch is below the micro batch, which a layout may lower.
+        least = {"micro-batch-size": 1, "num-replicas": 1, "poprun": None}
+        draft = Draft.previewing(resolved.amended(least))
     target, layouts, faults = draft.batch.size, [], []
     for shape in _shapes(draft, ipus):
         replicas = ipus // power_of_two_from(max(shape.mapping) + 1)

@@ -47,15 +47,15 @@ class Verdict(NamedTuple):
 
 
 def preview(resolved: Resolved) -> Verdict:
-    return _judge(Draft.previewing(resolved), host_by_default=False)
+    return _judge(Draft.previewing(resolved))
 
 
 def judge(resolved: Resolved, launch: Launch, *, host_by_default: bool = False) -> Verdict:
     """Judge a config that is about to run. `host_by_default`: `backend: auto` found no IPU."""
-    return _judge(Draft(resolved, launch, is_preview=False), host_by_default)
+    return _judge(Draft(resolved, launch, is_preview=False, host_by_default=host_by_default))
 
 
-def _judge(draft: Draft, host_by_default: bool) -> Verdict:
+def _judge(draft: Draft) -> Verdict:
     resolved = draft.resolved
     found = list(resolved.findings)
     for rule in ALL_RULES:
@@ -66,7 +66,7 @@ def _judge(draft: Draft, host_by_default: bool) -> Verdict:
             pass
         if problems:
             found += _apply(
-                rule, _severity(rule, resolved.config, host_by_default), problems, draft
+                rule, _severity(rule, resolved.config, draft.host_by_default), problems, draft
             )
     found += unknown_rules(resolved)
     findings = tuple(_placed(each, resolved) for each in found if not resolved.ignores(each))

@@ -11,6 +11,9 @@ from ipucli.config.options import Config
 from ipucli.core.kinds import simplest
 from ipucli.planning.batch import Batch
 
+# What a run keeps of its time limit for leaving.
+SECONDS_TO_EXIT = 3
+
 
 class Steps(NamedTuple):
     """A period of 0 means never. Every event falls between two executions.

@@ -10,7 +10,7 @@ from ipucli.core.parameters import Parameter, ParameterValues, Signature
 from ipucli.core.words import count, figure
 from ipucli.schedules import graphcore, nemo, pytorch
 from ipucli.schedules.curve import Curve, Horizon
-from ipucli.schedules.shaping import delayed
+from ipucli.schedules.shaping import delayed, stretched
 
 
 class Schedule(NamedTuple):
@@ -22,9 +22,13 @@ class Schedule(NamedTuple):
 
     def fitted(self, run: Horizon, parameters: ParameterValues) -> Curve:
         curve = self.curve(run, **parameters)
-        # `last_epoch` is PyTorch's word for the last update that is already done.
-        done = 0 if self.function else parameters.get("last_epoch", -1) + 1
-        return delayed(curve, -done) if done else curve
+        if self.function:  # A user's own may give these two names another meaning.
+            return curve
+        # `last_epoch` is PyTorch's word for the last step that is already done.
+        if done := parameters.get("last_epoch", -1) + 1:
+            curve = delayed(curve, -done)
+        by_epoch = parameters.get("interval") == "epoch"
+        return stretched(curve, run.updates_per_epoch) if by_epoch else curve
 
 
 def _steps_agree(parameters: ParameterValues) -> None:
@@ -88,9 +92,10 @@ _LR = {"lr": Parameter(Number(0))}
 _POSITION = {"max_steps": Parameter(Integer(1), None), "last_epoch": Parameter(Integer(-1), None)}
 _NEMO = {**_LR, **_phase("warmup"), "min_lr": Parameter(Number(0), 0.0), **_POSITION}
 _POLYNOMIAL = {"power": Parameter(Number(above=0), 1.0), "cycle": Parameter(Boolean(), False)}
+_TIMING = {"interval": Parameter(Choice(["step", "epoch"]), None), **_POSITION}
 _GAMMA = Number(above=0, most=1)
-_STEP = {**_LR, "step_size": Parameter(Integer(1)), "gamma": Parameter(_GAMMA, 0.1), **_POSITION}
-_EXPONENTIAL = {**_LR, "gamma": Parameter(_GAMMA, 0.9), **_POSITION}
+_STEP = {**_LR, "step_size": Parameter(Integer(1)), "gamma": Parameter(_GAMMA, 0.1), **_TIMING}
+_EXPONENTIAL = {**_LR, "gamma": Parameter(_GAMMA, 0.9), **_TIMING}
 _CYCLIC = {
     "base_lr": Parameter(Number(0), 0.001),
     "max_lr": Parameter(Number(0), 0.1),
@@ -102,7 +107,7 @@ _CYCLIC = {
     "base_momentum": Parameter(Number(0, 1), 0.8),
     "max_momentum": Parameter(Number(0, 1), 0.9),
     "lr": Parameter(Number(0), None),
-    **_POSITION,
+    **_TIMING,
 }
 _MONITOR = Choice(
     ["loss", "accuracy", "val_loss", "val_accuracy"],

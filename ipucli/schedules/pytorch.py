@@ -1,4 +1,7 @@
-"""The schedules that NeMo takes from PyTorch. They have no length, and step at each update."""
+"""The schedules that NeMo takes from PyTorch. They have no length.
+
+Below, t counts their steps: updates, or with `interval: epoch` whole epochs.
+"""
 
 from __future__ import annotations
 

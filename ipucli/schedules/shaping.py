@@ -1,4 +1,4 @@
-"""Warm-up and staircase, which reshape any schedule."""
+"""Warm-up, delay, stretching and staircase, which reshape any schedule."""
 
 from __future__ import annotations
 
@@ -33,6 +33,15 @@ def delayed(curve: Curve, updates: int) -> Curve:
         warmup=max(0, curve.warmup + updates) if curve.warmup else 0,
         end=None if curve.end is None else max(0, curve.end + updates),
         wave_start=curve.wave_start + updates,
+    )
+
+
+def stretched(curve: Curve, updates: int) -> Curve:
+    """Make each of the schedule's steps last for so many updates."""
+    return _retimed(curve, lambda t: t // updates)._replace(
+        corners=tuple(corner * updates for corner in curve.corners),
+        wave=curve.wave and (curve.wave[0] * updates, curve.wave[1] * updates),
+        wave_start=curve.wave_start * updates,
     )
 
 

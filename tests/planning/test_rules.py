@@ -21,9 +21,10 @@ STEPS = {"lr_schedule": "stepped", "lr_schedule_params": {"boundaries": [1], "va
 WARMUP = {"warmup_mode": "shift", "warmup_epochs": 0.5}
 BRIEF = {**WARMUP, "warmup_epochs": 0.001}
 DECAY = {"initial_learning_rate": 1, "epochs_to_total_decay": 1}
-NORMED = {"model_name": "toy_model_bn"}
+NORMED = {"model_name": "toy_model_bn", "micro_batch_size": 2}
 IO_TILES = {"ipu_options": {"io_tiles.num_io_tiles": 32}}
 DBN = {**NORMED, "num_replicas": 2, "dbn_replica_group_size": 2}
+EPOCHS = {"weight_updates_per_epoch": 5}
 ACCUMULATING = {"gradient_accumulation_count": 2}
 
 
@@ -62,7 +63,7 @@ CASES = [
     ("ckpt-all-instances-without-ckpts", {**POPRUN, "ckpt_all_instances": 1, "ckpts_per_epoch": 0}),
     ("device-reduction-not-distributed", {"accelerator_side_reduction": True}),
     ("image-too-small", {"model_name": "resnet18", "dataset": "mnist"}),
-    ("unusual-image-size", {"model_name": "resnet18"}),
+    ("unusual-image-size", {"model_name": "resnet18", "micro_batch_size": 2}),
     ("unknown-layer", {"pipeline_splits": ["conv2d_1 flatten"]}),
     ("splits-out-of-order", {**TWO, "pipeline_splits": ["dense"] * 2}),
     (
@@ -71,7 +72,7 @@ CASES = [
     ),
     (
         "group-norm-channels",
-        {"model_name": "toy_model_bn", "norm_layer": {"name": "group_norm", "num_groups": 8}},
+        {**NORMED, "norm_layer": {"name": "group_norm", "num_groups": 8}},
     ),
     (
         "group-norm-channels",
@@ -79,7 +80,7 @@ CASES = [
     ),
     (
         "batch-norm-in-pipeline",
-        {**TWO, "model": "toy_model_bn", "norm_layer": {"name": "batch_norm"}},
+        {**TWO, **NORMED, "norm_layer": {"name": "batch_norm"}},
     ),
     ("dbn-needs-single-ipu", {**TWO, **DBN}),
     ("dbn-group-not-dividing-replicas", {**NORMED, "dbn_replica_group_size": 2}),
@@ -100,7 +101,7 @@ CASES = [
     ("als-needs-sgd", {**ALS, "optimizer": "rmsprop", "optimizer_params": RMSPROP}),
     ("als-momentum", {**ALS, "optimizer_params": {"momentum": 0.9}}),
     ("unknown-parameter", {**ALS, "optimizer_params": {"momentum": 0, "weight_decay": 1}}),
-    ("als-needs-const-schedule", {**ALS, **STEPS}),
+    ("als-needs-const-schedule", {**ALS, **STEPS, "num_epochs": 2}),
     ("als-warmup", {**ALS, "lr_warmup_params": WARMUP}),
     ("als-replicas-unsynchronised", {**ALS, "num_replicas": 2}),
     ("als-replicas-unsynchronised", {**ALS, **TWO, "num_replicas": 2}),
@@ -122,7 +123,7 @@ CASES = [
     ("no-effect", {**ALS, "loss_scaling": 128}),
     ("no-effect", {**ALS, "precision": "32.32"}),
     ("no-effect", {"wandb_run_name": "x"}),
-    ("checks-skipped", {"dataset": "folder", "global_batch_size": 10**6}),
+    ("checks-skipped", {"dataset": "folder", "dataset_path": "a", "global_batch_size": 10**6}),
     ("no-effect", {"precision": "32.32", "half_partials": True}),
     ("no-effect", {"pipeline_schedule": "Sequential"}),
     ("no-effect", {"stable_norm": True}),
@@ -132,7 +133,7 @@ CASES = [
     ("no-effect", {"ckpts_per_epoch": 0, "keep_checkpoint_max": 2}),
     ("no-effect", {"lr_staircase": True}),
     ("no-effect", nemo("PolynomialDecayAnnealing", cycle=True)),
-    ("no-effect", nemo("CyclicLR")),
+    ("no-effect", nemo("CyclicLR", step_size_up=10)),
     ("fails-under-poprun", {**TWO, "ignore": None}),
     ("instance-spans-domains", {"num_replicas": 128}),
     ("instance-spans-domains", {"poprun": "--num-replicas 4 --num-ilds 2", "num_replicas": 4}),
@@ -166,7 +167,37 @@ CASES = [
     ("plateau-needs-validation", nemo("ReduceLROnPlateau", monitor="val_loss")),
     ("adamw-in-fp16", {"optimizer": "adamw"}),
     ("resume-needs-folder", {"resume": True}),
-    ("plateau-mode", nemo("ReduceLROnPlateau", monitor="accuracy")),
+    ("plateau-mode", {**nemo("ReduceLROnPlateau", monitor="accuracy"), **EPOCHS}),
+    ("decay-never-begins", STEPS),
+    ("decay-never-begins", nemo("StepLR", step_size=100)),
+    ("decay-never-begins", {**nemo("StepLR", step_size=20, interval="epoch"), **EPOCHS}),
+    ("decay-never-begins", nemo("CyclicLR", lr=None)),
+    ("decay-never-begins", {**nemo("ReduceLROnPlateau", patience=18), **EPOCHS}),
+    ("decay-cut-short", {"config": "r50", "num_epochs": 60}),
+    (
+        "decay-cut-short",
+        {**STEPS, "lr_schedule_params": {"boundaries": [0.5, 2], "values": [3, 2, 1]}},
+    ),
+    ("decay-too-fast", {**nemo("ExponentialLR", gamma=0.5), **EPOCHS}),
+    ("batch-norm-of-one", {"model_name": "toy_model_bn", "gradient_accumulation_count": 64}),
+    ("no-dataset-path", {"dataset": "folder", "ignore": "checks-skipped"}),
+    ("too-few-classes", {"dataset": "digits", "num_classes": 5}),
+    ("too-few-classes", {"dataset": "digits", "class_names": ["a", "b"]}),
+    ("too-few-classes", {"synthetic_data": "host", "class_names": [*"abc"], "num_classes": 2}),
+    ("too-few-classes", {"dataset": "cifar100", "num_classes": 10}),
+    ("wrong-dataset-size", {"dataset": "digits", "validation_size": 100}),
+    (
+        "validation-batch-too-large",
+        {
+            "validation_micro_batch_size": 2**15,
+            "validation_num_replicas": 64,
+            "ignore": "memory-exceeds-ipu",
+        },
+    ),
+    ("out-of-range", {"time_limit": 2}),
+    ("no-effect", {"backend": "cpu", "half_partials": True}),
+    ("no-effect", {"precision": "32.32", "stochastic_rounding": "OFF"}),
+    ("no-effect", {"training": False, "synthetic_data": "host", "augment": True}),
 ]
 # These give advice in words, or need a change outside the config.
 WITHOUT_A_SETTING = {

@@ -9,10 +9,8 @@ from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.core.errors import MachineError
 from ipucli.core.findings import Finding, Severity
-from ipucli.core.words import listing
 from ipucli.engine.backends.interface import Backend
 from ipucli.engine.backends.ipu.environment import enter_sdk
-from ipucli.planning.conditions import idle_on_a_host
 from ipucli.planning.plan import Plan
 from ipucli.system.installation import Installation
 
@@ -49,30 +47,13 @@ def check_installed(plan: Plan, installation: Installation, *, on_ipu: bool) -> 
 
 
 def backend_notes(plan: Plan, *, on_ipu: bool) -> Iterator[Finding]:
-    """What the back end does otherwise than the config suggests."""
-    config = plan.config
-
-    def note(message: str, option: str | None = None) -> Finding:
-        return Finding("no-effect", Severity.NOTE, message, option=option)
-
-    if on_ipu:
-        if config.synthetic_data == "ipu":
-            yield note(
-                "with synthetic-data: ipu nothing leaves the device, so the loss and accuracy "
-                "read 0 and checkpoints hold the first weights",
-                "synthetic-data",
-            )
-        return
-    if ignored := idle_on_a_host(config):
-        yield note(f"on a host, there is no effect of {listing(ignored)}")
-    if plan.training and plan.batch.local_replicas % (group := config.dbn_replica_group_size):
+    """What an IPU does otherwise than the config suggests. Rules say the same of a host."""
+    if on_ipu and plan.config.synthetic_data == "ipu":
         message = (
-            f"on a host, batch norm is pooled only within a process, and groups of {group} do not "
-            f"divide its {plan.batch.local_replicas}, so each replica normalises alone"
+            "with synthetic-data: ipu nothing leaves the device, so the loss and accuracy read 0 "
+            "and checkpoints hold the first weights"
         )
-        yield note(message, "dbn-replica-group-size")
-    if config.synthetic_data == "ipu":
-        yield note("on a host, synthetic-data: ipu is the same as host", "synthetic-data")
+        yield Finding("no-effect", Severity.NOTE, message, option="synthetic-data")
 
 
 def join_poprun(plan: Plan) -> ProcessGroup:

@@ -2,6 +2,8 @@
 
 from ipucli.planning.rules import (
     batch,
+    data,
+    decay,
     events,
     hardware,
     idle,
@@ -20,9 +22,11 @@ ALL_RULES = [
     *launch.RULES,
     *model.RULES,
     *batch.RULES,
+    *data.RULES,
     *events.RULES,
     *optimizer.RULES,
     *schedule.RULES,
+    *decay.RULES,
     *hardware.RULES,
     *memory.RULES,
     *idle.RULES,

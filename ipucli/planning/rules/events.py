@@ -8,7 +8,7 @@ from ipucli.core.kinds import simplest
 from ipucli.core.words import count, figure
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
-from ipucli.planning.steps import divisors, event_rates
+from ipucli.planning.steps import SECONDS_TO_EXIT, divisors, event_rates
 
 RULES = Rules()
 
@@ -75,3 +75,11 @@ def single_device_call(draft: Draft) -> Problems:
     if not draft.steps.updates_per_log and not draft.steps.updates_per_checkpoint:
         message = "the run neither logs nor saves, so it leaves nothing behind until it ends"
         yield Problem("logs-per-epoch", message, "set logs-per-epoch: 1, or ckpts-per-epoch: 1")
+
+
+@RULES.error("out-of-range")
+def time_limit_too_short(draft: Draft) -> Problems:
+    """`time-limit` is no more than the 3 s that a run keeps for leaving."""
+    if (limit := draft.config.time_limit) and limit <= SECONDS_TO_EXIT:
+        message = f"time-limit is {figure(limit)} s, which passes before a run can begin"
+        yield Problem("time-limit", message, f"set time-limit: {figure(limit)}h, if that is meant")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipucli.config.options import OPTIONS
 from ipucli.core.words import listing
-from ipucli.planning.conditions import CONDITIONS
+from ipucli.planning.conditions import CONDITIONS, idle_on_a_host
 from ipucli.planning.draft import Draft, UndecidableError
 from ipucli.planning.rule import Problem, Problems, Rules
 
@@ -30,3 +30,21 @@ def idle_options(draft: Draft) -> Problems:
         if overruled:
             message = f"{why}, so there is no effect of {listing(sorted(overruled))}"
             yield Problem(cause, message, is_mild=True)
+
+
+@RULES.note("no-effect")
+def idle_on_this_host(draft: Draft) -> Problems:
+    """The run is on a host, and an option is one that only an IPU honours, or honours in full."""
+    if not draft.is_on_a_host or draft.config.compile_only:  # That is an error on a host.
+        return
+    config = draft.config
+    if ignored := idle_on_a_host(draft.settled):
+        yield Problem("backend", f"on a host, there is no effect of {listing(ignored)}")
+    if config.synthetic_data == "ipu":
+        yield Problem("synthetic-data", "on a host, synthetic-data: ipu is the same as host")
+    if config.training and draft.batch.local_replicas % (group := config.dbn_replica_group_size):
+        message = (
+            f"on a host, batch norm is pooled only within a process, and groups of {group} do not "
+            f"divide its {draft.batch.local_replicas}, so each replica normalises alone"
+        )
+        yield Problem("dbn-replica-group-size", message)

@@ -120,6 +120,20 @@ def stock_batch_norm_momentum(draft: Draft) -> Problems:
         yield Problem("norm-layer.momentum", message, "set norm-layer.name: custom_batch_norm")
 
 
+@RULES.warning("batch-norm-of-one")
+def batch_norm_of_one(draft: Draft) -> Problems:
+    """Batch norm trains on one image at a time."""
+    config = draft.config
+    if config.training and config.micro_batch_size * config.dbn_replica_group_size == 1:
+        normed = (layer for layer in draft.graph.layers if layer.statistics)
+        if any(weight.trained for layer in normed for weight in layer.weights):
+            message = (
+                "batch norm sees one image at a time, however large the global batch, so the "
+                "model will score far worse than it trains"
+            )
+            yield Problem("micro-batch-size", message, "set micro-batch-size: 8, or use group_norm")
+
+
 @RULES.warning("batch-norm-in-pipeline", ipu_only=True)
 def batch_norm_in_pipeline(draft: Draft) -> Problems:
     """`batch_norm` trains in a pipeline, where the SDK gets its moving statistics wrong."""

@@ -1,0 +1,92 @@
+"""The config against what is known of its data set without reading it."""
+
+from __future__ import annotations
+
+from ipucli.core.kinds import INT32_MAX
+from ipucli.core.words import count, few
+from ipucli.datasets.catalogue import DATASETS, Split
+from ipucli.planning.draft import Draft
+from ipucli.planning.rule import Problem, Problems, Rules
+
+RULES = Rules()
+MOST_PADDING = 2**20
+
+
+@RULES.warning("no-dataset-path")
+def no_dataset_path(draft: Draft) -> Problems:
+    """`dataset` is `folder`, and `train` will refuse to start until `dataset-path` says which."""
+    config, is_preset = draft.config, draft.resolved.origin.in_preset
+    is_read = (config.training or config.validation) and not config.synthetic_data
+    # A preset is meant to be given its folder, unless a flag chose the data set.
+    is_open = is_preset and draft.settled.origin("dataset").in_preset
+    if is_read and not is_open and draft.dataset.source.holds_out:
+        _ = config.dataset_path  # Drops this rule if the path was given, and is at fault.
+        if not draft.settled.is_set("dataset-path"):
+            message = "dataset is folder, but no dataset-path says which, so `train` would refuse"
+            yield Problem("dataset", message, "set dataset-path: FOLDER")
+
+
+@RULES.error("too-few-classes")
+def too_few_classes(draft: Draft) -> Problems:
+    """There are fewer classes than `class-names` has, or than the digits' ten."""
+    config = draft.config
+    if (names := config.class_names) and (config.num_classes or len(names)) < max(len(names), 2):
+        message = f"num-classes is {config.num_classes}, but the classes are {few(names)}"
+        if config.num_classes:
+            yield Problem("num-classes", message, f"set num-classes: {len(names)}")
+        else:
+            yield Problem("class-names", "a classifier needs two classes", "name them all")
+    elif _is_bundled(draft):
+        yield from _fewer_than_published(draft)
+
+
+@RULES.warning("too-few-classes")
+def fewer_classes_than_published(draft: Draft) -> Problems:
+    """There are fewer classes than the data set has, and no `train-size` says that it is a part."""
+    config = draft.config
+    if not (_is_bundled(draft) or config.synthetic_data or config.train_size):
+        yield from _fewer_than_published(draft)
+
+
+def _fewer_than_published(draft: Draft) -> Problems:
+    name, given = draft.dataset.name, draft.dataset.classes
+    if given < (published := DATASETS[name].classes):
+        option = "num-classes" if draft.config.num_classes else "class-names"
+        message = f"{option} gives {given:,} classes, but the labels of {name} need {published:,}"
+        yield Problem(option, message, f"set {option}: null")
+
+
+@RULES.error("wrong-dataset-size")
+def wrong_dataset_size(draft: Draft) -> Problems:
+    """`train-size` or `validation-size` is not that of the digits, which ship with ipucli."""
+    config = draft.config
+    for option, split, is_read in (
+        ("train-size", Split.TRAIN, config.training),
+        ("validation-size", Split.VALIDATION, config.validation),
+    ):
+        size, given = DATASETS[config.dataset].size(split), config.value(option)
+        if is_read and _is_bundled(draft) and given not in (None, size):
+            message = (
+                f"{option} is {given:,}, but {config.dataset} has {size:,} {split.value} images"
+            )
+            yield Problem(option, message, f"set {option}: null")
+
+
+def _is_bundled(draft: Draft) -> bool:
+    return not (draft.dataset.source.reads_dataset_path or draft.config.synthetic_data)
+
+
+@RULES.error("validation-batch-too-large")
+def validation_batch_too_large(draft: Draft) -> Problems:
+    """Validation would compute over 1,048,576 images of padding."""
+    # A batch that is too large for training already has its error.
+    if not draft.config.validation or "weight-updates-per-epoch" in draft.broken:
+        return
+    validation = draft.validation
+    if validation.padding > MOST_PADDING or validation.size + validation.padding > INT32_MAX:
+        yield Problem(
+            draft.blame("validation-micro-batch-size", "validation-num-replicas", "num-replicas"),
+            f"validation has {count(validation.size, 'image')}, and one of its batches is "
+            f"{validation.batch}",
+            "set validation-micro-batch-size: 32 and validation-num-replicas: 1",
+        )
