@@ -7,6 +7,7 @@ import errno
 import io
 import json
 import os
+import re
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -114,6 +115,13 @@ def _write_attributes(file: h5py.File, weights: Iterable[str]) -> None:
     file[_GROUP].attrs["format_version"] = FORMAT_VERSION
 
 
+def _weight_key(layer: str, stored_name: str) -> str:
+    """`layer/weight`. Keras stores a model inside a model as one layer, whose parts are meant."""
+    scope, _, own_name = stored_name.partition(":")[0].rpartition("/")
+    is_own = not scope or re.fullmatch(rf"(.*/)?{re.escape(layer)}(_\d+)?", scope)
+    return f"{(layer if is_own else scope).replace('/', '_')}/{own_name}"
+
+
 def _checksum(array: Array) -> int:
     return zlib.crc32(np.ascontiguousarray(array).data)
 
@@ -147,11 +155,16 @@ class _Reader:
     def weights(self) -> dict[str, Array]:
         # A whole saved model keeps the same layout one level down.
         root = "model_weights/" if "model_weights" in self.file else ""
+        if "vars" in self.file and "layer_names" not in self.file.attrs:
+            message = f"{self.path} is a .weights.h5 file of Keras 3, which keeps no weight's name"
+            raise CheckError(message, "save the model there with model.save('model.h5')")
         weights = {}
         for layer in self.names(root or "/", "layer_names"):
             for name in self.names(root + layer, "weight_names"):
-                own_name = name.rpartition("/")[2].partition(":")[0]
-                weights[f"{layer}/{own_name}"] = self.array(f"{root}{layer}/{name}")
+                if (key := _weight_key(layer, name)) in weights:
+                    hint = "give each layer a name of its own, and save the model again"
+                    raise CheckError(f"{self.path} has two weights named {key}", hint)
+                weights[key] = self.array(f"{root}{layer}/{name}")
         listed = sum(not place.startswith(f"{_GROUP}/") for place in self.checksums or weights)
         if listed != len(weights):
             raise DamageError(f"{self.path} is damaged: some of its tensors are lost", _RESTORE)
@@ -205,6 +218,7 @@ def _open(path: Path) -> Iterator[h5py.File]:
             raise CheckError(message, "check the file and its disk") from None
         if path.suffix != ".h5":
             hint = "name a run's folder or an .h5 file"
+            hint += ", which Keras writes with model.save('model.h5')" * (path.suffix == ".keras")
             raise DamageError(f"{path} is not a Keras weights file", hint) from error
         fault = "is cut short" if "truncated" in str(error) else "is not a whole Keras weights file"
         raise DamageError(f"{path} {fault}", _RESTORE) from error

@@ -1,19 +1,19 @@
-"""Finds the checkpoints in a folder, and fits one's weights to a model."""
+"""Finds the checkpoints in a folder, and opens one."""
 
 from __future__ import annotations
 
-import contextlib
 import re
 from pathlib import Path
 from typing import Iterable, Mapping, NamedTuple
 
 from ipucli.checkpoints.file import Header, Progress, read_header, read_progress, read_weights
+from ipucli.checkpoints.matching import match_layers
 from ipucli.checkpoints.names import checkpoint_name
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, DamageError
 from ipucli.core.kinds import is_url
+from ipucli.core.words import few
 from ipucli.models.graph import Graph
-from ipucli.models.weights import Shape
 
 _EPOCH_IN_NAME = re.compile(r"epoch_([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)")
 _RANK = re.compile(r"rank([0-9]+)")
@@ -63,35 +63,15 @@ class Checkpoint(NamedTuple):
         return self.fitted(read_weights(self.path), graph, model_name)
 
     def fitted(self, stored: Mapping[str, Array], graph: Graph, model: str) -> dict[str, Array]:
-        """Matched by name, or else by position: Keras numbers unnamed layers as it goes."""
-        wanted = {name: weight.shape for name, weight in graph.weights.items()}
-        stored = graph.with_current_names(stored)
-        if set(stored) == set(wanted):
-            stored = {name: stored[name] for name in wanted}
-        fault = _mismatch({name: array.shape for name, array in stored.items()}, wanted)
-        if not fault and self.header and set(stored) != set(wanted):
-            fault = f"it has no {next(name for name in wanted if name not in stored)}"
-        if fault:
+        """All of the model's weights, from a file that has no others."""
+        match = match_layers(stored, graph, is_foreign=not self.header)
+        faults = [f"{layer} {why}" for layer, why in match.left.items()][:1]
+        faults += [f"the file also has {few(match.skipped)}"] if match.skipped else []
+        if faults:
+            message = f"{self.path} is not a checkpoint of {model}: {', and '.join(faults)}"
             hint = "give the model-name, dataset and norm-layer that it was trained with"
-            raise CheckError(f"{self.path} is not a checkpoint of {model}: {fault}", hint)
-        return dict(zip(wanted, stored.values()))
-
-    def layers_for(self, graph: Graph, model_name: str) -> tuple[dict[str, Array], list[str]]:
-        """The weights of each layer that it has whole, and the names of the other layers."""
-        stored = graph.with_current_names(read_weights(self.path))
-        with contextlib.suppress(CheckError):
-            return self.fitted(stored, graph, model_name), []
-        taken, left_out = {}, []
-        for layer in (layer for layer in graph.layers if layer.weights):
-            shapes = {name: weight.shape for name, weight in layer.named_weights.items()}
-            if all(name in stored and stored[name].shape == shapes[name] for name in shapes):
-                taken.update({name: stored[name] for name in shapes})
-            else:
-                left_out.append(layer.name)
-        if not taken:
-            hint = "name a checkpoint of this model; `ipucli ckpt show` lists its tensors"
-            raise CheckError(f"{self.path} has no layer of {model_name}", hint)
-        return taken, left_out
+            raise CheckError(message, hint)
+        return match.weights
 
 
 def run_folder(path: Path) -> Path:
@@ -185,12 +165,3 @@ def _listed(path: Path) -> Listed | None:
 def epoch_in_name(path: Path) -> float | None:
     match = _EPOCH_IN_NAME.search(path.name)
     return float(match.group(1)) if match else None
-
-
-def _mismatch(stored: Mapping[str, Shape], wanted: Mapping[str, Shape]) -> str | None:
-    for (name, shape), (wanted_name, wanted_shape) in zip(stored.items(), wanted.items()):
-        if shape != wanted_shape:
-            return f"it has {name} {list(shape)} where that has {wanted_name} {list(wanted_shape)}"
-    if len(stored) != len(wanted):
-        return f"it has {len(stored)} tensors where that has {len(wanted)}"
-    return None

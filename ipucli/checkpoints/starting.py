@@ -5,13 +5,17 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any, Mapping, NamedTuple, Sequence
 
-from ipucli.checkpoints.file import State
+from ipucli.checkpoints.file import State, read_weights
 from ipucli.checkpoints.lookup import open_checkpoint
+from ipucli.checkpoints.matching import Match, match_layers
+from ipucli.core.errors import CheckError
 from ipucli.core.findings import Finding, Severity
-from ipucli.core.words import count, listing
+from ipucli.core.words import count, few
 from ipucli.models.initial_weights import initial_weights
 from ipucli.planning.plan import Plan
 from ipucli.storage.remote import on_this_machine
+
+_LISTED = 8
 
 
 class StartingPoint(NamedTuple):
@@ -31,9 +35,26 @@ def fresh_start(plan: Plan) -> StartingPoint:
     if not config.init_from:
         return StartingPoint(State(weights, {}))
     checkpoint = open_checkpoint(on_this_machine(config.init_from, config.staging_time_limit))
-    taken, left_out = checkpoint.layers_for(plan.graph, config.model_name)
-    message = f"{count(len(taken), 'tensor')} come from {checkpoint.path}"
-    if left_out:
-        message += f"; it has nothing that fits {listing(left_out)}, which start afresh"
-    note = Finding("initial-weights", Severity.NOTE, message, option="init-from")
-    return StartingPoint(State({**weights, **taken}, {}), notes=[note])
+    stored = read_weights(checkpoint.path)
+    match = match_layers(stored, plan.graph, is_foreign=not checkpoint.header)
+    if not match.loaded:
+        message = f"{checkpoint.path} has no layer of {config.model_name}: {_left(match)}"
+        hint = "layers load by name, and `ipucli ckpt show` lists the file's"
+        raise CheckError(message, hint)
+    return StartingPoint(
+        State({**weights, **match.weights}, {}), notes=[_note(checkpoint.path, match)]
+    )
+
+
+def _note(path: Path, match: Match) -> Finding:
+    """It is a warning if most layers start afresh, since that is seldom meant."""
+    parts = [f"loaded {count(len(match.loaded), 'layer')} from {path}: {few(match.loaded)}"]
+    parts += [f"left {len(match.left):,} to start afresh: {_left(match)}"] if match.left else []
+    if match.skipped:
+        parts.append(f"skipped {len(match.skipped):,} of the file's: {few(match.skipped, _LISTED)}")
+    severity = Severity.WARNING if len(match.left) > len(match.loaded) else Severity.NOTE
+    return Finding("initial-weights", severity, "; ".join(parts), option="init-from")
+
+
+def _left(match: Match) -> str:
+    return few((f"{layer} ({why})" for layer, why in match.left.items()), _LISTED)

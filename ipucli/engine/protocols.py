@@ -143,6 +143,7 @@ class TensorFlow(_Makers[Tensor], Protocol):
     distribute: Any
     errors: Any
     function: Any
+    is_tensor: Callable[[object], bool]
     nest: Any
     numpy_function: Any
     saved_model: Any

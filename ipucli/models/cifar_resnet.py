@@ -21,7 +21,7 @@ def cifar_resnet(net: Builder, x: str, classes: int, *, blocks: int) -> str:
             stride = 2 if level and not block else 1
             x = _block(net, f"conv{level + 2}_block{block + 1}", x, 16 * 2**level, stride)
     x = net.add("avg_pool", GlobalAveragePool(), x)
-    return net.add("fc_layer", Dense(classes, Activation.SOFTMAX), x)
+    return net.add("fc_layer", Dense(classes, Activation.LOGITS), x)
 
 
 def _block(net: Builder, name: str, x: str, width: int, stride: int) -> str:

@@ -52,7 +52,7 @@ class MovingMoments(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """`layers` are in execution order, without the input. The last one gives probabilities.
+    """`layers` are in execution order, without the input. The last one gives logits.
 
     A user's model may bring `first_weights` for a seed, and further `losses` and `metrics`.
     `renamed` maps what an earlier release called a layer to its name today.

@@ -77,8 +77,12 @@ class Network:
 
 def replay(network: Network, net: Builder, x: str) -> str:
     """Add its layers after `x`, checking their shapes. Returns the last one's name."""
-    names = {INPUT: x}
-    for name, operation, inputs in network._steps.values():
+    names, steps = {INPUT: x}, [*network._steps.values()]
+    last = steps[-1].operation if steps else None
+    is_classifier = isinstance(last, op.Dense) and last.activation is op.Activation.SOFTMAX
+    if isinstance(last, op.Dense) and is_classifier:
+        steps[-1] = steps[-1]._replace(operation=op.Dense(last.units, op.Activation.LOGITS))
+    for name, operation, inputs in steps:
         sources = [names[source] for source in inputs]
         shapes = [net.shape(source) for source in sources]
         axes = (operation or op.Norm).input_axes
@@ -94,6 +98,8 @@ def replay(network: Network, net: Builder, x: str) -> str:
         names[name] = x
         if min(net.shape(x)) < 1:
             raise ValueError(f"{name} has no output left for images of {shapes[0]}")
+    if not is_classifier:
+        raise ValueError("its last layer must be `classifier`, which gives probabilities")
     return x
 
 

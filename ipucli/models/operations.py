@@ -21,6 +21,8 @@ class Activation(Enum):
     NONE = "linear"
     RELU = "relu"
     SOFTMAX = "softmax"
+    # A model's last. The softmax is left to the loss, which needs its logarithm.
+    LOGITS = "logits"
 
 
 class Padding(Enum):
@@ -233,7 +235,11 @@ class Flatten(Rearrangement):
 
 @dataclass(frozen=True, eq=False)
 class Opaque(Operation):
-    """A layer of a user's Keras model. `make` gives a new one like it."""
+    """A layer of a user's Keras model. `make` gives a new one like it.
+
+    The model may have fixed its `training` mode. `momentum` is that of a batch norm which learns,
+    and `rescales` marks a layer that expects pixels from 0 to 255.
+    """
 
     in_place, is_product, mixes_images, needs_input = False, True, True, True
 
@@ -241,6 +247,9 @@ class Opaque(Operation):
     shape: Shape
     own_weights: tuple[Weight, ...]
     own_flops: int
+    training: bool | None = None
+    momentum: float | None = None
+    rescales: bool = False
 
     def output_shape(self, shape: Shape) -> Shape:
         return self.shape

@@ -34,7 +34,7 @@ def resnet(net: Builder, x: str, classes: int, *, branch: Branch, blocks: Sequen
                 x = _conv_norm(net, f"{name}_0", x, Conv(net.shape(residual)[-1], 1, stride))
             x = net.add(f"{name}_out", Relu(), net.add(f"{name}_add", Add(), x, residual))
     x = net.add("avg_pool", GlobalAveragePool(), x)
-    return net.add("predictions", Dense(classes, Activation.SOFTMAX), x)
+    return net.add("predictions", Dense(classes, Activation.LOGITS), x)
 
 
 def basic(net: Builder, name: str, x: str, width: int, stride: int, projects: bool) -> str:

@@ -13,7 +13,7 @@ def lenet5(net: Builder, x: str, classes: int) -> str:
     x = net.add("pool2", MaxPool(2, 2), net.add("conv2", _conv_relu(16, 5), x))
     x = net.add("fc1", Dense(120, Activation.RELU), net.add("flatten", Flatten(), x))
     x = net.add("fc2", Dense(84, Activation.RELU), x)
-    return net.add("fc3", Dense(classes, Activation.SOFTMAX), x)
+    return net.add("fc3", Dense(classes, Activation.LOGITS), x)
 
 
 def toy_model(net: Builder, x: str, classes: int, *, normed: bool) -> str:
@@ -22,7 +22,7 @@ def toy_model(net: Builder, x: str, classes: int, *, normed: bool) -> str:
         x = net.add(pool, MaxPool(5, 5), net.add(f"conv2d_{level}", conv, x))
         if normed:
             x = net.norm(f"{net.norm_abbreviation}_{level}", x)
-    return net.add("dense", Dense(classes, Activation.SOFTMAX), net.add("flatten", Flatten(), x))
+    return net.add("dense", Dense(classes, Activation.LOGITS), net.add("flatten", Flatten(), x))
 
 
 def _conv_relu(filters: int, kernel: int) -> Conv:

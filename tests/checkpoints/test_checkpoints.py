@@ -17,6 +17,7 @@ from ipucli.checkpoints.file import (
 )
 from ipucli.checkpoints.folder import RunFolder, check_usable, new_folder
 from ipucli.checkpoints.lookup import checkpoint_paths, open_checkpoint
+from ipucli.checkpoints.starting import fresh_start
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.models.initial_weights import initial_weights
 from tests.helpers import plan_of
@@ -135,3 +136,32 @@ def test_a_file_of_format_1_still_opens():
     graph = plan_of("config.yml").graph
     assert list(checkpoint.weights_for(graph, "toy_model_bn")) == list(graph.weights)
     assert read_whole(checkpoint.path)[1].optimizer["dense/kernel/velocity"].shape == (8, 10)
+
+
+def write_plain(weights):
+    write_checkpoint(PATH, header(), State(weights, {}))
+    with h5py.File(PATH, "a") as file:
+        del file["ipucli"]
+
+
+def test_a_plain_file_loads_by_name_and_never_by_position():
+    plan = plan_of("lenet", init_from=PATH)
+    weights = initial_weights(plan.graph, 5)
+    write_plain({name.replace("fc3", "head"): array for name, array in reversed(weights.items())})
+    with pytest.raises(CheckError, match="fc3 is not in the file, and the file also has head"):
+        open_checkpoint(PATH).weights_for(plan.graph, "lenet5")
+    start = fresh_start(plan)
+    assert [n for n in weights if (weights[n] != start.state.weights[n]).any()] == ["fc3/kernel"]
+    assert start.notes[0].message.split("; ") == [
+        f"loaded 4 layers from {PATH}: conv1, conv2, fc1 and fc2",
+        "left 1 to start afresh: fc3 (is not in the file)",
+        "skipped 1 of the file's: head",
+    ]
+
+
+def test_a_weights_file_of_keras_3_is_named():
+    with h5py.File(PATH, "w") as file:
+        file.create_group("vars")
+        file["layers/dense/vars/0"] = KERNEL
+    with pytest.raises(CheckError, match="Keras 3"):
+        read_weights(PATH)

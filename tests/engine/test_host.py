@@ -40,7 +40,7 @@ def one_by_one(plan):
         assign(variables, first_state(plan).weights)
         with tf.GradientTape() as tape:
             output, normed = probe(images, training=True)
-            loss = tf.reduce_mean(keras.losses.categorical_crossentropy(targets, output))
+            loss = tf.reduce_mean(keras.losses.categorical_crossentropy(targets, output, True))
         learned = {name: v for name, v in variables.items() if v.trainable}
         yield float(loss), tape.gradient(loss, learned), normed.numpy().reshape(-1, 4)
 
@@ -143,7 +143,9 @@ def plain_loop(plan):
     feed = training_batches(plan)
     for images, targets in feed.take(plan.batch.accumulation):
         with tf.GradientTape() as tape:
-            loss = keras.losses.categorical_crossentropy(targets, model(images, training=True))
+            loss = keras.losses.categorical_crossentropy(
+                targets, model(images, training=True), True
+            )
             loss = tf.reduce_mean(loss)
         gradients.append(tape.gradient(loss, learned))
     means = {name: np.mean([each[name] for each in gradients], 0) for name in learned}

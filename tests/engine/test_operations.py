@@ -80,7 +80,7 @@ def test_the_host_computes_what_the_keras_layer_does(kind, training):
 
         def on_host(x, forward=forward, given=given, precision=precision):
             done = forward(tf.split(x, [3, 1]), given, OverflowWatch(precision), training=training)
-            return tf.concat(done.probabilities, 0)
+            return tf.concat(done.logits, 0)
 
         expected = results(partial(model, training=training), x, {n: variables[n] for n in trained})
         assert_close(results(on_host, x, {name: given[name] for name in trained}), expected, 2e-5)

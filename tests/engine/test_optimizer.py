@@ -78,14 +78,24 @@ def on_the_host(plan):
     return values.numpy()
 
 
-@pytest.mark.parametrize(("smoothing", "loss"), [(0, 0.5202159), (0.1, 0.9916456), (0.5, 2.877364)])
-def test_label_smoothing(smoothing, loss):
-    probabilities = tf.constant([[0.7, 0.2, 0.05, 0.05], [0.1, 0.1, 0.3, 0.5], [0, 1, 0, 0]])
-    each = losses.cross_entropy(tf.one_hot([0, 2, 1], 4), probabilities, smoothing)
-    assert each.numpy().mean() == pytest.approx(loss, rel=1e-6)
+@pytest.mark.parametrize("smoothing", [0, 0.1, 0.5])
+def test_label_smoothing(smoothing):
+    logits, targets = tf.constant([[2.0, 0, -1, 1], [40, 0, 0, 0]]), tf.one_hot([0, 2], 4)
+    expected = keras.losses.categorical_crossentropy(targets, logits, True, smoothing)
+    np.testing.assert_allclose(losses.cross_entropy(targets, logits, smoothing), expected, 1e-6)
 
 
-def test_clipping_does_not_hide_nan():
+def test_a_sure_mistake_has_its_whole_loss_and_a_gradient():
+    with tf.GradientTape() as tape:
+        tape.watch(logits := tf.constant([[40.0, 0]]))
+        loss = losses.cross_entropy([[0, 1]], logits)
+    assert (loss.numpy().tolist(), tape.gradient(loss, logits).numpy().tolist()) == (
+        [40],
+        [[1, -1]],
+    )
+
+
+def test_the_loss_does_not_hide_nan():
     assert np.isnan(losses.cross_entropy([[1, 0]], tf.constant([[np.nan, np.nan]])))
 
 
@@ -120,10 +130,9 @@ def test_a_cycled_momentum_replaces_the_optimizers():
 
 
 def test_the_loss_is_linear_in_its_target():
-    probabilities, (first, second) = tf.constant([[0.7, 0.2, 0.1]]), np.eye(3)[:2, None]
+    logits, (first, second) = tf.constant([[0.7, 0.2, 0.1]]), np.eye(3)[:2, None]
     mixed, *pure = (
-        losses.cross_entropy(t, probabilities, 0.1)
-        for t in (0.5 * first + 2 * second, first, second)
+        losses.cross_entropy(t, logits, 0.1) for t in (0.5 * first + 2 * second, first, second)
     )
     np.testing.assert_allclose(mixed, 0.5 * pure[0] + 2 * pure[1], 1e-6)
 

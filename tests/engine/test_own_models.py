@@ -48,19 +48,25 @@ def sum_of_unequal_shapes(shape, classes):
 
 
 def shared_layer(shape, classes):
-    images, relu = api.keras().Input(shape), api.keras().layers.ReLU()
-    return api.keras().Model(images, relu(relu(images)))
+    images, dense = api.keras().Input(shape), api.keras().layers.Dense(3)
+    return api.keras().Model(images, dense(dense(images)))
+
+
+def ending_in_dense(shape, classes):
+    net = api.Network()
+    net.dense(net.flatten(net.input), classes)
+    return net
 
 
 def my_activation(x):
-    return x
+    return api.keras().activations.softmax(x)
 
 
-def one_dense(activation="softmax", call=None, **options):
+def one_dense(activation="softmax", **options):
     def make(shape, classes):
         keras = api.keras()
         images, dense = keras.Input(shape), keras.layers.Dense(classes, activation, **options)
-        dropped = keras.layers.Dropout(0.1)(images, **call or {})
+        dropped = keras.layers.Dropout(0.1)(images)
         return keras.Model(images, dense(keras.layers.Flatten()(dropped)))
 
     return make
@@ -73,9 +79,9 @@ def one_dense(activation="softmax", call=None, **options):
         (shared_layer, "must be used once"),
         (one_dense(None), "end it with a softmax"),
         (one_dense(kernel_constraint="non_neg"), "has a constraint"),
-        (one_dense(call={"training": False}), "its inputs alone"),
+        (ending_in_dense, "last layer must be `classifier`"),
         (one_dense(my_activation), "get_config"),
-        (lambda shape, classes: api.Network(), "not 10 probabilities"),
+        (lambda shape, classes: one_dense()(shape, 3), "not 10 probabilities"),
         (lambda shape: None, "TypeError"),
     ],
 )
@@ -87,8 +93,8 @@ def test_a_faulty_model_is_one_finding(function, words):
 
 def test_a_faulty_metric_is_named():
     api.register_model("badly_measured", one_dense(), metrics={"top": lambda _, p: p.numpy()})
-    with pytest.raises(api.IpucliError, match="the model's top failed: AttributeError"):
-        api.train("demo", model_name="badly_measured")
+    (finding,) = api.validate(model_name="badly_measured")["findings"]
+    assert "the model's top failed: AttributeError" in finding["message"]
 
 
 GROUPS = {"norm_layer": {"name": "group_norm", "num_groups": 2}, "dataset": "digits"}

@@ -7,6 +7,7 @@ from typing import Mapping
 from ipucli.core.arrays import Array
 from ipucli.engine.compat import tf
 from ipucli.engine.data.scaling import normalise
+from ipucli.engine.nn import losses
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
 from ipucli.engine.protocols import Tensor
 from ipucli.planning.plan import Plan
@@ -23,4 +24,4 @@ class Classifier:
         inputs = tf.cast(images, tf.uint8 if config.eight_bit_transfer else tf.float32)
         if not config.accelerator_side_preprocess:
             inputs = normalise(inputs, self._plan.dataset.scaling)
-        return self.model(inputs, training=False)
+        return losses.probabilities(self.model(inputs, training=False))

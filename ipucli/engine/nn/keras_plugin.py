@@ -9,16 +9,31 @@ from typing import Any, Callable
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.engine.compat import keras, tf
-from ipucli.engine.nn.keras_model import named_weights, weight_name
-from ipucli.engine.protocols import KerasModel, Variable
+from ipucli.engine.compat import LayerBase, keras, tf
+from ipucli.engine.nn.keras_calls import LayerCall, flat_calls
+from ipucli.engine.nn.keras_model import weight_name
+from ipucli.engine.protocols import Tensor, Variable
 from ipucli.models.builder import Builder
 from ipucli.models.operations import Opaque
 from ipucli.models.weights import Role, Weight
 
 _MODEL: Any = keras.Model
-_INPUT_LAYER: Any = keras.layers.InputLayer
+_NORMALIZATION: Any = keras.layers.Normalization
+_LEAST_PROBABILITY = 1e-30
+# A Rescaling by less than this is meant for pixels from 0 to 255.
+_PIXEL_SCALE = 0.01
 _ROLES = {"bias": Role.BIAS, "gamma": Role.SCALE, "beta": Role.OFFSET, "embeddings": Role.EMBEDDING}
+
+
+class _LiveNormalization(_NORMALIZATION):  # type: ignore[misc]
+    """Keras's own copies its weights when it is built, and would miss those that are assigned."""
+
+    def call(self, inputs: Tensor) -> Any:
+        self.finalize_state()
+        return super().call(inputs)
+
+
+_REPLACED: dict[type, Any] = {_NORMALIZATION: _LiveNormalization}
 
 
 def add_layers(make: Callable[[], Any], net: Builder, x: str) -> str:
@@ -32,18 +47,14 @@ def add_layers(make: Callable[[], Any], net: Builder, x: str) -> str:
         raise ValueError(
             f"its input is {model.input_shape[1:]}, not the {net.shape(x)} it is given"
         )
-    if len(named_weights(model)) != len(model.weights):
-        raise ValueError("two of its weights share a name")
-    names = {id(model.inputs[0]): x}
-    for layer in (each for each in model.layers if not isinstance(each, _INPUT_LAYER)):
-        _check(layer)
-        inputs = [names[id(tensor)] for tensor in tf.nest.flatten(layer.input)]
-        names[id(layer.output)] = net.add(layer.name, _opaque(layer), *inputs)
+    calls = flat_calls(model, x)
     output = model(np.ones((1, *net.shape(x)), np.float32), training=False).numpy()
     if output.min() < 0 or abs(output.sum() - 1) > 1e-3:
         raise ValueError("its outputs are not probabilities: end it with a softmax")
-    net.first_weights = lambda seed: _weights(_fresh(make, seed))
-    return names[id(model.outputs[0])]
+    for call in _giving_logits(calls):
+        last = net.add(call.name, _opaque(call), *call.inputs)
+    net.first_weights = lambda seed: _weights(flat_calls(_fresh(make, seed), x))
+    return last
 
 
 def _fresh(make: Callable[[], Any], seed: int) -> Any:
@@ -54,40 +65,69 @@ def _fresh(make: Callable[[], Any], seed: int) -> Any:
     return make()
 
 
-def _weights(model: KerasModel) -> dict[str, Array]:
-    return {name: each.numpy().astype(np.float32) for name, each in named_weights(model).items()}
+def _weights(calls: list[LayerCall]) -> dict[str, Array]:
+    return {
+        f"{call.name}/{_own_name(variable)}": np.asarray(variable.numpy(), np.float32)
+        for call in calls
+        for variable in call.layer.weights
+    }
 
 
-def _check(layer: Any) -> None:
-    kind = type(layer).__name__
-    if isinstance(layer, _MODEL):
-        raise ValueError(f"{layer.name} is a model inside the model: use its layers directly")
-    if kind in ("TFOpLambda", "SlicingOpLambda", "AddLoss", "AddMetric"):
-        raise ValueError(f"{layer.name} is no ordinary layer: use one, such as Add or Lambda")
-    if len(layer.inbound_nodes) != 1 or tf.nest.is_nested(layer.output):
-        raise ValueError(f"{layer.name} must be used once, and have one output")
-    if layer.inbound_nodes[0].call_kwargs or len(layer.inbound_nodes[0].call_args) != 1:
-        raise ValueError(f"{layer.name} must be called with its inputs alone")
+def _own_name(variable: Variable) -> str:
+    return weight_name(variable).rpartition("/")[2]
+
+
+def _giving_logits(calls: list[LayerCall]) -> list[LayerCall]:
+    """Take the last softmax off. Probabilities that are made otherwise get their logarithm."""
+    *body, last = calls
+    layer = last.layer
+    if getattr(layer, "activation", None) is keras.activations.softmax:
+        layer.activation = keras.activations.linear
+        return calls
+    if type(layer).__name__ == "Softmax" and layer.axis in (-1, 1):
+        return [*body, last._replace(layer=keras.layers.Activation("linear"))]
+    logarithm = keras.layers.Lambda(_logarithm)
+    return [*calls, LayerCall("log_probabilities", logarithm, [last.name], last.shape, None)]
+
+
+def _logarithm(probabilities: Tensor) -> Tensor:
+    wide = tf.cast(probabilities, tf.float32)
+    # Not tf.maximum, which on some devices turns NaN into the bound and hides a diverged run.
+    return tf.math.log(tf.where(wide < _LEAST_PROBABILITY, _LEAST_PROBABILITY, wide))
+
+
+def _opaque(call: LayerCall) -> Opaque:
+    layer, weights = call.layer, _described_weights(call.layer)
     if any(each.constraint for each in layer.weights):
         raise ValueError(f"{layer.name} has a constraint, which no optimizer here applies")
-    if any(weight_name(each).partition("/")[0] != layer.name for each in layer.weights):
-        raise ValueError(f"{layer.name} has layers with weights inside it: add them to the model")
+    if any(inner.weights for inner in layer.submodules if isinstance(inner, LayerBase)):
+        raise ValueError(f"{layer.name} has layers with weights inside it: make it a model")
+    if len({weight.name for weight in weights}) < len(weights):
+        raise ValueError(f"two weights of {layer.name} share a name")
+    # A kernel is used once for each place of the output.
+    products = sum(weight.size for weight in weights if len(weight.shape) > 1)
+    flops = 2 * products * math.prod(call.shape[:-1]) or math.prod(call.shape)
+    learns = layer.trainable and call.training is not False
+    momentum = getattr(layer, "momentum", None) if learns else None
+    rescales = type(layer).__name__ == "Rescaling" and np.max(layer.scale) < _PIXEL_SCALE
+    return Opaque(_maker(call), call.shape, weights, flops, call.training, momentum, rescales)
 
 
-def _opaque(layer: Any) -> Opaque:
-    shape, config = tuple(layer.output.shape[1:]), layer.get_config()
+def _maker(call: LayerCall) -> Callable[[], object]:
+    layer, kind = call.layer, _REPLACED.get(type(call.layer), type(call.layer))
+    if kind is keras.layers.Lambda:  # Its config would be bytecode, and lose what it closes over.
+        return lambda: kind(layer.function, arguments=layer.arguments, name=call.name)
     # The run sets the precision and the batch.
-    config = {key: config[key] for key in config if key not in ("dtype", "batch_input_shape")}
+    config = {
+        k: v for k, v in layer.get_config().items() if k not in ("dtype", "batch_input_shape")
+    }
+    config["name"] = call.name
     try:
-        type(layer).from_config(config)
+        kind.from_config({**config})
     except (TypeError, ValueError) as error:
         cause = str(error).partition(".")[0]
         raise ValueError(f"{layer.name} cannot be made from its get_config(): {cause}") from error
-    weights = _described_weights(layer)
-    # A kernel is used once for each place of the output.
-    products = sum(weight.size for weight in weights if len(weight.shape) > 1)
-    flops = 2 * products * math.prod(shape[:-1]) or math.prod(shape)
-    return Opaque(lambda: type(layer).from_config(config), shape, weights, flops)
+    return lambda: kind.from_config({**config})
 
 
 def _described_weights(layer: Any) -> tuple[Weight, ...]:
@@ -98,7 +138,7 @@ def _described_weights(layer: Any) -> tuple[Weight, ...]:
     layer.trainable = not is_frozen
 
     def describe(variable: Variable) -> Weight:
-        name = weight_name(variable).partition("/")[2]
+        name = _own_name(variable)
         role = next((role for ending, role in _ROLES.items() if name.endswith(ending)), Role.KERNEL)
         role = role if id(variable) in learned else Role.STATISTIC
         return Weight(name, tuple(variable.shape), role, "zeros", is_frozen)

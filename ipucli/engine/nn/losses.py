@@ -13,33 +13,29 @@ from ipucli.engine.protocols import Tensor
 from ipucli.models.graph import Measures
 from ipucli.planning.plan import Plan
 
-_LEAST_PROBABILITY = 1e-7
 
-
-def cross_entropy(targets: Tensor, probabilities: Tensor, smoothing: float | None = None) -> Tensor:
+def cross_entropy(targets: Tensor, logits: Tensor, smoothing: float | None = None) -> Tensor:
     """Of each image: -sum(target log p), with a share `smoothing` of the target spread evenly."""
     target = tf.cast(targets, tf.float32)
     if smoothing:
-        spread = smoothing / probabilities.shape[-1]
+        spread = smoothing / logits.shape[-1]
         others = tf.reduce_sum(target, axis=-1, keepdims=True) - target
         target = target * (1 - smoothing + spread) + others * spread
-    wide = tf.cast(probabilities, tf.float32)
-    # Not clip_by_value, which on some devices turns NaN into a bound and hides a diverged run.
-    clipped = tf.where(wide < _LEAST_PROBABILITY, _LEAST_PROBABILITY, wide)
-    clipped = tf.where(wide > 1 - _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY, clipped)
-    return -tf.reduce_sum(target * tf.math.log(clipped), axis=-1)
+    return -tf.reduce_sum(target * tf.nn.log_softmax(tf.cast(logits, tf.float32)), axis=-1)
 
 
-def accuracy(targets: Tensor, probabilities: Tensor) -> Tensor:
-    return tf.reduce_mean(
-        tf.cast(tf.equal(_likeliest(probabilities), _likeliest(targets)), tf.float32)
-    )
+def probabilities(logits: Tensor) -> Tensor:
+    return tf.nn.softmax(tf.cast(logits, tf.float32))
 
 
-def objective(plan: Plan, targets: Tensor, probabilities: Tensor) -> Tensor:
+def accuracy(targets: Tensor, logits: Tensor) -> Tensor:
+    return tf.reduce_mean(tf.cast(tf.equal(_likeliest(logits), _likeliest(targets)), tf.float32))
+
+
+def objective(plan: Plan, targets: Tensor, logits: Tensor) -> Tensor:
     """For each image, what training minimises, but for the losses of Keras's own layers."""
-    own = _means(plan.graph.losses, targets, probabilities)
-    return sum(own, cross_entropy(targets, probabilities, plan.config.label_smoothing))
+    own = _means(plan.graph.losses, targets, logits)
+    return sum(own, cross_entropy(targets, logits, plan.config.label_smoothing))
 
 
 def extra_names(plan: Plan, *, layers_have_losses: bool) -> list[str]:
@@ -47,21 +43,26 @@ def extra_names(plan: Plan, *, layers_have_losses: bool) -> list[str]:
     return [*names, "regularization"] if layers_have_losses else names
 
 
-def measures(
-    plan: Plan, of_layers: Sequence[Tensor], targets: Tensor, probabilities: Tensor
-) -> Tensor:
+def measures(plan: Plan, of_layers: Sequence[Tensor], targets: Tensor, logits: Tensor) -> Tensor:
     """A micro batch's cross-entropy, its accuracy, and then the extras."""
-    loss = tf.reduce_mean(cross_entropy(targets, probabilities, plan.config.label_smoothing))
-    own = _means((*plan.graph.losses, *plan.graph.metrics), targets, probabilities)
+    loss = tf.reduce_mean(cross_entropy(targets, logits, plan.config.label_smoothing))
+    own = _means((*plan.graph.losses, *plan.graph.metrics), targets, logits)
     layers = [sum(tf.cast(each, tf.float32) for each in of_layers)] if of_layers else []
-    return tf.stack([loss, accuracy(targets, probabilities), *own, *layers])
+    return tf.stack([loss, accuracy(targets, logits), *own, *layers])
 
 
-def _means(functions: Measures, targets: Tensor, probabilities: Tensor) -> list[Tensor]:
+def check_measures(functions: Measures, classes: int) -> None:
+    """Trace a user's losses and metrics, so that a fault in one shows before a run."""
+    spec = tf.TensorSpec([2, classes])
+    traced = tf.function(lambda *pair: _means(functions, *pair), autograph=False)
+    traced.get_concrete_function(spec, spec)
+
+
+def _means(functions: Measures, targets: Tensor, logits: Tensor) -> list[Tensor]:
     means = []
     for name, function in functions:
         try:
-            values = function(_likeliest(targets), tf.cast(probabilities, tf.float32))
+            values = function(_likeliest(targets), probabilities(logits))
             means.append(tf.reduce_mean(tf.cast(values, tf.float32)))
         except Exception as error:  # It is the user's code, and can raise anything.
             cause = f"{type(error).__name__}: {error}".splitlines()[0]
@@ -70,21 +71,21 @@ def _means(functions: Measures, targets: Tensor, probabilities: Tensor) -> list[
     return means
 
 
-def scores(targets: Tensor, probabilities: Tensor) -> Tensor:
+def scores(targets: Tensor, logits: Tensor) -> Tensor:
     """A row for each image: the fields of `Predictions`, in their order."""
     columns = (
         _likeliest(targets),
-        _likeliest(probabilities),
-        tf.reduce_max(probabilities, axis=-1),
-        cross_entropy(targets, probabilities),
-        _rank(targets, probabilities),
+        _likeliest(logits),
+        tf.reduce_max(probabilities(logits), axis=-1),
+        cross_entropy(targets, logits),
+        _rank(targets, logits),
     )
     return tf.stack([tf.cast(column, tf.float32) for column in columns], axis=-1)
 
 
-def _rank(targets: Tensor, probabilities: Tensor) -> Tensor:
+def _rank(targets: Tensor, logits: Tensor) -> Tensor:
     """A tie goes to the lower class, as it does for the prediction."""
-    classes, wide = probabilities.shape[-1], tf.cast(probabilities, tf.float32)
+    classes, wide = logits.shape[-1], tf.cast(logits, tf.float32)
     right = tf.reduce_sum(tf.one_hot(_likeliest(targets), classes) * wide, axis=-1, keepdims=True)
     is_lower = tf.range(classes) < _likeliest(targets)[:, None]
     ahead = (wide > right) | (tf.equal(wide, right) & is_lower)

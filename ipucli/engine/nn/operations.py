@@ -7,6 +7,7 @@ the layer's inputs and then its weights, and passes each result that it computes
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Callable, NamedTuple, cast
 
 from ipucli.core.errors import ModelError
@@ -135,10 +136,18 @@ def subsample(x: Tensor) -> Tensor:
     return tf.pad(x[:, ::2, ::2], [[0, 0], [0, 0], [0, 0], [0, x.shape[-1]]])
 
 
+def _opaque_layer(kind: op.Opaque, at: InKeras) -> KerasLayer:
+    layer = cast(KerasLayer, kind.make())
+    return (
+        layer if kind.training is None else cast(KerasLayer, partial(layer, training=kind.training))
+    )
+
+
 def _opaque(kind: op.Opaque, at: OnHost, *inputs: Tensor) -> Tensor:
     """A user's layer reads its own variables, so it is given no weights."""
     layer = at.keras_layers[at.layer.name]
-    output = layer([*inputs] if len(inputs) > 1 else inputs[0], training=at.training)
+    training = at.training if kind.training is None else kind.training
+    output = layer([*inputs] if len(inputs) > 1 else inputs[0], training=training)
     at.losses.extend(layer.losses)
     return at.stored(output)
 
@@ -146,6 +155,7 @@ def _opaque(kind: op.Opaque, at: OnHost, *inputs: Tensor) -> Tensor:
 ACTIVATIONS: dict[op.Activation, Transform] = {
     op.Activation.NONE: lambda x: x,
     op.Activation.RELU: lambda x: tf.nn.relu(x),
+    op.Activation.LOGITS: lambda x: tf.cast(x, tf.float32),
     # In fp16, the gradient scale / p of a small probability would saturate.
     op.Activation.SOFTMAX: lambda x: tf.nn.softmax(tf.cast(x, tf.float32)),
 }
@@ -191,5 +201,5 @@ OPERATIONS: dict[type[op.Operation], Implementation] = {
         lambda _, at, x: tf.cast(x, at.dtype),
     ),
     op.Preprocess: Implementation(_preprocess_layer, _preprocess),
-    op.Opaque: Implementation(lambda kind, _: cast(KerasLayer, kind.make()), _opaque),
+    op.Opaque: Implementation(_opaque_layer, _opaque),
 }

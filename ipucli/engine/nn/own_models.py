@@ -1,4 +1,4 @@
-"""From a user's function to a Model. Only a Keras model makes this load TensorFlow."""
+"""From a user's function to a Model. Only Keras layers, losses and metrics load TensorFlow."""
 
 from __future__ import annotations
 
@@ -35,6 +35,10 @@ def own_model(
                 last = add_layers(make, net, x)
             if net.shape(last) != (classes,):
                 raise ValueError(f"it gives {net.shape(last)}, not {classes} probabilities")
+            if losses or metrics:
+                from ipucli.engine.nn.losses import check_measures
+
+                check_measures((*losses.items(), *metrics.items()), classes)
         except IpucliError:
             raise
         except Exception as error:  # It is the user's code, and can raise anything.

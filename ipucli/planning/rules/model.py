@@ -13,6 +13,7 @@ from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 
 RULES = Rules()
+_MOST_KEPT = 0.25
 
 
 @RULES.error("image-too-small", spoils=("model-name",))
@@ -45,6 +46,34 @@ def own_keras_model_in_pipeline(draft: Draft) -> Problems:
         if layer := next((each for each in opaque if each.statistics), None):
             message = f"in a pipeline, the SDK does not update the statistics of {layer.name}"
             yield Problem("pipeline-splits", message, "build the model with api.Network's norm")
+
+
+@RULES.warning("own-keras-model")
+def own_keras_model_rescales(draft: Draft) -> Problems:
+    """A Keras model scales its pixels, which ipucli has already done."""
+    if layer := next((name for name, kind in _keras_layers(draft) if kind.rescales), None):
+        message = f"{layer} expects pixels from 0 to 255, and gets them scaled already"
+        hint = "leave that layer out; some keras.applications take include_preprocessing=False"
+        yield Problem("model-name", message, hint)
+
+
+@RULES.warning("own-keras-model")
+def own_keras_model_lags(draft: Draft) -> Problems:
+    """A Keras model's batch norm has such a momentum that its statistics stay near their start."""
+    moving = [(kind.momentum, name) for name, kind in _keras_layers(draft) if kind.momentum]
+    fits = moving and 0 < draft.batch.size <= draft.dataset.train_size
+    if fits and not draft.config.init_from:
+        (momentum, layer), steps = max(moving), draft.steps.total_updates * draft.batch.accumulation
+        if (kept := momentum**steps) > _MOST_KEPT:
+            message = (
+                f"with momentum {momentum:g}, {layer} keeps {kept:.0%} of its first statistics "
+                f"through {steps:,} micro batches, so validation may score at chance"
+            )
+            yield Problem("model-name", message, "lower the layers' momentum, or train for longer")
+
+
+def _keras_layers(draft: Draft) -> list[tuple[str, Opaque]]:
+    return [(x.name, x.operation) for x in draft.graph.layers if isinstance(x.operation, Opaque)]
 
 
 @RULES.note("unusual-image-size")

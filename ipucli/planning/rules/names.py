@@ -45,7 +45,7 @@ DISK_RULES = {
     "config-changed": (_ERROR, "A resumed run's mathematics differs. Other changes are notes."),
     "damaged-checkpoint": (_WARNING, "`resume` passes over a checkpoint that is not whole."),
     "scores-not-recorded": (_WARNING, "`eval --all` cannot add its scores to the run."),
-    "initial-weights": (_NOTE, "What `init-from` took, and which layers it left out."),
+    "initial-weights": (_NOTE, "What `init-from` loaded, left and skipped. If few, a warning."),
     "unreadable-picture": (_WARNING, "A picture, folder or link cannot be read, and is skipped."),
     "folder-left-out": (_WARNING, "A folder of pictures is not used. For a test set it is a note."),
     "unlabelled-pictures": (_WARNING, "Some pictures have no class. For a few it is a note."),

@@ -19,7 +19,7 @@ from ipucli.planning.plan import Plan
 class ForwardResults(NamedTuple):
     """`statistics` are batch norm's, by the weights that they move. `losses` are Keras layers'."""
 
-    probabilities: list[Tensor]
+    logits: list[Tensor]
     statistics: NamedTensors
     losses: list[Tensor]
 

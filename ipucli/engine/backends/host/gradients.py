@@ -65,7 +65,7 @@ class CohortGradients:
         with tf.GradientTape() as tape:
             tape.watch(weights)
             done = self._forward(images, weights, watch, training=True)
-            pairs = list(zip(targets, done.probabilities))
+            pairs = list(zip(targets, done.logits))
             own = [tf.reduce_mean(losses.objective(plan, *pair)) for pair in pairs]
         # Each term is seeded by itself, so that no lane waits for another's loss.
         seeds = [share * scale for share in (*shares, *[1] * len(done.losses))]

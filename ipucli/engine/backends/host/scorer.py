@@ -31,7 +31,8 @@ class HostScorer:
     ) -> None:  # fmt: skip
         self._plan, self._validation, self._device = plan, validation, device
         self._precision, self._shortcuts = precision, shortcuts
-        self._input = validation_input(plan, validation, samples, "float32", shortcuts.cohorts)
+        with explaining_failures(plan, training=False, on_ipu=False):
+            self._input = validation_input(plan, validation, samples, "float32", shortcuts.cohorts)
         with tf.device(device):
             self._forward = ForwardPass(plan, validation.batch.micro, precision, shortcuts.forms)
             self._weights = FlatWeights(plan, precision, self._forward.keras_variables)
@@ -60,7 +61,7 @@ class HostScorer:
         def one(_: Tensor) -> NamedTensors:
             (images, targets), watch = batches.get_next(), OverflowWatch(self._precision)
             done = self._forward(tf.split(images, sizes), named, watch, training=False)
-            scores = losses.scores(targets, tf.concat(done.probabilities, 0))
+            scores = losses.scores(targets, tf.concat(done.logits, 0))
             return {"scores": scores, **watch.seen()}
 
         with tf.device(self._device):

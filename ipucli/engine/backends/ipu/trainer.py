@@ -114,11 +114,11 @@ class IpuTrainer:
     def findings(self) -> Iterator[Finding]:
         return iter(())  # The device does not count what underflows.
 
-    def _loss(self, targets: Tensor, probabilities: Tensor) -> Tensor:
-        return losses.objective(self._plan, targets, probabilities)
+    def _loss(self, targets: Tensor, logits: Tensor) -> Tensor:
+        return losses.objective(self._plan, targets, logits)
 
-    def _measure(self, targets: Tensor, probabilities: Tensor) -> Tensor:
-        row = losses.measures(self._plan, self._model.losses, targets, probabilities)
+    def _measure(self, targets: Tensor, logits: Tensor) -> Tensor:
+        row = losses.measures(self._plan, self._model.losses, targets, logits)
         on_device = self._plan.config.accelerator_side_reduction
         return sum_over_replicas(row) if on_device else row
 

@@ -1,0 +1,111 @@
+"""A user's Keras model, rebuilt one layer at a time, computes what the model itself does."""
+
+import numpy as np
+import pytest
+
+from ipucli import api
+from ipucli.checkpoints.starting import fresh_start
+from ipucli.engine.compat import keras, tf
+from ipucli.engine.nn.keras_model import assign, build_model, named_weights
+from tests.engine.runs import first_state, small_plan, train_on_host
+from tests.helpers import rules, verdict_of
+
+layers = keras.layers
+
+
+def with_a_base(shape, classes, head=None):
+    inner, relu = keras.Input((None, None, 3)), layers.ReLU()
+    normalise = layers.Normalization(name="scaled")
+    x = relu(layers.Conv2D(4, 3, 4, name="stem/conv")(normalise(inner)))
+    normalise.set_weights([np.full(3, 0.5), np.full(3, 4.0), np.array(1)])
+    x = relu(layers.BatchNormalization(name="norm")(x) + 3.0) * tf.constant([1.0, 2, 3, 4])
+    base = keras.Model(inner, x[:, 1:], name="base")
+    top = keras.Sequential([layers.Flatten(), layers.Dense(classes, name="norm")], name="top")
+    images = keras.Input(shape)
+    return keras.Model(images, (head or layers.Softmax())(top(base(images, training=False))))
+
+
+def averaged(shape, classes):
+    return with_a_base(shape, classes, lambda x: (tf.nn.softmax(x) + tf.nn.softmax(2 * x)) / 2)
+
+
+def assert_rebuilt_alike(function, **options):
+    made = []
+
+    def keeping(shape, classes):
+        made.append(function(shape, classes))
+        return made[-1]
+
+    api.register_model(name := f"rebuilt{id(keeping)}", keeping)
+    plan = small_plan(model_name=name, **options)
+    weights, ours = first_state(plan).weights, build_model(plan, 2, "float32")
+    assign(named_weights(ours), weights)
+    images = np.random.RandomState(0).normal(0, 1, (2, *plan.dataset.image_shape)).astype("float32")
+    np.testing.assert_allclose(tf.nn.softmax(ours(images)), made[-1](images), 1e-4, 1e-7)
+    return plan, made[-1]
+
+
+@pytest.mark.parametrize("function", [with_a_base, averaged])
+def test_models_inside_a_model_are_opened_up(function):
+    plan, _ = assert_rebuilt_alike(function)
+    assert [layer.name for layer in plan.graph.layers if layer.weights] == [
+        "scaled", "stem_conv", "norm", "top_norm",
+    ]  # fmt: skip
+    assert (plan.graph.layers[-1].name == "log_probabilities") == (function is averaged)
+
+
+def test_a_base_that_is_called_in_inference_mode_keeps_its_statistics():
+    api.register_model("based", with_a_base)
+    plan = small_plan(model_name="based")
+    before, after = first_state(plan).weights, train_on_host(plan, 0, 2)[0].weights
+    assert {name for name in before if np.array_equal(before[name], after[name])} == {
+        *(f"scaled/{name}" for name in ("mean", "variance", "count")),
+        *(f"norm/moving_{name}" for name in ("mean", "variance")),
+    }
+
+
+def test_keras_own_file_of_a_nested_model_loads_by_name():
+    def nested(shape, classes):
+        base = keras.Sequential([layers.Conv2D(2, 3, 8, name="a/conv"), layers.Dense(2)])
+        return keras.Sequential(
+            [keras.Input(shape), base, layers.Flatten(), layers.Dense(classes, "softmax")]
+        )
+
+    api.register_model("nested", nested)
+    plan = small_plan(model_name="nested", init_from="theirs.h5")
+    (theirs := nested((32, 32, 3), 10)).save_weights("theirs.h5")  # Its numbers go on from ours.
+    start = fresh_start(plan)
+    assert start.notes[0].message == "loaded 3 layers from theirs.h5: a_conv, dense and dense_1"
+    np.testing.assert_equal([*start.state.weights.values()], theirs.get_weights())
+
+
+@pytest.mark.any_stack
+def test_what_would_spoil_a_stock_model_is_warned_of():
+    def stock(shape, classes):
+        body = [
+            layers.Rescaling(1 / 255),
+            layers.BatchNormalization(momentum=0.999),
+            layers.Flatten(),
+        ]
+        return keras.Sequential([keras.Input(shape), *body, layers.Dense(classes, "softmax")])
+
+    api.register_model("scaling_twice", stock)
+    verdict = verdict_of(model_name="scaling_twice", micro_batch_size=500)
+    assert rules(verdict, "warning") == ["own-keras-model"] * 2
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ConvNeXtTiny", "DenseNet121", "EfficientNetB0", "EfficientNetV2B0", "InceptionResNetV2",
+        "MobileNet", "MobileNetV2", "MobileNetV3Small", "NASNetMobile", "RegNetY002", "ResNet50V2",
+        "ResNetRS50", "VGG16", "Xception",
+    ],
+)  # fmt: skip
+def test_a_stock_model_is_rebuilt_and_trains(name):
+    def stock(shape, classes):
+        return getattr(keras.applications, name)(input_shape=shape, weights=None, classes=classes)
+
+    plan, _ = assert_rebuilt_alike(stock, dataset="imagenet", image_size=96, num_classes=10)
+    assert np.isfinite(train_on_host(plan, 0, 1)[1]).all()
