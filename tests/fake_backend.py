@@ -42,7 +42,10 @@ class FakeBackend:
 class FakeTrainer:
     def __init__(self, backend, training, samples):
         self._backend, self._training, self._factor = backend, training, 1
-        self._features, self._labels = backend.features(samples), samples.labels
+        self.use(samples)
+
+    def use(self, samples):
+        self._features, self._labels = self._backend.features(samples), samples.labels
 
     def load(self, state):
         self._weights, slot = dict(state.weights), f"{self._backend.kernel}/velocity"
@@ -100,11 +103,11 @@ class FakeScorer:
 
 
 if __name__ == "__main__":
-    from ipucli.commands.main import main
-
+    from ipucli.__main__ import run
     from ipucli.cluster import mpi
+    from ipucli.storage import remote
 
     # Slow enough that a test can signal or kill it between its first save and its end.
     selection.open_backend, FakeBackend.seconds_per_update = FakeBackend, 0.003
-    mpi.SILENT_SECONDS = 5
-    main()
+    mpi.SILENT_SECONDS, remote.SILENT_SECONDS = 5, 8
+    run()

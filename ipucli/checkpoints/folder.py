@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Iterator, Sequence
 
 from ipucli.checkpoints.file import Header, State, read_whole, write_checkpoint
-from ipucli.checkpoints.lock import FolderLock
 from ipucli.checkpoints.lookup import Listed, checkpoint_paths, list_folder
 from ipucli.checkpoints.metrics import EvalRecord, Record, append_record
 from ipucli.checkpoints.mirror import Mirror
@@ -18,6 +17,7 @@ from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE, TOKEN_FILE, chec
 from ipucli.checkpoints.scores import best_score
 from ipucli.core.errors import CheckError, DamageError, MachineError
 from ipucli.storage.atomic import remove_partial_files, replace_file, sync, writing
+from ipucli.storage.lock import FolderLock
 
 _CONFIG_HEADING = "# The effective config of this run, written by ipucli.\n"
 

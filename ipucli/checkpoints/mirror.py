@@ -9,11 +9,12 @@ from typing import Callable
 
 from ipucli.checkpoints.lookup import epoch_in_name
 from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE, TOKEN_FILE
+from ipucli.core.deadlines import never
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.core.kinds import is_url
 from ipucli.storage.atomic import replace_file
 from ipucli.storage.cache import fingerprint
-from ipucli.storage.remote import Remote, RemoteFile
+from ipucli.storage.remote import NoAnswerError, Remote, RemoteFile
 
 _PAUSES = (1, 4)
 # Without pruning, the older ones are not needed here. The others are in case one is damaged.
@@ -29,8 +30,13 @@ def local_folder(place: str) -> Path:
 
 
 class Mirror:
-    def __init__(self, url: str, folder: Path, sleep: Callable[[float], None] = time.sleep) -> None:
-        self.url, self._remote, self._folder, self._sleep = url, Remote(url), folder, sleep
+    def __init__(
+        self, url: str, folder: Path, sleep: Callable[[float], None] = time.sleep,
+        is_stopping: Callable[[], bool] = never,
+    ) -> None:  # fmt: skip
+        self.url, self._remote, self._folder = url, Remote(url, is_stopping), folder
+        self._sleep, self._is_stopping = sleep, is_stopping
+        self._stall: NoAnswerError | None = None
         self._there = self._remote.files()
         token = folder / TOKEN_FILE
         self._token = self._remote.read(TOKEN_FILE) if TOKEN_FILE in self._there else None
@@ -80,11 +86,17 @@ class Mirror:
 
     def send(self, paths: list[Path]) -> MachineError | None:
         """In order, each with a few tries. Returns why one could not be sent."""
+        if self._stall and self._is_stopping():
+            return self._stall
+        self._stall = None
         for path in (path for path in paths if path.exists()):
             for pause in (*_PAUSES, None):
                 try:
                     self._remote.upload(path, self._name(path))
                     break
+                except NoAnswerError as error:
+                    self._stall = error
+                    return error
                 except MachineError as error:
                     if pause is None:
                         return error

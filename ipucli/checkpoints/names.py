@@ -4,7 +4,6 @@ from __future__ import annotations
 
 CONFIG_FILE = "config.yml"
 METRICS_FILE = "metrics.jsonl"
-LOCK_FILE = ".lock"
 TOKEN_FILE = ".token"
 
 

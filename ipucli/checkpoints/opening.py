@@ -9,7 +9,6 @@ from typing import Callable, Iterator, NamedTuple
 from ipucli.checkpoints import metrics, resuming
 from ipucli.checkpoints.file import State
 from ipucli.checkpoints.folder import RunFolder, check_usable, new_folder
-from ipucli.checkpoints.lock import FolderLock
 from ipucli.checkpoints.metrics import EvalRecord, Record, SweepRecord
 from ipucli.checkpoints.mirror import Mirror, local_folder
 from ipucli.checkpoints.names import METRICS_FILE
@@ -17,13 +16,13 @@ from ipucli.checkpoints.resuming import NewestCheckpoint
 from ipucli.checkpoints.starting import StartingPoint
 from ipucli.checkpoints.writers import is_first_in
 from ipucli.cluster.group import ProcessGroup
-from ipucli.config.options import Config
 from ipucli.config.writer import config_yaml
 from ipucli.core.errors import MachineError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.kinds import is_url
 from ipucli.planning.plan import Plan
 from ipucli.storage.atomic import writing
+from ipucli.storage.lock import FolderLock
 
 
 class FolderRequest(NamedTuple):
@@ -34,6 +33,7 @@ class FolderRequest(NamedTuple):
     name: str
     on_ipu: bool
     force: bool
+    is_stopping: Callable[[], bool]
 
 
 class OpenFolder(NamedTuple):
@@ -59,7 +59,7 @@ def open_folder(
     is_writer = is_first_in(path, group)
     lock = FolderLock(path) if is_writer else None
     try:
-        mirror = _open_mirror(place, config, group, is_writer=is_writer)
+        mirror = _open_mirror(place, request, group, is_writer=is_writer)
         check_usable(path, resume=config.resume)
         group.barrier()
         newest = resuming.find_newest(path, group) if config.resume else None
@@ -101,12 +101,13 @@ def _uploading_at_the_end(folder: RunFolder, warn: Callable[[Finding], None]) ->
 
 
 def _open_mirror(
-    place: str, config: Config, group: ProcessGroup, *, is_writer: bool
+    place: str, request: FolderRequest, group: ProcessGroup, *, is_writer: bool
 ) -> Mirror | None:
     """Fetch what resuming needs from the run's URL. Only an instance that uploads gets a Mirror."""
+    config = request.plan.config
     if not (is_url(place) and (is_writer or config.ckpt_all_instances)):
         return None
-    mirror = Mirror(place, local_folder(place))
+    mirror = Mirror(place, local_folder(place), is_stopping=request.is_stopping)
     if not config.resume:
         mirror.check_unused()
     elif is_writer:

@@ -13,7 +13,7 @@ from ipucli.core.findings import Finding, Severity
 from ipucli.core.words import count, few
 from ipucli.models.initial_weights import initial_weights
 from ipucli.planning.plan import Plan
-from ipucli.storage.remote import on_this_machine
+from ipucli.storage.staging import on_this_machine
 
 _LISTED = 8
 

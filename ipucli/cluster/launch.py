@@ -20,6 +20,9 @@ _MPI_VARIABLES = (
     ("HOROVOD_SIZE", "HOROVOD_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 )
+_LOCAL_RANKS = (
+    "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID", "HOROVOD_LOCAL_RANK", "SLURM_LOCALID",
+)  # fmt: skip
 _FLAGS = ("--num-replicas", "--ipus-per-replica", "--num-instances", "--num-ilds", "--host")
 
 
@@ -48,6 +51,12 @@ def is_launched(environment: Mapping[str, str]) -> bool:
     """Whether poprun or an MPI launcher started this process, even as the only one."""
     sizes = ("POPDIST_NUM_TOTAL_REPLICAS", *(size for size, _ in _MPI_VARIABLES))
     return any(size in environment for size in sizes)
+
+
+def rank_on_this_machine(environment: Mapping[str, str], launch: Launch) -> int:
+    """Launchers may deal ranks out to machines in turn, so the global one is only a last guess."""
+    ranks = (environment.get(name, "") for name in _LOCAL_RANKS if launch.is_mpi)
+    return next((int(rank) for rank in ranks if rank.isdecimal()), launch.instance)
 
 
 def from_environment(environment: Mapping[str, str]) -> Launch:

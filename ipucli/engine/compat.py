@@ -105,16 +105,17 @@ def start_xla_quietly() -> None:
 
 
 def keep_sums_as_written() -> None:
-    """For the graphs that this thread calls.
+    """Stop the graph optimiser from rewriting sums, in the graphs that this thread calls.
 
-    When memory looks short, the graph optimiser turns a sum into updates of a temporary variable,
-    which fails inside nested loops. No public option turns that off.
+    It would merge sums of two terms into one whose order varies. And when memory looks short, it
+    would add into a temporary variable, which fails inside nested loops.
     """
     context = importlib.import_module("tensorflow.python.eager.context").context()
     options = context.function_call_options
     config = tf.compat.v1.ConfigProto.FromString(options.config_proto_serialized)
     rewrites = config.graph_options.rewrite_options
     rewrites.memory_optimization = rewrites.NO_MEM_OPT
+    rewrites.arithmetic_optimization = rewrites.OFF
     options.config_proto_serialized = config
 
 

@@ -30,7 +30,7 @@ from ipucli.engine.validation import (
 from ipucli.planning.batch import Validation
 from ipucli.reporting.predictions import check_csv_place
 from ipucli.storage.cache import OnProgress, silently
-from ipucli.storage.remote import on_this_machine
+from ipucli.storage.staging import on_this_machine
 
 
 class EvalRequest(NamedTuple):

@@ -30,7 +30,7 @@ from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, judge
 from ipucli.reporting.catalogue import wanted_reporters
 from ipucli.storage.cache import OnProgress, silently
-from ipucli.storage.remote import on_this_machine
+from ipucli.storage.staging import on_this_machine
 from ipucli.system.installation import find_installation, is_importable, missing_extra
 
 

@@ -121,6 +121,7 @@ class TensorFlow(_Makers[Tensor], Protocol):
     uint32: DType
     string: DType
     Variable: Callable[..., Variable]
+    gradients: Callable[..., list[Tensor]]
     split: Callable[..., list[Tensor]]
     unstack: Callable[..., list[Tensor]]
     bitwise: _Makers[Tensor]
@@ -132,7 +133,7 @@ class TensorFlow(_Makers[Tensor], Protocol):
     io: _Io
     data: _Data
     # These take or give whole structures, or are not about tensors.
-    GradientTape: Any
+    AggregationMethod: Any
     Module: Any
     TensorArray: Any
     autograph: Any

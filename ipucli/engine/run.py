@@ -70,7 +70,9 @@ class Run(NamedTuple):
     ) -> Iterator[Run]:
         """This run with its reporters open: those of `kinds`, or else all that the config wants."""
         plan, rank = self.job.plan, self.job.group.rank
-        reported = ReportedRun(plan, run_id or new_run_id(), folder, rank, self.emit)
+        reported = ReportedRun(
+            plan, run_id or new_run_id(), folder, rank, self.emit, self.stopper.is_stopping
+        )
         opened = [kind.open(reported) for kind in kinds or wanted_reporters(plan.config)]
         reporters, failed = [each for each in opened if each], True
         try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import shlex
 from signal import SIGALRM
 
@@ -32,7 +33,12 @@ class Stopper:
 
     def __init__(self, job: Job, flag: StopFlag) -> None:
         self._job, self._flag = job, flag
-        self.seconds_to_save = 0.0
+        self.seconds_to_save, self._has_agreed = 0.0, False
+
+    def is_stopping(self) -> bool:
+        """Whether time is short for this instance. It may ask this alone, at any point."""
+        limit = self._job.plan.config.time_limit or math.inf
+        return bool(self._has_agreed or self._flag.signal or self._job.clock() > limit)
 
     def agreed_signal(self, next_seconds: float = 0) -> int:
         """The signal that any instance has had, or 0.
@@ -43,7 +49,9 @@ class Stopper:
         needed = 1.25 * next_seconds + 2 * self.seconds_to_save + SECONDS_TO_EXIT
         if not number and limit and self._job.clock() + needed > limit:
             number = int(SIGALRM)
-        return max(self._job.group.gather(number))
+        number = max(self._job.group.gather(number))
+        self._has_agreed = bool(number)
+        return number
 
     def stop_if_asked(self, when: str, next_seconds: float = 0) -> None:
         if number := self.agreed_signal(next_seconds):

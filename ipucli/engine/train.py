@@ -15,6 +15,7 @@ from ipucli.checkpoints.starting import StartingPoint, fresh_start
 from ipucli.core.errors import CheckError, RunError
 from ipucli.core.findings import Finding
 from ipucli.datasets.catalogue import Split
+from ipucli.datasets.loading import synthetic
 from ipucli.engine import events
 from ipucli.engine.backends.interface import Backend, Execution, Trainer
 from ipucli.engine.compile_only import compile_only
@@ -47,7 +48,9 @@ def _train_in_folder(run: Run, training: Training, *, force: bool) -> None:
     # What can be refused comes before TensorFlow loads, and a new folder is made only after.
     fresh = None if plan.config.resume else fresh_start(plan)
     backend = None if plan.config.checkpoint_output_dir else run.open_backend()
-    request = FolderRequest(plan, total, job.name, job.backend.on_ipu, force)
+    request = FolderRequest(
+        plan, total, job.name, job.backend.on_ipu, force, run.stopper.is_stopping
+    )
     with open_folder(request, job.group, run.emit) as (folder, resumed, findings):
         run.emit(events.FolderChosen(folder.path))
         if resumed and resumed.path:
@@ -202,10 +205,12 @@ class TrainingLoop:
         run.emit(events.Saved(path))
 
     def _compile_beforehand(self, trainer: Trainer) -> None:
-        """Run one execution and throw it away, so that MLPerf's clock does not see the compiler."""
+        """Run one execution on noise and throw it away, so that MLPerf does not time compiling."""
         run, began, state = self._run, self._run.job.clock(), trainer.state()
         run.emit(events.Waiting("compiling"))
+        trainer.use(synthetic(self._plan.dataset, Split.TRAIN))
         trainer.train(self._update, self._steps.stretch_end(self._update), lambda _: False)
+        trainer.use(run.job.data[Split.TRAIN])
         trainer.load(state)
         self._is_compiled = True
         run.emit(events.Compiled(run.job.clock() - began))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import shlex
 from typing import Iterator, Mapping, NamedTuple
 
@@ -35,7 +36,8 @@ def launch_line(
 ) -> LaunchLine:
     """`instances` and `hosts` are for a host back end; on IPUs they are among poprun's flags."""
     if plan.config.backend in ("cpu", "gpu"):
-        launcher = ["mpirun", "-np", str(instances)] if instances else []
+        # Open MPI would bind each process to one core or socket, and leave the rest idle.
+        launcher = ["mpirun", "-np", str(instances), "--bind-to", "none"] if instances else []
         launcher += ["--host", hosts, "--oversubscribe"] if launcher and hosts else []
         return LaunchLine(launcher, _train(resolved))
     replicas, ipus_per_replica = job_shape(plan)
@@ -123,7 +125,7 @@ def _flag(name: str, value: Raw) -> list[str]:
 
 def _is_plain_word(item: Raw) -> bool:
     """Whether a flag would take this item of a list as it is."""
-    return isinstance(item, str) and item[:1].isalnum() and item != "null"
+    return isinstance(item, str) and bool(re.match(r"[\w/.~$]", item)) and item != "null"
 
 
 def _train(resolved: Resolved) -> list[str]:

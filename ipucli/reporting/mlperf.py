@@ -14,7 +14,7 @@ LOG_FILE = "mlperf.log"
 
 
 class MlperfLog(Reporter):
-    """The whole run is one block. Its clock starts once the program is compiled."""
+    """The whole run is one block. Its clock runs from after compiling until the target is met."""
 
     requirement = Requirement("mlperf-logging", "mlperf_logging", "mlperf")
 
@@ -28,7 +28,7 @@ class MlperfLog(Reporter):
         self._log, self._target = MLLogger(lines), plan.config.target_accuracy
         steps, config = training.steps, plan.config
         self._epochs = steps.epoch(steps.total_updates)
-        self._has_reached = self._has_begun = False
+        self._is_timing = False
         self._log.event("cache_clear", False)
         self._log.start("init_start")
         settings = {
@@ -55,19 +55,23 @@ class MlperfLog(Reporter):
         return cls(run.plan, run.plan.training, run.folder.path)
 
     def began(self) -> None:
-        self._has_begun = True
+        self._is_timing = True
         self._log.end("init_stop")
         self._log.start("run_start")
         self._log.start("block_start", metadata={"first_epoch_num": 1, "epoch_count": self._epochs})
 
     def record(self, record: Record) -> None:
-        if isinstance(record, EvalRecord):
-            self._has_reached |= record.accuracy >= self._target
+        if isinstance(record, EvalRecord) and self._is_timing:
             self._log.event("eval_accuracy", record.accuracy, {"epoch_num": record.epoch})
+            if record.accuracy >= self._target:
+                self._stop_clock("success")
 
     def close(self, *, failed: bool) -> None:
-        if self._has_begun:
-            self._log.end("block_stop", metadata={"first_epoch_num": 1})
-            status = "success" if self._has_reached else "aborted"
-            self._log.end("run_stop", metadata={"status": status})
+        if self._is_timing:
+            self._stop_clock("aborted")
         self._file.close()
+
+    def _stop_clock(self, status: str) -> None:
+        self._is_timing = False
+        self._log.end("block_stop", metadata={"first_epoch_num": 1})
+        self._log.end("run_stop", metadata={"status": status})

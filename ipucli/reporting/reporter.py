@@ -18,6 +18,7 @@ class ReportedRun(NamedTuple):
     folder: RunFolder | None
     rank: int
     warn: Callable[[Finding], None]
+    is_stopping: Callable[[], bool]
 
 
 class Requirement(NamedTuple):

@@ -9,11 +9,12 @@ from typing import Any, Iterator, Mapping
 
 from ipucli.checkpoints.metrics import EvalRecord, Record, TrainRecord
 from ipucli.config.writer import config_record
+from ipucli.core.deadlines import within
 from ipucli.core.findings import Finding, Severity
 from ipucli.reporting.reporter import ReportedRun, Reporter, Requirement
 
 _PROJECT = "tf2-resnet50"
-_MOST_SECONDS = 60
+_SECONDS_TO_START = SECONDS_TO_FINISH = 60
 
 
 class Wandb(Reporter):
@@ -24,10 +25,11 @@ class Wandb(Reporter):
     def __init__(self, run: ReportedRun) -> None:
         config, folder, self._warn = run.plan.config, run.folder and run.folder.path, run.warn
         self._run: Any = None
+        self._is_stopping = run.is_stopping
         with self._surviving():
             import wandb
 
-            when = time.strftime("%Y%m%d-%H%M%S")
+            name = f"{config.model_name}-{config.dataset}-{time.strftime('%Y%m%d-%H%M%S')}"
             # An agent has chosen the project and the run, and needs both kept.
             is_swept = "WANDB_SWEEP_ID" in os.environ
             project = config.wandb_project or os.environ.get("WANDB_PROJECT", _PROJECT)
@@ -36,10 +38,10 @@ class Wandb(Reporter):
                 resume=None if is_swept else "allow",
                 project=None if is_swept else project,
                 entity=config.wandb_entity,
-                name=config.wandb_run_name or f"{config.model_name}-{config.dataset}-{when}",
-                tags=list(config.wandb_tags or ()),
+                name=config.wandb_run_name or os.environ.get("WANDB_NAME") or name,
+                tags=config.wandb_tags,
                 dir=None if "WANDB_DIR" in os.environ else folder,
-                settings=wandb.Settings(console="off", quiet=True, init_timeout=_MOST_SECONDS),
+                settings=wandb.Settings(console="off", quiet=True, init_timeout=_SECONDS_TO_START),
             )
             self._run.config.update(config_record(config), allow_val_change=True)
             # Not wandb's own step, which may never go back, as a resumed run does.
@@ -70,7 +72,10 @@ class Wandb(Reporter):
     def close(self, *, failed: bool) -> None:
         with self._surviving():
             if self._run:
-                self._run.finish(exit_code=int(failed))
+                finish = self._run.finish
+                within(
+                    SECONDS_TO_FINISH, lambda _: finish(exit_code=int(failed)), self._is_stopping
+                )
 
     @contextlib.contextmanager
     def _surviving(self) -> Iterator[None]:

@@ -1,27 +1,36 @@
-"""Folders behind a URL, through fsspec."""
+"""Folders behind a URL, through fsspec. No call waits for ever."""
 
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import html
 import importlib.util
-import shutil
 from pathlib import Path
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Callable, Iterator, Mapping, NamedTuple
+from urllib.parse import quote, unquote
 
-from ipucli.core.errors import MachineError
-from ipucli.core.kinds import is_url
+from ipucli.core.deadlines import Result, StalledError, never, within
+from ipucli.core.errors import MachineError, install_hint
 from ipucli.storage.atomic import replacing, writing
-from ipucli.storage.cache import (
-    STAGING_SECONDS,
-    OnProgress,
-    cache_folder,
-    fingerprint,
-    one_at_a_time,
-    silently,
-)
 
-_INSTALL = "install the remote extra, from ipucli's source folder: pip install '.[remote]'"
-_PIECE = 8 * 2**20
+SILENT_SECONDS = 30
+# Stores report an upload's progress seldom or never, so its limit grows with its size.
+_LEAST_BYTES_PER_SECOND = 1e6
+_PIECE = 2**20
+_BLOCK = 8 * _PIECE
+# What the remote extra lacks for these protocols.
+_PACKAGES = {
+    **dict.fromkeys(["gs", "gcs"], "gcsfs"),
+    **dict.fromkeys(["az", "abfs", "adl"], "adlfs"),
+    **dict.fromkeys(["sftp", "ssh"], "paramiko"),
+    "hf": "huggingface_hub",
+    "smb": "smbprotocol",
+}
+_VERSION_KEYS = (
+    "ETag", "etag", "Content-MD5", "md5Hash", "LastModified", "Last-Modified", "last_modified",
+    "mtime",
+)  # fmt: skip
 
 
 class RemoteFile(NamedTuple):
@@ -31,106 +40,153 @@ class RemoteFile(NamedTuple):
     version: str
 
 
+class NoAnswerError(MachineError):
+    """The store has stalled, so another try at once would stall too."""
+
+
 class Remote:
     """Names are relative to the URL, with forward slashes."""
 
-    def __init__(self, url: str) -> None:
-        self.url = url.rstrip("/")
+    def __init__(self, url: str, is_stopping: Callable[[], bool] = never) -> None:
+        self.url, self._is_stopping = url.rstrip("/"), is_stopping
+        self._protocol = url.partition("://")[0]
+        self._is_web = self._protocol in ("http", "https")
         if importlib.util.find_spec("fsspec") is None:
-            raise MachineError(f"{url} needs fsspec, which is not installed", _INSTALL)
+            raise MachineError(f"{url} needs fsspec, which is not installed", self._install_hint())
         import fsspec
 
-        with self._failing("open"):
-            self._system, root = fsspec.core.url_to_fs(self.url)
+        self._system, root = self._call("open", "", lambda _: fsspec.core.url_to_fs(self.url))
         self._root = root.rstrip("/")
 
     def files(self) -> dict[str, RemoteFile]:
-        """A URL that names one file has it under the name ""."""
-        with self._failing("list"):
-            self._system.invalidate_cache()
-            found: dict[str, Any] = self._system.find(self._root, detail=True)
-        files = {}
-        for path, about in sorted(found.items()):
-            name = path[len(self._root) :].lstrip("/")
-            # S3's console marks a folder with an empty key, and no name may lead out of the copy.
-            if path.endswith("/") or about["type"] == "directory" or ".." in name.split("/"):
-                continue
-            if about.get("size") is None:  # A web server's listing has only names.
-                with self._failing("list", name):
-                    about = self._system.info(path)
-            marks = (about.get(key) for key in ("ETag", "etag", "LastModified", "mtime"))
-            if about.get("size") is None:
-                raise MachineError(f"{path} does not say how large it is", "copy it here first")
-            files[name] = RemoteFile(about["size"], str(next(filter(None, marks), "")))
-        if len(files) > 1:
-            files.pop("", None)
-        return files
+        """A URL that names one file has it under the name "".
+
+        fsspec's own `find` leaves out the folders that it cannot list, so this walks them itself.
+        """
+        self._system.invalidate_cache()
+        return dict(sorted(self._files_in("")))
 
     def read(self, name: str) -> bytes:
-        with self._failing("read", name):
-            return bytes(self._system.cat_file(self._place(name)))
+        return self._call("read", name, lambda _: bytes(self._system.cat_file(self._place(name))))
 
     def download(self, name: str, path: Path, size: int) -> None:
         with writing(path):
             path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
-            with self._failing("read", name), self._system.open(self._place(name)) as source:
-                shutil.copyfileobj(source, file, _PIECE)
+            file.writelines(self._pieces(name))
             if file.tell() != size:
                 message = f"{self.url}/{name} gave {file.tell():,} bytes, not {size:,}"
                 raise MachineError(message, "try again, once nothing is writing to it")
 
     def upload(self, path: Path, name: str) -> None:
         """An object store shows a file only once it is whole."""
-        with self._failing("write", name):
+        from fsspec.callbacks import Callback
+
+        def put(progressed: Callable[[], None]) -> None:
             if "/" in self._root and "s3" not in self._system.protocol:  # S3 would make a bucket.
                 self._system.makedirs(self._place(name).rpartition("/")[0], exist_ok=True)
-            self._system.put_file(str(path), self._place(name))
+            callback = Callback(hooks={"progress": lambda *_: progressed()})
+            self._system.put_file(str(path), self._place(name), callback=callback)
+
+        self._call("write", name, put, path.stat().st_size)
 
     def delete(self, name: str) -> None:
-        with self._failing("delete", name), contextlib.suppress(FileNotFoundError):
-            self._system.rm_file(self._place(name))
+        def remove(_: object) -> None:
+            with contextlib.suppress(FileNotFoundError):
+                self._system.rm_file(self._place(name))
+
+        self._call("delete", name, remove)
+
+    def _files_in(self, folder: str) -> Iterator[tuple[str, RemoteFile]]:
+        entries, place = self._list(folder), self._place(folder)
+        if not folder and all(about["name"] == place for about in entries):
+            yield from self._only_file(entries)
+            return
+        named = {self._name(about["name"][len(place) :]): about for about in entries}
+        for own_name, about in named.items():
+            # S3's console marks a folder with an empty key, and no name may lead out of the copy.
+            if {"", ".", ".."} & {*own_name.split("/")}:
+                continue
+            name = f"{folder}/{own_name}".lstrip("/")
+            if about["type"] != "directory" and self._is_web:  # A listing there has only names.
+                about = self._about(name)
+            if about["type"] == "directory" or (about.get("islink") and self._is_folder(name)):
+                yield from self._files_in(name)
+            elif not about["name"].endswith("/"):
+                yield name, self._described(name, about)
+
+    def _list(self, folder: str) -> list[Mapping[str, Any]]:
+        def listing(_: object) -> list[Mapping[str, Any]]:
+            try:
+                return [*self._system.ls(self._place(folder), detail=True)]
+            except FileNotFoundError:
+                if folder:
+                    raise
+                return []
+
+        return self._call("list", folder, listing)
+
+    def _only_file(self, entries: list[Mapping[str, Any]]) -> Iterator[tuple[str, RemoteFile]]:
+        """To a web server's client, a file looks like a folder with nothing in it."""
+        if self._is_web and self._call("list", "", lambda _: self._system.exists(self._root)):
+            entries = [self._about("")]
+        files = (about for about in entries if about["type"] != "directory")
+        return (("", self._described("", about)) for about in files)
+
+    def _about(self, name: str) -> Mapping[str, Any]:
+        about = self._call("read", name, lambda _: self._system.info(self._place(name)))
+        # A web server redirects to a folder's address with a slash.
+        return {**about, "type": "directory"} if about.get("url", "").endswith("/") else about
+
+    def _is_folder(self, name: str) -> bool:
+        return self._call("list", name, lambda _: bool(self._system.isdir(self._place(name))))
+
+    def _described(self, name: str, about: Mapping[str, Any]) -> RemoteFile:
+        version = next(filter(None, map(about.get, _VERSION_KEYS)), None)
+        if version and about.get("size") is not None:
+            return RemoteFile(about["size"], str(version))
+        size, digest = 0, hashlib.sha256()  # Then only its content can show a change.
+        for piece in self._pieces(name):
+            size += len(piece)
+            digest.update(piece)
+        return RemoteFile(size, digest.hexdigest())
+
+    def _pieces(self, name: str) -> Iterator[bytes]:
+        block = 0 if self._is_web else _BLOCK  # Not every web server can send a part of a file.
+        place = self._place(name)
+        with self._call("read", name, lambda _: self._system.open(place, block_size=block)) as file:
+            while piece := self._call("read", name, lambda _: file.read(_PIECE), _BLOCK):
+                yield piece
+
+    def _name(self, listed: str) -> str:
+        if not self._is_web:
+            return listed.strip("/")
+        # What follows ? or # is how a page of links sorts itself.
+        path = html.unescape(listed).partition("?")[0].partition("#")[0].strip("/")
+        return unquote(path[2:] if path.startswith("./") else path, errors="surrogateescape")
 
     def _place(self, name: str) -> str:
+        name = quote(name, errors="surrogateescape") if self._is_web else name
         return f"{self._root}/{name}".rstrip("/")
 
-    @contextlib.contextmanager
-    def _failing(self, verb: str, name: str = "") -> Iterator[None]:
+    def _call(
+        self, verb: str, name: str, call: Callable[[Callable[[], None]], Result], size: int = 0
+    ) -> Result:
+        failure = f"cannot {verb} {f'{self.url}/{name}'.rstrip('/')}"
+        hint = "check the URL, the network and the credentials"
         try:
-            yield
+            return within(SILENT_SECONDS + size / _LEAST_BYTES_PER_SECOND, call, self._is_stopping)
+        except StalledError as error:
+            raise NoAnswerError(f"{failure}: {error}", hint) from error
         except ImportError as error:
-            raise MachineError(f"cannot {verb} {self.url}: {error}", _INSTALL) from error
+            raise MachineError(f"{failure}: {error}", self._install_hint()) from error
         except Exception as error:  # Each kind of store has errors of its own.
             cause = str(error).strip().partition("\n")[0] or type(error).__name__
-            message = f"cannot {verb} {f'{self.url}/{name}'.rstrip('/')}: {cause}"
-            raise MachineError(message, "check the URL, the network and the credentials") from error
+            cause = "it is not there" if isinstance(error, FileNotFoundError) else cause
+            raise MachineError(f"{failure}: {cause}", hint) from error
 
-
-def on_this_machine(
-    path: str, most_seconds: float = STAGING_SECONDS, progress: OnProgress = silently
-) -> Path:
-    return stage(path, most_seconds, progress) if is_url(path) else Path(path)
-
-
-def stage(url: str, most_seconds: float, progress: OnProgress = silently) -> Path:
-    """A local copy, made once for each machine.
-
-    It is named after the listing and gets that name last, so neither a half-made copy nor an
-    outdated one is ever taken for it.
-    """
-    remote = Remote(url)
-    if not (files := remote.files()):
-        raise MachineError(f"there is nothing at {url}", "check the URL")
-    home = cache_folder("staged") / fingerprint(remote.url)
-    whole = home / fingerprint(files)
-    partial, alone = whole.with_suffix(".partial"), remote.url.rpartition("/")[2]
-    with one_at_a_time(home, most_seconds):
-        if not whole.exists():
-            done, total = 0, sum(file.size for file in files.values())
-            for name, file in files.items():
-                if not (partial / (name or alone)).exists():
-                    remote.download(name, partial / (name or alone), file.size)
-                progress(f"copying {url}", done := done + file.size, total)
-            with writing(whole):
-                partial.rename(whole)
-    return whole / alone if "" in files else whole
+    def _install_hint(self) -> str:
+        if self._is_web or self._protocol in ("s3", "s3a", "file"):
+            return install_hint("remote")
+        package = _PACKAGES.get(self._protocol)
+        return f"pip install fsspec {package}" if package else "install fsspec, and its driver"

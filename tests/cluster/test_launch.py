@@ -1,6 +1,11 @@
 import pytest
 
-from ipucli.cluster.launch import Poprun, from_environment, from_poprun_arguments
+from ipucli.cluster.launch import (
+    Poprun,
+    from_environment,
+    from_poprun_arguments,
+    rank_on_this_machine,
+)
 from ipucli.core.errors import InputError
 
 
@@ -37,3 +42,8 @@ def test_bad_poprun_arguments(arguments, rule):
     with pytest.raises(InputError) as refusal:
         from_poprun_arguments(arguments)
     assert refusal.value.rule == rule
+
+
+def test_a_gpu_goes_by_the_rank_on_its_machine():
+    dealt_in_turn = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "2", "SLURM_LOCALID": "1"}
+    assert rank_on_this_machine(dealt_in_turn, from_environment(dealt_in_turn)) == 1

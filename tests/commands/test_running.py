@@ -18,7 +18,7 @@ from tests.helpers import FAKE_IPUCLI, IPUCLI, REPOSITORY
 DEMO = ("train", "--config", "demo", "--checkpoint-output-dir", "run")
 # It has nothing to compile, so it starts sooner.
 TOY = (*DEMO, "--model-name", "toy_model")
-SHORT = (*DEMO, "--num-epochs", "2", "--logs-per-epoch", "1")
+SHORT = (*DEMO, "--num-epochs", "2", "--lr-schedule-params.epochs_to_total_decay", "2")
 
 
 def start(*arguments, program=IPUCLI, **keywords):
@@ -123,3 +123,10 @@ def test_a_short_soak():
         [sys.executable, REPOSITORY / "benchmarks/soak.py", "4", *FAKE_IPUCLI], capture_output=True
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("module", ["typer", "h5py"])
+def test_ctrl_c_during_an_import_is_quiet(write, module):
+    write("import os, time; os.kill(os.getpid(), 2); time.sleep(60)", f"slow/{module}.py")
+    process = start(*DEMO, env={**os.environ, "PYTHONPATH": "slow"}, stderr=subprocess.PIPE)
+    assert (process.communicate()[1], process.returncode) == ("", 130)

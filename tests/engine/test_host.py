@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tensorflow.python.eager import context
 
 from ipucli import api
 from ipucli.cluster.group import ProcessGroup
@@ -296,3 +297,22 @@ def test_a_failed_all_reduce_is_not_blamed_on_the_data():
     trainer = host_trainer(small_plan(), Broken())
     with pytest.raises(api.IpucliError, match="cannot add up their gradients"):
         trainer.train(0, 1, None)
+
+
+def test_no_sum_leaves_its_order_to_chance(monkeypatch):
+    """AddN starts with whichever of its terms is no longer needed elsewhere."""
+    monkeypatch.setattr("ipucli.engine.backends.host.backend.usable_cores", lambda: 4)
+    group_norm = {"name": "group_norm", "num_groups": 2}
+    plan = small_plan(micro_batch_size=16, gradient_accumulation_count=3, norm_layer=group_norm)
+    trainer = host_trainer(plan)
+    trainer.load(first_state(plan))
+    context.enable_run_metadata()
+    try:
+        trainer.train(0, 1, lambda _: True)
+        optimised = [
+            each.post_optimization_graph for each in context.export_run_metadata().function_graphs
+        ]
+    finally:
+        context.disable_run_metadata()
+    nodes = [node for graph in optimised for node in graph.node]
+    assert {node.attr["N"].i for node in nodes if node.op.endswith("AddN")} == {2}

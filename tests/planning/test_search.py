@@ -3,13 +3,15 @@
 import shlex
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from ipucli import api
 from ipucli.config.flags import parse_flags
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.resolve import Resolver
 from ipucli.planning.planner import preview
-from tests.helpers import rules, verdict_of
+from tests.helpers import from_flags, rules, verdict_of
 
 POD16 = "resnet50_mlperf_pod16_bs20"
 
@@ -89,7 +91,7 @@ def test_a_launch_line_validates_and_runs_the_plan(write, name, options):
 def test_a_host_is_launched_by_mpirun_or_alone():
     assert api.plan("demo")["launch"] == ["ipucli", "train", "--config", "demo"]
     record = api.plan("demo", backend="cpu", instances=2)
-    assert record["launch"][:3] == ["mpirun", "-np", "2"]
+    assert record["launch"][:5] == ["mpirun", "-np", "2", "--bind-to", "none"]
     assert record["config"]["global_batch_size"] == 64
 
 
@@ -103,3 +105,18 @@ def test_instances_mend_a_config_that_one_process_cannot_run():
 def test_a_layout_validates_within_memory_too():
     record = api.plan("r50", chip="mk1", ipus=64, strict=True)
     assert (record["ok"], record["findings"]) == (True, [])
+
+
+@given(st.lists(st.sampled_from(["null", "-x", "a b", "[c]", "", "1", "é"]), min_size=1))
+def test_a_launch_line_gives_back_any_text(words):
+    given = {"wandb": True, "wandb_run_name": words[0], "wandb_tags": words}
+    record = api.plan("demo", **given)
+    config = from_flags(*record["launch"][2:]).config
+    assert (config.wandb_run_name, [*config.wandb_tags]) == (words[0], words)
+
+
+@pytest.mark.parametrize("search", [{"ipus": 4}, {"split": 2}])
+def test_a_search_survives_a_batch_that_rounds_to_nothing(search):
+    record = api.plan("r50", global_batch_size=8, **search)
+    assert record["ok"] or record["findings"]
+    assert not record["ok"] or record["config"]["global_batch_size"] >= 8

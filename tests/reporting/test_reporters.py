@@ -3,6 +3,7 @@ import re
 import shlex
 import struct
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import yaml
 
 from ipucli.reporting.catalogue import REPORTERS
 from ipucli.reporting.reporter import Reporter
+from tests.fake_backend import FakeTrainer
 from tests.helpers import REPOSITORY
 
 RUN = ("train", "--config", "demo", "--checkpoint-output-dir", "run", "--resume")
@@ -68,13 +70,13 @@ def test_mlperf_events_and_benchmark_patterns(cli):
     from mlperf_logging.compliance_checker.mlp_parser import parse_file
 
     short = ("--num-epochs", "2", "--validations-per-epoch", "1")
-    text = cli(*RUN, *short, "--mlperf-logging", "--target-accuracy", "0.5").stdout
+    text = cli(*RUN, *short, "--mlperf-logging", "--target-accuracy", "0.1").stdout
     lines, errors = parse_file("run/mlperf.log", "2.1.0")
     events = [line.key for line in lines if re.search("start|stop|accuracy", line.key)]
     assert (errors, lines[-1].value["metadata"]["status"]) == ([], "success")
     assert events == [
-        "init_start", "init_stop", "run_start", "block_start", "eval_accuracy", "eval_accuracy",
-        "block_stop", "run_stop",
+        "init_start", "init_stop", "run_start", "block_start", "eval_accuracy", "block_stop",
+        "run_stop",
     ]  # fmt: skip
     assert re.search(r"Compilation Time.*time to train = 0:00:", text, re.DOTALL)
     assert re.search(r"Best +[\d.]+% at epoch 2, in epoch_2.0.h5\nTime .*\nFiles +run\n", text)
@@ -114,3 +116,36 @@ def test_a_new_reporter_hears_the_whole_run(cli, fake_backend, monkeypatch):
     monkeypatch.setattr("ipucli.reporting.catalogue.REPORTERS", [*REPORTERS, Listener])
     cli(*RUN, "--num-epochs", "1")
     assert heard == ["began", "TrainRecord", "EvalRecord", "trained", "failed: False"]
+
+
+def test_mlperf_trains_on_no_real_image_before_its_clock_starts(cli, fake_backend, monkeypatch):
+    seen, train = [], FakeTrainer.train
+
+    def spy(trainer, *arguments):
+        seen.append((len(trainer._labels), "run_start" in Path("run/mlperf.log").read_text()))
+        train(trainer, *arguments)
+
+    monkeypatch.setattr(FakeTrainer, "train", spy)
+    cli(*RUN, "--mlperf-logging", "--target-accuracy", "1")
+    assert seen == [(256, False), (1437, True)]
+    assert '"aborted"' in Path("run/mlperf.log").read_text().splitlines()[-1]
+
+
+def test_wandb_keeps_its_own_variables_and_cannot_hold_a_run(cli, fake_backend, monkeypatch):
+    import wandb
+
+    wandb.teardown()  # It reads the environment once.
+    finish, released = wandb.Run.finish, threading.Event()
+
+    def stalling(run, **keywords):
+        finish(run, **keywords)
+        released.wait()
+
+    monkeypatch.setattr(wandb.Run, "finish", stalling)
+    monkeypatch.setattr("ipucli.reporting.wandb.SECONDS_TO_FINISH", 2)
+    done = cli(*RUN, "--wandb", env={"WANDB_NAME": "theirs", "WANDB_TAGS": "x,y"})
+    released.set()
+    wandb.teardown()
+    assert "no answer for" in " ".join(done.stderr.split())
+    run = next(record.run for record in wandb_records("run") if record.HasField("run"))
+    assert (run.display_name, *run.tags) == ("theirs", "x", "y")

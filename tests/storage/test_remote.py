@@ -10,8 +10,9 @@ import pytest
 from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.mirror import Mirror, local_folder
 from ipucli.core.errors import CheckError, MachineError
-from ipucli.storage.cache import one_at_a_time
-from ipucli.storage.remote import Remote, stage
+from ipucli.storage.lock import one_at_a_time
+from ipucli.storage.remote import Remote
+from ipucli.storage.staging import stage
 from tests.checkpoints.test_checkpoints import STATE, header
 from tests.helpers import FAKE_IPUCLI, write_mnist
 
@@ -54,6 +55,7 @@ def test_neither_a_half_made_nor_an_outdated_copy_is_used(s3):
     assert stage("s3://bucket/data/", 5, interrupt) == first
     s3.pipe("bucket/data/a", b"3")
     assert (stage("s3://bucket/data", 5) / "a").read_bytes() == b"3"
+    s3.pipe("bucket/data/a", b"4")
     with one_at_a_time(first.parent, 1), pytest.raises(MachineError, match="another process"):
         stage("s3://bucket/data", 0.1)
     with pytest.raises(MachineError, match="nothing at"):
@@ -118,3 +120,15 @@ def test_a_folder_left_from_another_run_never_overwrites_the_one_at_its_url(s3):
     Mirror(url, Path("new"))
     with pytest.raises(CheckError, match="old is left from another run"):
         Mirror(url, Path("old"))
+
+
+def test_a_file_that_has_not_changed_is_fetched_once(s3, monkeypatch):
+    fetched, download = [], Remote.download
+    monkeypatch.setattr(
+        Remote, "download", lambda *given: fetched.append(given[1]) or download(*given)
+    )
+    for name in "abc":
+        s3.pipe(f"bucket/run/{name}.h5", name.encode())
+        copy = stage("s3://bucket/run", 5)
+    assert fetched == sorted(os.listdir(copy)) == ["a.h5", "b.h5", "c.h5"]
+    assert stage("s3://bucket/run/b.h5", 5).read_bytes() == b"b"

@@ -41,6 +41,9 @@ class Trainer(Protocol):
     def load(self, state: State) -> None:
         """Set all weights, and those of the slots that `state` has."""
 
+    def use(self, samples: Samples) -> None:
+        """From the next call of `train` on, read these samples."""
+
     def scale_rates(self, factor: float) -> None:
         """From the next execution on, multiply the Plan's learning rates by this."""
 

@@ -18,7 +18,7 @@ from ipucli.datasets.summary import DataSummary
 from ipucli.datasets.trained_pictures import TrainedPictures, load_for_scoring, remembered
 from ipucli.planning.plan import Plan
 from ipucli.storage.cache import OnProgress, silently
-from ipucli.storage.remote import on_this_machine
+from ipucli.storage.staging import on_this_machine
 
 _SIZE_OPTIONS = {Split.TRAIN: "train-size", Split.VALIDATION: "validation-size"}
 

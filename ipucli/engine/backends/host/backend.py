@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
 
 from ipucli.cluster.group import ProcessGroup
+from ipucli.cluster.launch import rank_on_this_machine
 from ipucli.core.errors import MachineError
 from ipucli.datasets.samples import Samples
 from ipucli.engine.backends.host.fast.choice import choose_shortcuts
@@ -27,7 +29,8 @@ class HostBackend:
     def __init__(
         self, plan: Plan, group: ProcessGroup, *, fast: bool = True, tune_process: bool = True
     ) -> None:
-        on_gpu = _take_gpu(plan.launch.instance) and plan.config.backend != "cpu"
+        has_gpu = _take_gpu(rank_on_this_machine(os.environ, plan.launch))
+        on_gpu = plan.config.backend != "cpu" and has_gpu
         if plan.config.backend == "gpu" and not on_gpu:
             hint = "install 'tensorflow[and-cuda]' and the driver, or use --backend cpu"
             raise MachineError("backend is gpu, but TensorFlow finds no GPU", hint)
@@ -67,12 +70,12 @@ def _pooled_replicas(plan: Plan) -> int:
     return group if plan.graph.has(BatchNorm) and plan.batch.local_replicas % group == 0 else 1
 
 
-def _take_gpu(instance: int) -> bool:
+def _take_gpu(local_rank: int) -> bool:
     """Take one of the machine's GPUs, if it has any, and only the memory that is needed."""
     gpus = tf.config.list_physical_devices("GPU")
     with contextlib.suppress(RuntimeError):  # The caller's own code has started TensorFlow.
         if gpus:
-            tf.config.set_visible_devices(own := gpus[instance % len(gpus)], "GPU")
+            tf.config.set_visible_devices(own := gpus[local_rank % len(gpus)], "GPU")
             tf.config.experimental.set_memory_growth(own, True)
     tf.config.experimental.enable_tensor_float_32_execution(False)  # It is not fp32.
     return bool(gpus)

@@ -7,6 +7,7 @@ from typing import Iterable, Mapping, Sequence
 from ipucli.engine.backends.host.forward import ForwardPass
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
 from ipucli.engine.backends.host.shortcuts import Shortcuts
+from ipucli.engine.backends.host.sums import gradients_in_order, sum_in_order
 from ipucli.engine.backends.host.weights import FlatWeights
 from ipucli.engine.compat import compiled, tf
 from ipucli.engine.nn import losses
@@ -19,7 +20,7 @@ def add_up(parts: Iterable[Mapping[str, Tensor]]) -> NamedTensors:
     for part in parts:
         for name, value in part.items():
             terms.setdefault(name, []).append(value)
-    return {name: tf.add_n(values) for name, values in terms.items()}
+    return {name: sum_in_order(values) for name, values in terms.items()}
 
 
 class CohortGradients:
@@ -62,18 +63,16 @@ class CohortGradients:
         )
         images, targets = zip(*lanes)
         shares = [lane.shape[0] / plan.batch.micro for lane in targets]
-        with tf.GradientTape() as tape:
-            tape.watch(weights)
-            done = self._forward(images, weights, watch, training=True)
-            pairs = list(zip(targets, done.logits))
-            own = [tf.reduce_mean(losses.objective(plan, *pair)) for pair in pairs]
+        done = self._forward(images, weights, watch, training=True)
+        pairs = list(zip(targets, done.logits))
+        own = [tf.reduce_mean(losses.objective(plan, *pair)) for pair in pairs]
         # Each term is seeded by itself, so that no lane waits for another's loss.
         seeds = [share * scale for share in (*shares, *[1] * len(done.losses))]
-        gradients = tape.gradient([*own, *done.losses], weights, seeds, "zero")
+        gradients = gradients_in_order([*own, *done.losses], weights, seeds)
         measures = (losses.measures(plan, done.losses, *pair) for pair in pairs)
         sums = {
             "gradient": self._weights.trained.join(gradients),
-            "measures": tf.add_n([share * each for share, each in zip(shares, measures)]),
+            "measures": sum_in_order([share * each for share, each in zip(shares, measures)]),
         }
         if done.statistics:
             sums["statistics"] = self._weights.moving.join(done.statistics)

@@ -35,19 +35,10 @@ class HostTrainer:
         self, plan: Plan, training: Training, samples: Samples, device: str, precision: Precision,
         shortcuts: Shortcuts, group: ProcessGroup,
     ) -> None:  # fmt: skip
-        self._plan, self._steps, self._precision, self._group = (
-            plan,
-            training.steps,
-            precision,
-            group,
-        )
+        self._plan, self._steps, self._samples = plan, training.steps, samples
+        self._precision, self._group = precision, group
         self._input = partial(
-            training_input,
-            plan,
-            training,
-            samples,
-            dtype="float32",
-            together=shortcuts.micro_batches,
+            training_input, plan, training, dtype="float32", together=shortcuts.micro_batches
         )
         with tf.device(device):
             self._update = HostUpdate(plan, training, precision, shortcuts, group)
@@ -60,6 +51,10 @@ class HostTrainer:
         update.optimizer.load(state)
         assign({name: v for name, v in update.loss_scale.state.items() if name in stored}, stored)
 
+    def use(self, samples: Samples) -> None:
+        self._samples = samples
+        self._survey = GradientSurvey(self._plan)
+
     def scale_rates(self, factor: float) -> None:
         self._rate_factor = factor
 
@@ -69,7 +64,7 @@ class HostTrainer:
             (self._steps.updates_per_execution, self._steps.updates_per_epoch),
         )
         with explaining_failures(plan, training=True, on_ipu=False):
-            run_updates = self._loop.reading(iter(self._input(start)), start)
+            run_updates = self._loop.reading(iter(self._input(self._samples, start)), start)
         done, per_call = start, 1
         while done < stop:
             end = min(stop, done + per_call, *(done + p - done % p for p in periods))

@@ -67,6 +67,9 @@ class IpuTrainer:
                 state.optimizer,
             )
 
+    def use(self, samples: Samples) -> None:
+        self._samples = samples
+
     def scale_rates(self, factor: float) -> None:
         self._optimizer.rate_factor = factor
 

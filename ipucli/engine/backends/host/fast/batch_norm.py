@@ -9,6 +9,7 @@ import math
 from typing import Callable, Sequence
 
 from ipucli.engine.backends.host.forward import plain_form
+from ipucli.engine.backends.host.sums import sum_in_order
 from ipucli.engine.compat import compiled, tf
 from ipucli.engine.nn.operations import OnHost
 from ipucli.engine.protocols import Tensor
@@ -41,7 +42,7 @@ def across_lanes(
 
         def backward(*upstream: Tensor) -> list[Tensor]:
             pairs = list(zip(lanes, upstream))
-            sums = tf.add_n([_weight_gradients(*pair, whole) for pair in pairs])
+            sums = sum_in_order([_weight_gradients(*pair, whole) for pair in pairs])
             inputs = (_input_gradient(*pair, whole, sums, count, gamma) for pair in pairs)
             return [*tf.unstack(sums), *inputs]
 

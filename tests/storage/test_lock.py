@@ -1,14 +1,17 @@
+import errno
+import fcntl
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from ipucli.checkpoints.lock import SILENT_SECONDS, FolderLock
-from ipucli.core.errors import CheckError, RunError
+from ipucli.core.errors import CheckError, MachineError, RunError
+from ipucli.storage import lock as locks
+from ipucli.storage.lock import SILENT_SECONDS, FolderLock, one_at_a_time
 
 HOLDING = (
-    "from pathlib import Path; from ipucli.checkpoints.lock import FolderLock; "
+    "from pathlib import Path; from ipucli.storage.lock import FolderLock; "
     "lock = FolderLock(Path('run')); print(flush=True); input()"
 )
 LOCK = Path("run/.lock")
@@ -47,3 +50,25 @@ def test_a_run_that_was_taken_for_dead_finds_out():
         lock.check()
     lock.release()
     assert LOCK.exists()
+
+
+@pytest.mark.parametrize("number", [None, errno.ENOLCK, errno.EBADF])
+def test_it_holds_where_the_kernels_lock_is_local_or_missing(monkeypatch, number):
+    def flock(*_):
+        if number:
+            raise OSError(number, "refused")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    machines = iter(["here", "there", "there"])
+    monkeypatch.setattr(locks, "_machine", lambda: next(machines))
+    waiting = pytest.raises(MachineError, match="another process has been filling")
+    with one_at_a_time(Path("run"), 1), waiting, one_at_a_time(Path("run"), 0):
+        pass
+    assert not LOCK.exists()
+
+
+def test_validate_and_plan_need_no_fcntl():
+    for command in ("validate --check-data", "plan"):
+        start = "import sys; sys.modules['fcntl'] = None; from ipucli.__main__ import run; run()"
+        arguments = [sys.executable, "-c", start, *command.split(), "--config", "demo"]
+        assert subprocess.run(arguments, capture_output=True).returncode == 0
