@@ -38,7 +38,7 @@ def in_a_new_process(*arguments, status=0, env=None):
 
 def _checked(done, words, status):
     assert "Traceback" not in done.stderr, done.stderr
-    assert done.returncode == status, done.stdout + done.stderr
+    assert status in (None, done.returncode), done.stdout + done.stderr
     if "json" in words:
         done.records = [json.loads(line) for line in done.stdout.splitlines()]
     return done

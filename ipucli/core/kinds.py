@@ -23,7 +23,7 @@ _NUMBER = re.compile(
     r"[-+]?([0-9][0-9_]{0,60}(\.[0-9]{0,60})?|\.[0-9]{1,60})([eE][-+]?[0-9]{1,3})?"
 )
 # `$${` is a literal `${`, and `${\xe9}` a byte that is not UTF-8. The rest is a variable.
-_EXPANSION = re.compile(r"\$(\$\{)|\$\{\\x([89a-f][0-9a-f])\}|\$\{([^}]*)\}")
+_EXPANSION = re.compile(r"\$(\$\{)|\$\{\\x(24|[89a-f][0-9a-f])\}|\$\{([^}]*)\}")
 # Each has days, hours, minutes and seconds. The last two are Slurm's, with and without days.
 _TIMES = (
     r"(?:([\d.]+)d)?(?:([\d.]+)h)?(?:([\d.]+)m(?:in)?)?(?:([\d.]+)s?)?",
@@ -298,7 +298,9 @@ class Parameters(Kind):
 def literal_path(path: str) -> str:
     """The text that PathText reads as exactly this path."""
     text = path.replace("${", "$${")
-    text = re.sub("[\udc80-\udcff]", lambda byte: f"${{\\x{ord(byte[0]) % 256:x}}}", text)
+    # A dollar sign before such a byte would join its escape.
+    stray = r"[\udc80-\udcff]|\$(?=\$*[\udc80-\udcff])"
+    text = re.sub(stray, lambda byte: f"${{\\x{ord(byte[0]) % 256:x}}}", text)
     return f"./{text}" if text == "null" or re.match(r"~|\$[A-Z_]", text) else text
 
 

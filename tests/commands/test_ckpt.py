@@ -135,3 +135,19 @@ def test_eval_all_gives_scores_and_export_keeps_them(cli, trained_run):
     found = model.classify(images.pixels)["probabilities"].numpy()
     assert (found.argmax(1) == images.labels).mean() == last["accuracy"]
     cli("ckpt", "export", "run", "model", status=1)
+
+
+def test_diff_sees_the_optimizers_state(cli):
+    for name, velocity in (("a.h5", 0), ("b.h5", 3)):
+        state = State({"x/kernel": np.ones(2)}, {"x/kernel/velocity": np.full(2, velocity)})
+        write_checkpoint(Path(name), Header("seed: 1", Progress(1, 1, 1.0)), state)
+    (record,) = cli("ckpt", "diff", "a.h5", "b.h5", "--format", "json").records
+    assert [each["largest_difference"] for each in record["optimizer_state"]] == [3]
+
+
+def test_a_record_without_its_numbers_is_passed_over(cli, trained_run):
+    broken = {"event": "eval", "update": 88, "epoch": 2.0, "loss": None, "accuracy": None}
+    with Path("run/metrics.jsonl").open("a") as file:
+        print(json.dumps({**broken, "samples": 360, "checkpoint": "epoch_2.0.h5"}), file=file)
+    listed = cli("ckpt", "list", "run", "--format", "json").records
+    assert [each["accuracy"] for each in listed] == [None, None]

@@ -51,3 +51,9 @@ def test_pictures(cli, write):
     assert "$x_$ & <y> in configs.yml" in ElementTree.parse("a.svg").getroot().itertext()
     assert Path("a.png").read_bytes().startswith(b"\x89PNG")
     cli("plan", "--output", "a.txt", status=2)
+
+
+def test_a_control_character_in_a_name_leaves_the_picture_readable(cli, write):
+    write('"a\\x01b": {extends: r50}')
+    cli("plan", "--config", "a\x01b", "--output", "a.svg")
+    assert r"a\x01b in configs.yml" in ElementTree.parse("a.svg").getroot().itertext()

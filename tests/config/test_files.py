@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ipucli.config import library
 from ipucli.config.files import preset_paths
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.options import OPTIONS
@@ -192,3 +193,11 @@ def test_a_written_config_resolves_to_itself(name):
 
 def test_the_table_has_the_73_options_of_the_application():
     assert sum(not option.own for option in OPTIONS.values()) == 73
+
+
+def test_a_missing_base_is_guessed_at_once_for_all_its_heirs(write, monkeypatch):
+    write("based: {}\n" + "".join(f"entry{n}: {{extends: base}}\n" for n in range(50)))
+    guesses = []
+    monkeypatch.setattr(library, "did_you_mean", lambda name, _: guesses.append(name))
+    failed = [each for each in Resolver(ConfigLayer()).all() if each.findings]
+    assert (len(failed), guesses) == (50, ["base"])

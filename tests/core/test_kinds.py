@@ -1,11 +1,22 @@
 from fractions import Fraction
+from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ipucli.core.errors import InputError
-from ipucli.core.kinds import Boolean, Choice, Integer, ListOf, Number, PathText, Ratio
+from ipucli.core.kinds import (
+    Boolean,
+    Choice,
+    Duration,
+    Integer,
+    ListOf,
+    Number,
+    PathText,
+    Ratio,
+    literal_path,
+)
 
 
 @pytest.mark.parametrize(
@@ -25,6 +36,10 @@ from ipucli.core.kinds import Boolean, Choice, Integer, ListOf, Number, PathText
         (Boolean(), "off", False),
         (Choice(["Grouped"]), "GROUPED", "Grouped"),
         (ListOf(Integer(0)), "3", (3,)),
+        (Duration(), "90:00", 5400),
+        (Duration(), "2:00:00", 7200),
+        (Duration(), "1-12", 129_600),
+        (Duration(), "1-00:30:05", 88_205),
     ],
 )
 def test_reads(kind, text, value):
@@ -67,3 +82,11 @@ def test_paths_expand(monkeypatch):
 @given(st.integers(1, 10**6), st.integers(1, 10**6))
 def test_fractions_stay_exact(numerator, denominator):
     assert Ratio(0).read(f"{numerator}/{denominator}") == Fraction(numerator, denominator)
+
+
+@given(
+    st.lists(st.sampled_from(["$", "${A}", "$A", "~", "/", "null", "\udce9", "{", "x"]), min_size=1)
+)
+def test_a_stored_path_is_read_back_as_it_was(parts):
+    path = "".join(parts)
+    assert Path(PathText().read(literal_path(path))) == Path(path)

@@ -157,7 +157,8 @@ def test_init_from_takes_the_layers_that_fit(fake_backend):
     api.train(**RUN)
     frozen = {**TWELVE, "lr_schedule_params": {"initial_learning_rate": 0}, "num_classes": 12}
     result = api.train(**frozen, init_from="run")
-    assert said(result, "initial-weights")[0].endswith("fits dense, which start afresh")
+    (note,) = said(result, "initial-weights")
+    assert "conv2d_0, bn_0, conv2d_1 and bn_1; left 1 to start afresh: dense (has a kernel" in note
     ours, theirs = (read_weights(Path(name, "epoch_3.0.h5")) for name in (result["folder"], "run"))
     np.testing.assert_equal(ours["conv2d_1/kernel"], theirs["conv2d_1/kernel"])
     assert result["records"][0]["update"] == 4

@@ -191,3 +191,23 @@ def test_an_optim_block_replaces_the_inherited_rate_and_points_at_its_lines(writ
     assert only_error(verdict_of("nemo.yml")).origin.line == 14
     write(FLAT.replace("adamw", "novograd"), "nemo.yml")
     assert only_error(verdict_of("nemo.yml")).origin.line == 3
+
+
+def test_exponential_decay_steps_by_epoch_in_a_block_and_by_update_outside_one():
+    def rates(**options):
+        training = plan_of(weight_updates_per_epoch=10, num_epochs=3, **options).training
+        return [training.curve.rate(update) for update in (1, 9, 10, 29)]
+
+    sched = {"name": "ExponentialLR", "gamma": 0.5}
+    flat = {"lr_schedule": "ExponentialLR", "lr_schedule_params": {"lr": 1, "gamma": 0.5}}
+    assert rates(optim={"name": "sgd", "lr": 1, "sched": sched}) == [1, 1, 0.5, 0.25]
+    assert rates(**flat, **{"lr_schedule_params.interval": "epoch"}) == [1, 1, 0.5, 0.25]
+    assert rates(**flat)[:2] == [0.5, 0.5**9]
+
+
+@pytest.mark.parametrize(("decoupled", "l2"), [(True, 0), (False, 0.1)])
+def test_fused_adam_is_adamw_or_adam(decoupled, l2):
+    block = {"name": "fused_adam", "lr": 1, "weight_decay": 0.1, "adam_w_mode": decoupled}
+    config = plan_of(optim=block).config
+    assert (config.optimizer, config.l2_regularization) == ("adamw", l2)
+    assert config.optimizer_params.get("weight_decay", 0) == 0.1 - l2
