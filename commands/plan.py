@@ -1,5 +1,6 @@
 """`ipucli plan`"""
 
+import os
 from pathlib import Path
 from typing import List, Optional
 
@@ -7,11 +8,14 @@ import typer
 
 from ipucli.core.errors import ConfigError, UsageError
 from ipucli.core.findings import passes
+from ipucli.core.kinds import literal_path
+from ipucli.planning.forecast import Trial
 from ipucli.planning.plan import Plan
 from ipucli.planning.plan_answer import Answer, Question, answer_question
 from ipucli.planning.planner import Verdict
 from ipucli.planning.records import comparison, plan_record
 
+from .config_command import config_flags
 from .render.console import err, out
 from .render.findings import show_findings
 from .render.layouts import NamedPlan
@@ -38,6 +42,12 @@ def plan(
     ipus: Optional[int] = typer.Option(
         None, metavar="N", min=1, max=2**16, help="Rank layouts for N IPUs that keep the batch."
     ),
+    row: Optional[int] = typer.Option(
+        None, metavar="N", min=1, help="Plan with this row of --ipus, and not the first."
+    ),
+    like: Optional[Path] = typer.Option(
+        None, metavar="RUN", help="Take the speed from this run, such as a one-minute trial."
+    ),
     write: Optional[Path] = typer.Option(
         None, metavar="FILE", dir_okay=False, help="Add the planned config to this file."
     ),
@@ -54,6 +64,13 @@ def plan(
         None, metavar="A,B", help="Plan for these hosts, or for this many."
     ),
     slurm: bool = typer.Option(False, "--slurm", help="Print a Slurm batch script."),
+    site: Optional[Path] = typer.Option(
+        None,
+        metavar="FILE",
+        dir_okay=False,
+        envvar="IPUCLI_SLURM_SITE",
+        help="Your cluster's own #SBATCH lines and shell set-up, for --slurm.",
+    ),
     every_entry: bool = ALL,
     strict: bool = STRICT,
     ignore: Optional[List[str]] = IGNORE,
@@ -68,20 +85,29 @@ def plan(
       ipucli plan --config r50
       ipucli plan --config r50 --split 8 --output pipeline.svg
       ipucli plan --config resnet50_mlperf_pod16_bs20 --ipus 64 --write pod64.yml
-      ipucli plan --config r50 --instances 4 --hosts 2 --slurm > job.sh
+      ipucli plan --config r50 --ipus 16 --slurm --site site.sh > job.sh
+      ipucli plan --config fashion --like runs/trial
 
-    The batch, the length, the rate, the pipeline, the memory and the launch line. Needs no IPU,
-    no TensorFlow and no data.
+    The batch, the length, the rate, the time, the pipeline, the memory and the launch line. Needs
+    no IPU, no TensorFlow and no data.
     """
     if every_entry and (write or output or slurm):
         raise UsageError("--write, --output and --slurm are for one config", "leave out --all")
-    question, other = Question(split, ipus, instances, hosts), _other(ctx, diff)
+    if site and not slurm and str(site) != os.environ.get("IPUCLI_SLURM_SITE"):
+        raise UsageError("--site is for a batch script", "add --slurm")
+    question, other = Question(split, ipus, instances, hosts, row, _trial(like)), _other(ctx, diff)
+    is_unnamed = not (every_entry or any(s.name == "config" for s in config_flags(ctx).settings))
+    names = (
+        [literal_path(f"{question.like.name}/config.yml")] if question.like and is_unnamed else []
+    )
     all_pass = True
-    for number, verdict in enumerate(verdicts(ctx, every_entry, poprun, ignore, check_data)):
+    for number, verdict in enumerate(
+        verdicts(ctx, every_entry, poprun, ignore, check_data, names=names)
+    ):
         answer = answer_question(verdict, question)
         passed = passes(answer.verdict.findings, strict=strict)
         all_pass &= passed
-        script = _batch_script(answer) if slurm and passed else None
+        script = _batch_script(answer, site) if slurm and passed else None
         if output_format is Format.JSON:
             record = plan_record(answer, strict=strict, sdk=sdk)
             if other and answer.verdict.plan:
@@ -108,23 +134,34 @@ def _other(ctx: typer.Context, name: Optional[str]) -> Optional[NamedPlan]:
     return NamedPlan(other.source, other.plan)
 
 
-def _batch_script(answer: Answer) -> Optional[str]:
-    from ipucli.planning.slurm import batch_script
+def _trial(run: Optional[Path]) -> Optional[Trial]:
+    if run is None:
+        return None
+    from ipucli.checkpoints.trials import read_trial
 
-    plan, name = answer.verdict.plan, Path(answer.verdict.name or "").stem
-    return batch_script(name, plan, answer.launch) if plan and answer.launch else None
+    return read_trial(run)
+
+
+def _batch_script(answer: Answer, site: Optional[Path]) -> Optional[str]:
+    from ipucli.planning.slurm import BatchJob, Site, batch_script
+
+    if not ((plan := answer.verdict.plan) and answer.launch):
+        return None
+    name, like = Path(answer.verdict.name or "").stem, answer.question.like
+    job = BatchJob(name, plan, answer.launch, answer.forecast, like.cores if like else None)
+    return batch_script(job, Site.read(site) if site else Site())
 
 
 def _write_files(
     verdict: Verdict, plan: Plan, config_file: Optional[Path], picture: Optional[Path]
 ) -> None:
     if config_file:
-        from ipucli.config.copying import copy_resolved
+        from ipucli.config.copying import copy_changes
 
         from .render.config import show_written
 
         name = f"{Path(verdict.name or verdict.config.model_name).stem}_{plan.ipus}ipus"
-        copy_resolved(verdict.resolved, config_file, name, f"Planned from {verdict.source}.")
+        copy_changes(verdict.resolved, config_file, name, f"Planned from {verdict.source}.")
         show_written(err, config_file, name, verdict.config.plugin)
     if picture:
         from .render.pictures import draw_plan

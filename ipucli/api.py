@@ -46,10 +46,17 @@ def plan(
     ipus: int | None = None,
     instances: int | None = None,
     hosts: str | None = None,
+    row: int | None = None,
+    like: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> dict[str, Any]:
     """The record of `ipucli plan`. A bad config is no exception: its `ok` is False."""
-    answer = answer_question(_preview(config, options), Question(split, ipus, instances, hosts))
+    question = Question(split, ipus, instances, hosts, row)
+    if like:
+        from ipucli.checkpoints.trials import read_trial
+
+        question = question._replace(like=read_trial(Path(like)))
+    answer = answer_question(_preview(config, options), question)
     return plan_record(answer, strict=strict, sdk=sdk)
 
 

@@ -14,7 +14,7 @@ from ipucli.engine.backends.interface import Execution
 
 
 class FakeBackend:
-    description, compiles, seconds_per_update = "fake", False, 0
+    device, description, compiles, seconds_per_update = "cpu", "fake", False, 0
 
     def __init__(self, plan, group, **_):
         self.plan, self.group = plan, group

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import textwrap
+import time
 from functools import cached_property
 from typing import Callable, TextIO, Tuple, Union
 
@@ -26,11 +27,15 @@ _CODES = {
 
 
 class Terminal:
-    """While a progress bar is up, it sets `divert`, so that lines go above it."""
+    """While a progress bar is up, it sets `divert`, so that lines go above it.
+
+    While it `is_stamped`, each line begins with the time, as a batch job's log needs.
+    """
 
     def __init__(self, *, stderr: bool = False) -> None:
         self._stderr = stderr
         self.divert: Callable[[str], None] | None = None
+        self.is_stamped = False
 
     @property
     def stream(self) -> TextIO:
@@ -58,6 +63,8 @@ class Terminal:
     def say(self, *parts: Part) -> None:
         """One line, from parts that are text or (text, style). It is never wrapped."""
         line = "".join(visible(p) if isinstance(p, str) else self._styled(*p) for p in parts)
+        if self.is_stamped and line:
+            line = f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}"
         if self.divert:
             self.divert(line)
         else:

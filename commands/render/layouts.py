@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ipucli.core.words import count, figure
+from ipucli.core.words import count, figure, rough_duration, two_figures
 from ipucli.planning.layout_search import Layout
 from ipucli.planning.memory import fullest
 from ipucli.planning.plan import Plan
@@ -13,18 +13,7 @@ from ipucli.planning.records import comparison
 
 from .console import Terminal
 
-_HEADING = [
-    "#",
-    "Stages",
-    "Replicas",
-    "Micro",
-    "Accum",
-    "Recomp",
-    "Batch",
-    "Peak rate",
-    "Busy",
-    "Memory",
-]
+_HEADING = ["#", "Stages", "Replicas", "Micro", "Accum", "Batch", "Peak rate", "Memory"]
 
 
 class NamedPlan(NamedTuple):
@@ -39,16 +28,25 @@ def show_layouts(terminal: Terminal, given: Verdict, layouts: list[Layout]) -> N
         text += f". Now: batch {before.batch.size:,}, peak rate {before.training.peak_rate:.4g}"
     terminal.hang("Layouts     ", "bold", text)
     terminal.say()
-    rows = [[str(n), *_row(layout, before)] for n, layout in enumerate(layouts, 1)]
-    terminal.table(_HEADING, rows, right="02346789")
+    is_timed = all(layout.forecast for layout in layouts)
+    heading = [*_HEADING, *(["Images/s", "Time"] if is_timed else ["Useful"])]
+    rows = [
+        [str(number), *_row(layout, before), *_speed(layout)]
+        for number, layout in enumerate(layouts, 1)
+    ]
+    terminal.table(heading, rows, right="023456789")
     terminal.say()
     for number, layout in enumerate(layouts, 1):
         if splits := layout.plan.config.pipeline_splits:
             own = before and splits == before.config.pipeline_splits
             text = "splits as in the config" if own else " ".join(splits)
+            text += ", with recomputation" * layout.plan.config.recomputation
             terminal.hang(f"{number}  ", "bold", text)
     terminal.say()
-    terminal.hang("", "", "Busy leaves out recomputation. Memory is the fullest IPU's estimate.")
+    legend = "Useful is the share of time that is neither idle nor recomputation."
+    if is_timed:
+        legend = "A speed with ~ is good only to about a factor of two."
+    terminal.hang("", "", f"Memory is the fullest IPU's estimate. {legend} --row N chooses a row.")
 
 
 def _row(layout: Layout, before: Plan | None) -> list[str]:
@@ -60,12 +58,18 @@ def _row(layout: Layout, before: Plan | None) -> list[str]:
     return [
         f"{len(plan.placement.mapping)} on {plan.ipus_per_replica}",
         *(f"{number:,}" for number in (batch.replicas, batch.micro, batch.accumulation)),
-        "yes" if plan.config.recomputation else "no",
         f"{batch.size:,}",
         rate,
-        f"{layout.useful:.0%}",
         f"{fullest(plan.placement.memory) / plan.placement.sizing.capacity:.0%}",
     ]
+
+
+def _speed(layout: Layout) -> list[str]:
+    if not layout.forecast:
+        return [f"{layout.useful:.0%}"]
+    rate, times = layout.forecast.rate, layout.forecast.times
+    mark = "~" * (rate.high > 1.5 * rate.images_per_second)
+    return [mark + two_figures(rate.images_per_second), rough_duration(times.run) if times else "-"]
 
 
 def show_comparison(terminal: Terminal, one: NamedPlan, other: NamedPlan) -> None:

@@ -12,8 +12,9 @@ from ipucli.planning.plan_answer import Answer
 from . import layouts, pipeline
 from .console import out
 from .findings import Report, show_findings
+from .forecast import forecast_rows
 from .sdk import show_sdk_settings
-from .summary import LABEL_WIDTH, show_summary
+from .summary import LABEL_WIDTH, show_row, show_summary
 
 
 class View(NamedTuple):
@@ -33,7 +34,7 @@ def show_plan(answer: Answer, view: View) -> None:
             pipeline.show_layers(out, plan)
         elif answer.layouts:
             layouts.show_layouts(out, answer.before, answer.layouts)
-            _show_launch(answer, "The first")
+            _show_launch(answer, f"Row {answer.question.row or 1}")
         else:
             _show_whole(answer, plan)
         if view.sdk:
@@ -51,6 +52,8 @@ def show_plan(answer: Answer, view: View) -> None:
 def _show_whole(answer: Answer, plan: Plan) -> None:
     on_host = plan.config.backend in ("cpu", "gpu")
     show_summary(out, answer.verdict.source, plan, answer.verdict.data, with_ipus=not on_host)
+    for row in forecast_rows(plan, answer.forecast):
+        show_row(out, *row)
     placement = plan.main_placement
     if placement.splits and (not on_host or "pipeline-splits" in answer.overrides):
         out.say()

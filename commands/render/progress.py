@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ipucli.checkpoints.metrics import TrainRecord
+from ipucli.core.words import duration
 from ipucli.engine import events
 from ipucli.planning.plan import Plan
 
@@ -127,10 +128,3 @@ def _bar(label: str, done: int, total: int, status: str) -> Table:
     row.add_column(no_wrap=True)
     row.add_row(Text(label, "bold"), Bar(total, done), Text(status))
     return row
-
-
-def duration(seconds: float) -> str:
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"

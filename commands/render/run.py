@@ -10,14 +10,14 @@ from typing import Iterator
 
 from ipucli.checkpoints.metrics import RECORDS, EvalRecord, SweepRecord, TrainRecord, as_json
 from ipucli.core.findings import Finding
-from ipucli.core.words import figure
+from ipucli.core.words import duration, figure
 from ipucli.engine import events
 from ipucli.engine.prepare import Job
 
 from ..shared import Format, print_json
 from .console import Terminal, err, out
 from .findings import show_findings
-from .progress import ProgressBar, Reminder, duration
+from .progress import ProgressBar, Reminder
 from .summary import show_row, show_summary
 
 _HEADING = (
@@ -37,8 +37,11 @@ def run_view(job: Job, output_format: Format) -> Iterator[events.Emit]:
     view = _Lines(job, out if as_text else err, as_text)
     view.open()
     if not (as_text and out.is_terminal):
-        with Reminder(view.terminal) as reminder:
-            yield _both(reminder.show, view.show)
+        try:
+            with Reminder(view.terminal) as reminder:
+                yield _both(reminder.show, view.show)
+        finally:
+            view.terminal.is_stamped = False
     else:
         with ProgressBar(out, job.plan) as bar:
             view.compact = True
@@ -79,6 +82,7 @@ class _Lines:
         if self._in_heading and not isinstance(event, _HEADING):
             self._in_heading = False
             terminal.say()
+            terminal.is_stamped = bool(self._job.plan.training) and not terminal.is_terminal
         if isinstance(event, RECORDS) and not self._as_text:
             print_json(as_json(event))
         elif isinstance(event, Finding):
@@ -132,21 +136,31 @@ class _Lines:
                 f"update {record.update}, epoch: {record.epoch:.6g}, loss: {record.loss:.6f}, "
                 f"training_accuracy: {100 * record.accuracy:.2f} %, lr: {record.lr:.6g}, "
                 f"throughput: {record.samples_per_second:.1f} samples/sec{_extras(record)}"
+                f"{self._time_left(record)}"
             )
+            self._logged = record
         elif record.epoch.is_integer():
             self._logged = record  # It shares a line with the epoch's time, which comes next.
         else:
             self.terminal.say(f"epoch {record.epoch:<7.3f}", _figures(record))
 
+    def _time_left(self, record: TrainRecord) -> str:
+        plan = self._job.plan
+        updates = plan.training.steps.total_updates - record.update if plan.training else 0
+        seconds = updates * plan.batch.size / record.samples_per_second
+        return f", {duration(seconds)} left" if updates > 0 else ""
+
     def _show_epoch(self, event: events.EpochEnded) -> None:
-        if not self.compact:
-            self.terminal.say(f"epoch {event.epoch} took {duration(event.seconds)}")
-            return
         logged = self._logged if self._logged and self._logged.epoch == event.epoch else None
+        if not self.compact:
+            if logged:
+                self.terminal.say(f"epoch {event.epoch} took {duration(event.seconds)}")
+            return
         figures = _figures(logged) + "  " if logged else ""
         self.terminal.say(f"epoch {event.epoch:<7}", figures, (duration(event.seconds), "dim"))
 
     def _show_summary(self, summary: events.Summary) -> None:
+        self.terminal.is_stamped = False
         self.terminal.say()
         if best := summary.best:
             when = f" at epoch {figure(best.epoch)}" if best.epoch else ""

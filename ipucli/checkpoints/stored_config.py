@@ -68,6 +68,8 @@ def with_folders_config(resolved: Resolved) -> Resolved:
     """A resumed run that names no config has its folder's, under its flags."""
     if not (resolved.config.resume and (place := resolved.config.checkpoint_output_dir)):
         return resolved
+    if any(finding.rule == "unset-variable" for finding in resolved.findings):
+        return resolved  # The rules refuse it, and no folder may be looked for until then.
     file, flags = local_folder(place) / CONFIG_FILE, resolved.layers[-1]
     if is_url(place):
         Mirror(place, file.parent).fetch_config()

@@ -61,6 +61,26 @@ class Resolved(NamedTuple):
         again = _resolve(self.name, self.origin, layers, self.catalogue, self.ignore)
         return again._replace(first_flags=self.first_flags)
 
+    def over(self, values: Mapping[str, object]) -> Resolved:
+        """Resolved again, with these options beneath all the rest."""
+        layers = [keyword_layer(values, Origin("the trial run")), *self.layers]
+        again = _resolve(self.name, self.origin, layers, self.catalogue, self.ignore)
+        return again._replace(first_flags=self.first_flags + 1)
+
+    def without_flags(self) -> Resolved:
+        """As its file or preset has it."""
+        return _resolve(self.name, self.origin, self.layers[: self.first_flags], self.catalogue, ())
+
+    def for_opening_paths(self) -> Resolved:
+        """An unset variable in a path is only a warning until somebody needs that path."""
+        hint = "set it, or write the path out"
+        return self._replace(
+            findings=tuple(
+                f._replace(severity=Severity.ERROR, hint=hint) if f.rule == "unset-variable" else f
+                for f in self.findings
+            )
+        )
+
     def settled(self, **values: Any) -> Resolved:
         """With options, by attribute, that a run has filled in."""
         filled_in = {name.replace("_", "-"): Origin("the run") for name in values}

@@ -7,10 +7,11 @@ from typing import Any
 from ipucli.config import ipu_options
 from ipucli.config.catalogue import Catalogue
 from ipucli.config.merge import Merged, default_text
+from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS, Config
 from ipucli.core.errors import InputError
-from ipucli.core.findings import DEFAULT, Origin
-from ipucli.core.kinds import Choice, Kind, Parameters, Raw
+from ipucli.core.findings import DEFAULT, Origin, Severity
+from ipucli.core.kinds import Choice, Kind, Parameters, Raw, UnsetVariableError
 from ipucli.core.parameters import Parameter, Signature
 from ipucli.models.norms import NORMS
 from ipucli.schedules.shaping import WARMUP
@@ -57,6 +58,11 @@ def read_value(merged: Merged, name: str, kind: Kind) -> Any:
     try:
         return kind.read(merged.texts[name])
     except InputError as error:
+        if isinstance(error, UnsetVariableError) and OPTIONS[name].heading is not Heading.SOURCE:
+            finding = error.finding(merged.origins[name], name, about=name)
+            hint = "`train` will refuse to start until it is"
+            merged.findings.append(finding._replace(severity=Severity.WARNING, hint=hint))
+            return error.path
         merged.broken.add(name)
         if name in ("lr-schedule", "model-name"):
             if "plugin" in merged.broken:

@@ -77,6 +77,15 @@ class Words(Kind):
     """Text that ipucli looks up or splits, such as a layer's name. Invisible marks are dropped."""
 
 
+class UnsetVariableError(InputError):
+    """`path` has the other variables filled in."""
+
+    def __init__(self, name: str, path: str) -> None:
+        message = f"the environment variable {quote(name)} is not set"
+        super().__init__("unset-variable", message, "set it, or write the path out")
+        self.path = path
+
+
 class PathText(Kind):
     """A path, with `~` and `${VAR}` expanded."""
 
@@ -93,6 +102,9 @@ class PathText(Kind):
             hint = f"write ${{{bare.group(1)}}}, or ./{text} for a folder of that name"
             raise InputError("invalid-value", f"{quote(text)} has a variable without braces", hint)
         path = os.path.expanduser(_EXPANSION.sub(self._expanded, text))  # noqa: PTH111
+        names = (match[3] for match in _EXPANSION.finditer(text) if match[3] is not None)
+        for name in (name for name in names if not os.environ.get(name)):
+            raise UnsetVariableError(name, path)
         if is_url(path) and not self.takes_urls:
             raise InputError("invalid-value", f"{quote(path)} is a URL", "give a local path")
         return path
@@ -102,10 +114,7 @@ class PathText(Kind):
         literal, byte, name = match.groups()
         if name is None:
             return literal or os.fsdecode(bytes.fromhex(byte))
-        if not os.environ.get(name):
-            message = f"the environment variable {quote(name)} is not set"
-            raise InputError("unset-variable", message, "set it, or write the path out")
-        return os.environ[name]
+        return os.environ.get(name) or match[0]
 
 
 class Boolean(Kind):

@@ -49,3 +49,26 @@ def abbreviated(number: int) -> str:
         if number >= 0.9995 * size:
             return f"{number / size:.3g} {unit}"
     return str(number)
+
+
+def duration(seconds: float) -> str:
+    """A time in the two largest units that it fills: 4.2 s, 12 min 5 s, 31 h 40 min."""
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    parts = [(minutes, "min"), (rest, "s")]
+    if minutes >= 60:
+        parts = [*zip(divmod(round(seconds / 60), 60), ("h", "min"))]
+    return " ".join(f"{number:,} {unit}" for number, unit in parts if number)
+
+
+def rough_duration(seconds: float) -> str:
+    """A time that is only an estimate: 40 s, 12 min, 3.5 h."""
+    for unit, size in (("s", 1), ("min", 60)):
+        if seconds / size < 99.5:
+            return f"{two_figures(seconds / size)} {unit}"
+    return f"{two_figures(seconds / 3600)} h"
+
+
+def two_figures(number: float) -> str:
+    return figure(float(f"{number:.2g}"))

@@ -32,7 +32,7 @@ class DiskCheck:
 
     def preview(self, resolved: Resolved) -> Verdict:
         try:
-            resolved = with_folders_config(resolved)
+            resolved = with_folders_config(resolved).for_opening_paths()
         except IpucliError as error:
             fault = _finding(
                 "unusable-checkpoints", "checkpoint-output-dir", error, resolved.config

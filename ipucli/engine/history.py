@@ -43,13 +43,17 @@ class History:
         self._unlogged, self._this_epoch = (Tally(*memo.get(key, ())) for key in ("log", "epoch"))
         self._monitored: list[float] = [*memo.get("monitored", ())]
         self._since_start, self._epoch_seconds = Tally(), 0.0
+        self._first = Tally()  # It includes compiling.
         self.rate_factor = 1.0  # What a plateau schedule has multiplied the learning rate by.
         self._follow_plateau()
 
     def memo(self) -> dict[str, object]:
         """What a checkpoint must hold for a resumed run to have the same records and rates."""
         tallies = {"log": astuple(self._unlogged), "epoch": astuple(self._this_epoch)}
-        return {**tallies, "monitored": self._monitored}
+        first, whole = self._first, self._since_start
+        rest = (whole.updates - first.updates, whole.seconds - first.seconds)
+        pace = [(first.updates, first.seconds), rest]
+        return {**tallies, "monitored": self._monitored, "pace": pace}
 
     @property
     def samples_per_second(self) -> float:
@@ -62,6 +66,7 @@ class History:
         events: list[Event] = [Trained(self._record(update, Tally().add(execution)))]
         self._unlogged.add(execution)
         self._since_start.add(execution)
+        self._first = self._first if self._first.updates else Tally().add(execution)
         if self._steps.logs_at(update):
             events.append(self._record(update, self._unlogged))
             self._unlogged = Tally()

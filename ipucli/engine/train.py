@@ -12,6 +12,7 @@ from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.opening import FolderRequest, open_folder, upload_warning
 from ipucli.checkpoints.scores import best_score
 from ipucli.checkpoints.starting import StartingPoint, fresh_start
+from ipucli.cluster.cores import usable_cores
 from ipucli.core.errors import CheckError, RunError
 from ipucli.core.findings import Finding
 from ipucli.datasets.catalogue import Split
@@ -196,6 +197,8 @@ class TrainingLoop:
         run, plan, began = self._run, self._plan, self._run.job.clock()
         progress = Progress(plan.seed, self._update, self._steps.epoch(self._update))
         memo = {**self._history.memo(), **run.job.data_memo, "run": self._id}
+        device, processes = self._backend.device, run.job.group.size
+        memo["machine"] = {"device": device, "processes": processes, "cores": usable_cores()}
         path = self._folder.save(Header(self._folder.config, progress, memo), state)
         if fault := self._folder.upload():
             run.emit(upload_warning(fault))

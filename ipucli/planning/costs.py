@@ -14,7 +14,8 @@ class Span(NamedTuple):
 
     It `takes` tensors from earlier layers, `keeps` some for its backward pass, and `sends` on all
     that later layers need. `live` is the most that a forward pass alone holds at once, `largest`
-    its largest tensor, and `product` the input and output of its largest convolution.
+    its largest tensor, and `product` the input and output of the largest of its
+    `products`, which are convolutions and dense layers.
     """
 
     layers: int
@@ -27,6 +28,7 @@ class Span(NamedTuple):
     live: int
     largest: int
     product: int
+    products: int
 
 
 class Costs:
@@ -67,8 +69,8 @@ class Costs:
     def _growing(self, start: int) -> Iterator[Span]:
         size, outside = self._bytes, set(self.crossing[start])
         kept: set[str] = set()
-        learned = parameters = flops = takes = keeps = live = largest = product = 0
-        yield Span(0, 0, 0, 0, 0, 0, self.sent[start], self.sent[start], 0, 0)
+        learned = parameters = flops = takes = keeps = live = largest = product = products = 0
+        yield Span(0, 0, 0, 0, 0, 0, self.sent[start], self.sent[start], 0, 0, 0)
         for number, layer in enumerate(self.layers[start:], start):
             kind, output = layer.operation, size[layer.name]
             for name in outside.intersection(layer.inputs):
@@ -82,10 +84,10 @@ class Costs:
             flops, largest = flops + layer.flops, max(largest, output)
             live = max(live, self.sent[number] + (0 if kind.in_place else output))
             if kind.is_product:
-                product = max(product, size[layer.inputs[0]] + output)
+                product, products = max(product, size[layer.inputs[0]] + output), products + 1
             yield Span(
                 number + 1 - start, learned, parameters - learned, flops,
-                takes, keeps, self.sent[number + 1], live, largest, product,
+                takes, keeps, self.sent[number + 1], live, largest, product, products,
             )  # fmt: skip
 
 

@@ -45,7 +45,10 @@ def launch_line(
         return LaunchLine([], _train(resolved))
     if not resolved.poprun_arguments:
         resolved = resolved.amended(poprun_overrides(resolved, replicas, ipus_per_replica))
-    return LaunchLine(["poprun", *shlex.split(resolved.poprun_arguments or "")], _train(resolved))
+    launcher = ["poprun", *shlex.split(resolved.poprun_arguments or "")]
+    if plan.config.compile_only and not any(w.startswith("--offline-mode") for w in launcher):
+        launcher.append("--offline-mode=on")  # Otherwise poprun asks for a partition of IPUs.
+    return LaunchLine(launcher, _train(resolved))
 
 
 def job_shape(plan: Plan) -> tuple[int, int]:

@@ -12,6 +12,8 @@ from ipucli.core.findings import Severity
 from ipucli.core.words import count
 from ipucli.planning import splitting
 from ipucli.planning.draft import Draft
+from ipucli.planning.forecast import Forecast, Trial, forecast
+from ipucli.planning.ipu_speed import PUBLISHED_MICRO_BATCHES
 from ipucli.planning.launch_line import poprun_overrides
 from ipucli.planning.memory import fullest, size_text
 from ipucli.planning.pipeline import Placement, depth_multiple, power_of_two_from
@@ -32,6 +34,7 @@ class Layout(NamedTuple):
     overrides: Overrides
     plan: Plan
     useful: float
+    forecast: Forecast | None
 
 
 def best_split(resolved: Resolved, stages: int) -> Overrides:
@@ -58,7 +61,7 @@ def best_split(resolved: Resolved, stages: int) -> Overrides:
     return overrides
 
 
-def best_layouts(resolved: Resolved, ipus: int) -> list[Layout]:
+def best_layouts(resolved: Resolved, ipus: int, trial: Trial | None = None) -> list[Layout]:
     """Best first. Raises as `best_split` does."""
     draft = Draft.previewing(resolved)
     if ipus != (more := power_of_two_from(ipus)):
@@ -85,7 +88,8 @@ def best_layouts(resolved: Resolved, ipus: int) -> list[Layout]:
                 overrides["validation-micro-batch-size"] = placement.sizing.micro
                 verdict = preview(resolved.amended(overrides))
             if verdict.plan and _validates_within_memory(verdict.plan):
-                layouts.append(Layout(overrides, verdict.plan, _useful(placement)))
+                speed = forecast(verdict.plan, trial)
+                layouts.append(Layout(overrides, verdict.plan, _useful(placement), speed))
             faults += [each for each in verdict.findings if each.severity is Severity.ERROR]
     if faults and not layouts:
         message = f"every layout on {count(ipus, 'IPU')} has an error: {faults[0].message}"
@@ -94,13 +98,17 @@ def best_layouts(resolved: Resolved, ipus: int) -> list[Layout]:
         raise _too_large(draft, ipus)
 
     def merit(layout: Layout) -> tuple[float, ...]:
-        batch, same_splits = layout.plan.batch, layout.plan.config.pipeline_splits == own
-        micro = _apart(batch.micro, draft.batch.micro) * draft.settled.is_set("micro-batch-size")
-        return _apart(batch.size, target), micro, not (own and same_splits), -layout.useful
+        batch, asked = layout.plan.batch, draft.batch.micro
+        if layout.forecast:
+            is_guess = batch.micro not in (asked, *PUBLISHED_MICRO_BATCHES)
+            return _apart(batch.size, target), is_guess, -layout.forecast.rate.images_per_second
+        micro = _apart(batch.micro, asked) * draft.settled.is_set("micro-batch-size")
+        is_own = own and layout.plan.config.pipeline_splits == own
+        return _apart(batch.size, target), micro, not is_own, -layout.useful
 
     own = draft.config.pipeline_splits
     distinct: dict[object, Layout] = {}
-    for layout in sorted(layouts, key=merit):  # Of those with one batch, only the busiest matters.
+    for layout in sorted(layouts, key=merit):  # Of those with one batch, only the best matters.
         distinct.setdefault(
             (layout.plan.batch, own and layout.plan.placement.splits == own), layout
         )

@@ -10,8 +10,9 @@ from ipucli.planning.costs import Span
 
 MIB = 2**20
 _SDK_PERCENT = 60
-# Not measured: set so that Graphcore's most tightly tuned recipes come out nearly full.
-_CODE_PER_LAYER = 5 * MIB // 4
+# These two are fitted, so that published recipes are within memory and nearly fill it.
+_CODE_BYTES_PER_LAYER_AND_TILE = 810
+_SCRATCH_OVER_TENSORS = {"training": 12, "validation": 2}
 
 
 class Memory(NamedTuple):
@@ -47,6 +48,7 @@ class Sizing(NamedTuple):
     offloads: bool
     percents: tuple[float, ...]
     capacity: int
+    tiles: int
 
     @classmethod
     def of(cls, config: Config, micro: int, *, training: bool) -> Sizing:
@@ -63,6 +65,7 @@ class Sizing(NamedTuple):
             offloads=config.optimizer_state_offloading and chip.can_offload,
             percents=config.available_memory_proportion,
             capacity=chip.capacity,
+            tiles=chip.tiles,
         )
 
     def recomputes(self, stage: int, stages: int) -> bool:
@@ -100,7 +103,7 @@ class Sizing(NamedTuple):
             optimizer_state=0 if self.offloads and buffered else trained * self.slots,
             activations=waiting + passing,
             scratch=scratch,
-            code=layers * _CODE_PER_LAYER,
+            code=layers * self.tiles * _CODE_BYTES_PER_LAYER_AND_TILE,
         )
 
     def by_ipu(self, spans: Sequence[Span], mapping: Sequence[int]) -> list[Memory]:
@@ -113,7 +116,8 @@ class Sizing(NamedTuple):
         """The working space of its largest convolution."""
         own = self.percents[2 * stage :] if len(self.percents) == 2 * stages else self.percents
         allowed = int(self.capacity * (own[0] if own else _SDK_PERCENT) / 100)
-        return min(allowed, 2 * self.micro * span.product)
+        factor = _SCRATCH_OVER_TENSORS["training" if self.training else "validation"]
+        return min(allowed, factor * self.micro * span.product)
 
 
 def fullest(memories: Sequence[Memory]) -> int:

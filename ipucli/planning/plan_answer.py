@@ -1,29 +1,36 @@
-"""What `plan` adds to a verdict: a search, if one is asked for, and the launch line."""
+"""What `plan` adds to a verdict: a search if one is asked for, a forecast, and the launch line."""
 
 from __future__ import annotations
 
 import contextlib
-from typing import NamedTuple, Sequence
+import os
+import shlex
+from typing import Iterator, NamedTuple, Sequence
 
-from ipucli.cluster.launch import count_hosts
+from ipucli.cluster.launch import count_hosts, poprun_flags
 from ipucli.config.options import OPTIONS
 from ipucli.config.writer import plain
 from ipucli.core.errors import InputError, UsageError
-from ipucli.core.findings import COMMAND_LINE
+from ipucli.core.findings import COMMAND_LINE, Finding, Severity
 from ipucli.core.words import count
 from ipucli.planning.draft import Draft, UndecidableError
+from ipucli.planning.forecast import Forecast, Trial, forecast
+from ipucli.planning.ipu_speed import Basis
 from ipucli.planning.launch_line import LaunchLine, launch_line, poprun_overrides
 from ipucli.planning.layout_search import Layout, Overrides, best_layouts, best_split
 from ipucli.planning.planner import Verdict, preview
+from ipucli.planning.rules.speed import too_much_to_feed
 
 
 class Question(NamedTuple):
-    """`hosts` are names, as poprun takes them, or how many there are."""
+    """`hosts` are names, as poprun takes them, or how many there are. `row` counts from 1."""
 
     split: int | None = None
     ipus: int | None = None
     instances: int | None = None
     hosts: str | int | Sequence[str] | None = None
+    row: int | None = None
+    like: Trial | None = None
 
 
 class Answer(NamedTuple):
@@ -34,14 +41,14 @@ class Answer(NamedTuple):
     overrides: Overrides
     layouts: list[Layout] | None
     launch: LaunchLine | None
+    forecast: Forecast | None
+    question: Question
 
 
 def answer_question(before: Verdict, question: Question) -> Answer:
-    if question.split and question.ipus:
-        raise UsageError("--split and --ipus contradict each other", "leave one of them out")
-    for name, number in zip(Question._fields, question[:3]):
-        if number is not None and not (isinstance(number, int) and 0 < number <= 2**16):
-            raise UsageError(f"{name} is {number!r}", "give a whole number from 1 to 65,536")
+    _check(question)
+    if question.like:
+        before = _beside_trial(before, question.like)
     verdict, hosts = before, _host_names(question.hosts)
     overrides: Overrides = {}
     layouts: list[Layout] | None = [] if question.ipus else None
@@ -49,8 +56,8 @@ def answer_question(before: Verdict, question: Question) -> Answer:
         if question.split:
             overrides = best_split(before.resolved, question.split)
         elif question.ipus:
-            layouts = best_layouts(before.resolved, question.ipus)
-            overrides = dict(layouts[0].overrides)
+            layouts = best_layouts(before.resolved, question.ipus, question.like)
+            overrides = dict(_chosen(layouts, question.row or 1).overrides)
     except InputError as error:
         findings = (*before.findings, error.finding(COMMAND_LINE))
         verdict = before._replace(findings=findings, plan=None)
@@ -64,9 +71,67 @@ def answer_question(before: Verdict, question: Question) -> Answer:
             overrides = {**overrides, **_sharing(verdict, instances, hosts)}
             verdict = _with(before, overrides)
     instances = instances or (count_hosts(hosts) if hosts else None)
+    if not (plan := verdict.plan):
+        return Answer(before, verdict, overrides, layouts, None, None, question)
+    launch = launch_line(verdict.resolved, plan, instances, hosts)
+    speed = forecast(plan, question.like)
+    verdict = verdict._replace(findings=(*verdict.findings, *_feeding(verdict, launch, speed)))
+    return Answer(before, verdict, overrides, layouts, launch, speed, question)
+
+
+def _check(question: Question) -> None:
+    if question.split and question.ipus:
+        raise UsageError("--split and --ipus contradict each other", "leave one of them out")
+    if question.row is not None and not question.ipus:
+        raise UsageError("--row chooses among the layouts of --ipus", "add --ipus N")
+    for name in ("split", "ipus", "instances", "row"):
+        number = getattr(question, name)
+        if number is not None and not (isinstance(number, int) and 0 < number <= 2**16):
+            raise UsageError(f"{name} is {number!r}", "give a whole number from 1 to 65,536")
+    if question.ipus and question.like and question.like.device in ("cpu", "gpu"):
+        message = f"{question.like.name} ran on a {question.like.device}, so it cannot rank IPUs"
+        raise UsageError(message, "leave out --like")
+
+
+def _chosen(layouts: list[Layout], row: int) -> Layout:
+    if row > len(layouts):
+        message = f"there is no row {row}: the search found {count(len(layouts), 'layout')}"
+        raise UsageError(message, f"choose a row from 1 to {len(layouts)}")
+    return layouts[row - 1]
+
+
+def _beside_trial(verdict: Verdict, trial: Trial) -> Verdict:
+    """Plan for the trial's kind of device, and for the data that it found on disk."""
+    resolved, theirs = verdict.resolved, trial.plan.config
+    config, device = resolved.config, trial.device
+    if device and config.backend not in ("auto", device):
+        message = f"{trial.name} ran on the {device.upper()}, but backend is {config.backend}"
+        raise UsageError(message, "name a run on the same kind of device")
+    if device in ("cpu", "gpu") and config.backend == "auto":
+        resolved = resolved.amended({"backend": device})
+    is_same_place = os.path.abspath(config.dataset_path) == theirs.dataset_path  # noqa: PTH100
+    if config.dataset == theirs.dataset and (is_same_place or not config.is_set("dataset-path")):
+        sizes = ("train-size", "validation-size", "class-names")
+        resolved = resolved.over({name: theirs.value(name) for name in sizes})
+    if verdict.data and not verdict.plan:  # Judging again would forget what is wrong on disk.
+        return verdict
+    return preview(resolved)._replace(data=verdict.data)
+
+
+def _feeding(verdict: Verdict, launch: LaunchLine, speed: Forecast | None) -> Iterator[Finding]:
+    """The rule `host-bound` judges the config's own launch. This is a note on the suggested one."""
     plan = verdict.plan
-    launch = launch_line(verdict.resolved, plan, instances, hosts) if plan else None
-    return Answer(before, verdict, overrides, layouts, launch)
+    if not (plan and speed and speed.on_ipu) or plan.launch.poprun or plan.config.synthetic_data:
+        return
+    if speed.rate.basis is not Basis.MEASURED:
+        instances = int(poprun_flags(shlex.join(launch.launcher)).get("--num-instances", 1))
+        for option, message, hint, *_ in too_much_to_feed(
+            speed.rate, instances, plan.batch.replicas
+        ):
+            if not verdict.resolved.ignores(
+                note := Finding("host-bound", Severity.NOTE, message, hint, option)
+            ):
+                yield note
 
 
 def _with(verdict: Verdict, overrides: Overrides) -> Verdict:
@@ -77,7 +142,11 @@ def _with(verdict: Verdict, overrides: Overrides) -> Verdict:
         for name, value in overrides.items()
         if name not in OPTIONS or plain(asked.value(name), str) != value
     }
-    return preview(verdict.resolved.amended(changes))
+    changed = preview(verdict.resolved.amended(changes))
+    if changed.plan and changed.plan.batch.size == asked.global_batch_size:
+        changes.pop("gradient-accumulation-count", None)
+        return preview(verdict.resolved.amended(changes))
+    return changed
 
 
 def _sharing(verdict: Verdict, instances: int | None, hosts: str | None) -> Overrides:

@@ -52,6 +52,7 @@ def preview(resolved: Resolved) -> Verdict:
 
 def judge(resolved: Resolved, launch: Launch, *, host_by_default: bool = False) -> Verdict:
     """Judge a config that is about to run. `host_by_default`: `backend: auto` found no IPU."""
+    resolved = resolved.for_opening_paths()
     return _judge(Draft(resolved, launch, is_preview=False, host_by_default=host_by_default))
 
 

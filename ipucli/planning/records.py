@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ipucli.config.options import OPTIONS
 from ipucli.config.writer import config_record
 from ipucli.core.findings import DEFAULT, Origin, passes
+from ipucli.planning.forecast import Forecast, disk_bytes
 from ipucli.planning.pipeline import Placement
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict
@@ -14,6 +15,7 @@ from ipucli.planning.sdk import sdk_settings
 from ipucli.planning.steps import Steps
 
 if TYPE_CHECKING:
+    from ipucli.planning.layout_search import Layout
     from ipucli.planning.plan_answer import Answer
 
 
@@ -91,7 +93,7 @@ def plan_record(answer: Answer, *, strict: bool = False, sdk: bool = False) -> d
     record = validate_record(verdict, strict=strict)
     if answer.layouts is not None:
         record["layouts"] = [layout.overrides for layout in answer.layouts]
-        record["layout_figures"] = [_figures(layout.plan) for layout in answer.layouts]
+        record["layout_figures"] = [_layout_figures(layout) for layout in answer.layouts]
     if answer.overrides:
         record["overrides"] = answer.overrides
     if plan := verdict.plan:
@@ -121,10 +123,33 @@ def plan_record(answer: Answer, *, strict: bool = False, sdk: bool = False) -> d
             plan.main_placement if plan.main_placement.splits else plan.placement
         )
         record["memory"] = _memory(plan.main_placement)
+        record["speed"] = _speed(answer.forecast, plan) if answer.forecast else None
+        record["disk_bytes"] = disk_bytes(plan)
         record["launch"] = answer.launch and answer.launch.words
         if sdk:
             record["sdk"] = sdk_settings(plan).record()
     return record
+
+
+def _speed(speed: Forecast, plan: Plan) -> dict[str, object]:
+    rate, times = speed.rate, speed.times
+    return {
+        "images_per_second": rate.images_per_second,
+        "low": rate.low,
+        "high": rate.high,
+        "basis": rate.basis.value,
+        "seconds": times and times.run,
+        "seconds_per_epoch": times and times.epoch,
+        "seconds_at_risk": times and times.at_risk,
+        "ipu_hours": times.run * plan.ipus / 3600 if times and speed.on_ipu else None,
+        "jobs": speed.jobs(plan.config.time_limit) if times else None,
+    }
+
+
+def _layout_figures(layout: Layout) -> dict[str, object]:
+    keys = ("images_per_second", "low", "high", "basis", "seconds")
+    speed = _speed(layout.forecast, layout.plan) if layout.forecast else {}
+    return {**_figures(layout.plan), **{key: speed.get(key) for key in keys}}
 
 
 def _pipeline(placement: Placement) -> dict[str, object]:

@@ -2,38 +2,54 @@
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
-import textwrap
+from pathlib import Path
+from typing import Iterator, NamedTuple, Sequence
 
+from ipucli.cluster.cores import usable_cores
 from ipucli.cluster.launch import count_hosts, poprun_flags, with_poprun_flags
-from ipucli.core.words import count
+from ipucli.core.encoding import decode
+from ipucli.core.errors import CheckError, InputError
+from ipucli.core.kinds import Duration, is_url
+from ipucli.core.words import duration, rough_duration
+from ipucli.planning.forecast import Forecast
 from ipucli.planning.launch_line import LaunchLine
 from ipucli.planning.plan import Plan
 
-_NOTICE_SECONDS = 600
+_SECONDS_TO_SAVE = 30
+# Where nothing says how long an execution on IPUs takes.
+_BLIND_NOTICE = 600
+_MOST_NOTICE = 65_535
+_CORES_PER_PROCESS = 4
+_IMAGES_PER_CORE = 400
 _CACHE = '"${XDG_CACHE_HOME:-$HOME/.cache}/ipucli/executables"'
-_SCRIPT = """\
-#!/usr/bin/env bash
-#SBATCH --job-name={name}
-#SBATCH --nodes={nodes}
-#SBATCH --ntasks{tasks}
-#SBATCH --signal=B:USR1@{notice}
-#SBATCH --requeue
-#SBATCH --open-mode=append
-# Add what your site needs: the partition, the time, the devices, and the environment.
-#
-{chances}
+_HOSTS = '"$(scontrol show hostnames "$SLURM_JOB_NODELIST" | paste -sd, -)"'
+_NAME_THE_TASK = """\
+# In an array, the job's own number can stand for every task.
+task=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"""
+_SIGNAL_POPRUN = """\
+  # poprun does not pass the signal on, but the mpirun that it starts does.
+  for name in mpirun orterun prterun; do
+    pkill -USR1 -P "$launcher" -x "$name" && return
+  done
+"""
+_RESUMING = """\
+run={run}
+progress() {{
+  {{ find "$run" -name '*.h5' | sort; cat "$run/metrics.jsonl"; }} 2>/dev/null | cksum
+}}
+before=$(progress)
 
 {command} &
 launcher=$!
 
-# Slurm signals only this script. mpirun passes SIGUSR1 on to its processes, and under poprun it
-# is the launcher's child.
+# Slurm signals only this script.
 out_of_time=
 save_and_stop() {{
   out_of_time=yes
-  pkill -USR1 -P "$launcher" -x 'mpirun|orterun|prterun' || kill -USR1 "$launcher"
+{signal_poprun}  kill -USR1 "$launcher"
 }}
 trap save_and_stop USR1
 
@@ -44,49 +60,168 @@ if [ -n "$out_of_time" ]; then
   wait "$launcher"
   status=$?
 fi
+
 # 142 is ipucli's own time-limit.
 if [ "$status" = 142 ] || {{ [ -n "$out_of_time" ] && [ "$status" != 0 ]; }}; then
-  scontrol requeue "$SLURM_JOB_ID"
+  if [ "$(progress)" != "$before" ]; then
+    scontrol requeue "$task"
+  else
+    echo "This slot made no progress, so the job is not requeued. Ask for more time." >&2
+  fi
 fi
 exit "$status"
 """
 
 
-def batch_script(name: str, plan: Plan, line: LaunchLine) -> str:
+class Site(NamedTuple):
+    """A cluster's own `#SBATCH` lines, its shell set-up, and the time that it asks for."""
+
+    directives: Sequence[str] = ()
+    setup: str = ""
+    seconds: float | None = None
+
+    @classmethod
+    def read(cls, path: Path) -> Site:
+        try:
+            lines = decode(path.read_bytes()).splitlines()
+        except OSError as error:
+            raise CheckError(f"cannot read {path}: {error.strerror}", "check the path") from None
+        directives = [line.strip() for line in lines if line.strip().startswith("#SBATCH")]
+        setup = (line for line in lines if not line.strip().startswith(("#SBATCH", "#!")))
+        times = re.findall(r"\s(?:--time[= ]|-t) *([\d:-]+)", " ".join(directives))
+        try:  # To Slurm, a bare number is minutes.
+            seconds = [Duration().read(t + "m" * t.isdecimal()) for t in times if t.strip("0:-")]
+        except InputError as error:
+            raise CheckError(f"{path}: --time: {error.message}", error.hint) from None
+        return cls(directives, "\n".join(setup).strip(), seconds[-1] if seconds else None)
+
+
+class BatchJob(NamedTuple):
+    """`trial_cores` are those that each process of a measured run had."""
+
+    name: str
+    plan: Plan
+    line: LaunchLine
+    forecast: Forecast | None
+    trial_cores: int | None = None
+
+    @property
+    def on_ipu(self) -> bool:
+        return self.plan.config.backend not in ("cpu", "gpu")
+
+    @property
+    def resumes(self) -> bool:
+        return bool(self.plan.training) and not self.plan.config.compile_only
+
+
+def batch_script(job: BatchJob, site: Site) -> str:
     """A requeued job keeps its number, and so finds its folder again."""
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", name).strip("-.") or "ipucli"
-    program, flags = "".join(line.launcher[:1]), shlex.join(line.launcher[1:])
-    hosts = poprun_flags(flags).get("--host")
-    # Each link domain has at least one host of its own.
-    least = int(poprun_flags(flags).get("--num-ilds", 1))
-    nodes, tasks, parts = count_hosts(hosts) if hosts else least, "-per-node=1", []
-    if program:
-        parts.append(f"{program} {with_poprun_flags(flags, {'--host': None})}")
-    if program == "mpirun":
-        tasks = f"={line.launcher[2]}"
-    elif program:
-        parts += ['--host "$SLURM_JOB_NODELIST"'] if nodes > 1 else []
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", job.name).strip("-.") or "ipucli"
+    slot = site.seconds or _slot_seconds(job)
+    options = [f"job-name={name}", *_resources(job)]
+    options += [f"time={_slurm_time(slot)}"] if slot and not site.seconds else []
+    if job.resumes:
+        options += [f"signal=B:USR1@{_notice(job, slot)}", "requeue", "open-mode=append"]
+    head = ["#!/usr/bin/env bash", *(f"#SBATCH --{each}" for each in options), *site.directives]
+    if not slot:
+        head.append("# This takes the partition's own time. --like RUN or --time-limit sets one.")
+    parts = ["\n".join(head), site.setup]
+    if job.resumes:
+        parts += [_NAME_THE_TASK, _resuming(job, name)]
+    else:
+        parts.append(" \\\n  ".join(_command(job)) + "\n")
+    return "\n\n".join(filter(None, parts))
+
+
+def _resuming(job: BatchJob, name: str) -> str:
+    place = job.plan.config.checkpoint_output_dir
+    flags = "--resume" if place else '--checkpoint-output-dir "$run" --resume'
+    if not place:
+        run = f'"runs/{name}-$task"'
+    elif is_url(place):  # Its files pass through a folder there.
+        run = "runs"
+    else:  # A variable that is not set here, such as the job's number, will be there.
+        pieces = re.split(r"(\$\{\w+\})", place)
+        run = "".join(f'"{p}"' if n % 2 else shlex.quote(p) for n, p in enumerate(pieces) if p)
+    return _RESUMING.format(
+        run=run,
+        command=" \\\n  ".join([*_command(job), flags]),
+        signal_poprun=_SIGNAL_POPRUN * (job.line.launcher[:1] == ["poprun"]),
+    )
+
+
+def _command(job: BatchJob) -> Iterator[str]:
+    """poprun starts its own processes, so it runs once. On hosts, srun starts them."""
+    launcher, train = job.line
+    if launcher and job.on_ipu:
+        flags = shlex.join(launcher[1:])
+        yield f"poprun {with_poprun_flags(flags, {'--host': None})}"
+        yield from [f"--host {_HOSTS}"] * (_nodes(job) > 1)
         if "--executable-cache-path" not in flags:
-            parts.append(f"--executable-cache-path {_CACHE}")
-    parts.append(shlex.join(line.train))
-    if plan.training:
-        own = "" if plan.config.checkpoint_output_dir else f'"runs/{name}-$SLURM_JOB_ID"'
-        parts.append(f"--checkpoint-output-dir {own} --resume" if own else "--resume")
-    return _SCRIPT.format(
-        name=name,
-        nodes=nodes,
-        tasks=tasks,
-        notice=_NOTICE_SECONDS,
-        chances=textwrap.fill(_chances(plan), 100, initial_indent="# ", subsequent_indent="# "),
-        command=" \\\n  ".join(parts),
-    )
+            yield f"--executable-cache-path {_CACHE}"
+    elif launcher:
+        yield 'srun --mpi="${SLURM_MPI_TYPE:-pmix}" --cpus-per-task="$SLURM_CPUS_PER_TASK"'
+    # Under auto, a node that lacks the SDK would train on its CPU.
+    yield shlex.join([*train, *["--backend", "ipu"] * (job.plan.config.backend == "auto")])
 
 
-def _chances(plan: Plan) -> str:
-    if not plan.training or plan.config.backend in ("cpu", "gpu"):
-        return "This run can stop within seconds of a signal."
-    updates = count(plan.training.steps.updates_per_execution, "update")
-    return (
-        f"The run has a chance to save every {updates}. If those take more than "
-        f"{_NOTICE_SECONDS} s, signal earlier, or lower max-updates-per-execution."
-    )
+def _nodes(job: BatchJob) -> int:
+    flags = poprun_flags(shlex.join(job.line.launcher))
+    # Each link domain has at least one host of its own.
+    return count_hosts(flags["--host"]) if "--host" in flags else int(flags.get("--num-ilds", 1))
+
+
+def _resources(job: BatchJob) -> Iterator[str]:
+    launcher, nodes = job.line.launcher, _nodes(job)
+    yield f"nodes={nodes}"
+    if job.on_ipu:
+        instances = int(poprun_flags(shlex.join(launcher)).get("--num-instances", 1))
+        rate = job.forecast.rate.images_per_second if job.forecast else 0
+        decoding = 0 if job.plan.config.synthetic_data else rate / _IMAGES_PER_CORE
+        # Each instance also has a thread that waits for the device without sleeping.
+        cores = math.ceil((instances + max(instances, decoding)) / nodes)
+        yield from ("ntasks-per-node=1", f"cpus-per-task={cores}")
+        return
+    processes = int(launcher[2]) if launcher else 1
+    share = max(1, usable_cores() * nodes // processes)
+    yield f"ntasks={processes}"
+    yield f"cpus-per-task={job.trial_cores or min(_CORES_PER_PROCESS, share)}"
+    yield from ["gpus-per-task=1"] * (job.plan.config.backend == "gpu")
+
+
+def _slot_seconds(job: BatchJob) -> float | None:
+    """The time limit, or else the slow end of the estimate."""
+    speed = job.forecast
+    if job.plan.config.time_limit or not (speed and speed.times):
+        return job.plan.config.time_limit
+    if job.plan.config.compile_only:
+        return 2 * speed.seconds_to_start
+    # Slurm may send its signal a minute early.
+    return speed.times.run * speed.slowest + speed.seconds_to_start + _wanted_notice(job) + 60
+
+
+def _wanted_notice(job: BatchJob) -> float:
+    """The time to finish an execution and save. A host can stop after any update."""
+    speed = job.forecast
+    if not (speed and speed.times):
+        return _BLIND_NOTICE if job.on_ipu else _SECONDS_TO_SAVE
+    update = job.plan.batch.size / speed.rate.images_per_second
+    return (speed.times.execution if job.on_ipu else update) * speed.slowest + _SECONDS_TO_SAVE
+
+
+def _notice(job: BatchJob, slot: float | None) -> int:
+    """A notice as long as the slot would stop each slot as it begins."""
+    wanted, speed = _wanted_notice(job), job.forecast
+    if slot and job.on_ipu and speed and speed.times and speed.times.execution > slot:
+        message = (
+            f"an execution takes about {rough_duration(speed.times.execution)}, so a slot of "
+            f"{duration(slot)} would end before the run could save"
+        )
+        raise CheckError(message, "lower max-updates-per-execution, or ask for more time")
+    most = slot / (2 if job.on_ipu and speed else 4) if slot else _MOST_NOTICE
+    return math.ceil(min(wanted, most, _MOST_NOTICE))
+
+
+def _slurm_time(seconds: float) -> str:
+    hours, minutes = divmod(math.ceil(seconds / 60), 60)
+    return f"{hours}:{minutes:02}:00"

@@ -86,8 +86,9 @@ def _devices(gpus: int) -> Iterator[Component]:
     if not shutil.which("gc-info"):
         yield Component("IPUs", None, "gc-info, which lists them, is part of the SDK")
     else:
-        # Each IPU has a line with its number. Devices of several IPUs are listed apart.
-        ipus = len(re.findall(r"Id: *\[\d+\].*IPU#", _output_of("gc-info", "-l")[1]))
+        # Groups of IPUs are devices too, and list their members again, without a target.
+        targets = re.findall(r"Id: *\[\d+\], *target: *\[(.*?)\]", _output_of("gc-info", "-l")[1])
+        ipus = sum("Multi" not in target for target in targets)
         found = count(ipus, "IPU") if ipus else None
         yield Component("IPUs", found, "gc-info lists none: check IPUOF_VIPU_API_PARTITION_ID")
     yield Component("GPUs", count(gpus, "GPU") if gpus else None)

@@ -74,6 +74,7 @@ class Scorer(Protocol):
 class Backend(Protocol):
     """If it `compiles`, the first execution of each phase takes minutes longer."""
 
+    device: str
     description: str
     compiles: bool
 

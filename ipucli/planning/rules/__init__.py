@@ -13,6 +13,7 @@ from ipucli.planning.rules import (
     optimizer,
     pipeline,
     schedule,
+    speed,
     switches,
 )
 
@@ -29,5 +30,6 @@ ALL_RULES = [
     *decay.RULES,
     *hardware.RULES,
     *memory.RULES,
+    *speed.RULES,
     *idle.RULES,
 ]

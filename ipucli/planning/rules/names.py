@@ -24,7 +24,7 @@ READING_RULES = {
     "invalid-choice": (_ERROR, "The text is none of the option's choices."),
     "invalid-value": (_ERROR, "A list, mapping, path or poprun line is malformed."),
     "out-of-range": (_ERROR, "A number is outside its range."),
-    "unset-variable": (_ERROR, "A path names an environment variable that is not set."),
+    "unset-variable": (_WARNING, "A path has a variable that is not set. To open it is an error."),
     "unknown-parameter": (_ERROR, "A mapping has a key that the chosen kind does not take."),
     "missing-parameter": (_ERROR, "A mapping lacks a key that the chosen kind needs."),
     "conflicting-parameters": (_ERROR, "The keys of a mapping contradict each other or the plan."),

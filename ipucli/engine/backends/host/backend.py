@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 
+from ipucli.cluster.cores import usable_cores
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.launch import rank_on_this_machine
 from ipucli.core.errors import MachineError
 from ipucli.datasets.samples import Samples
 from ipucli.engine.backends.host.fast.choice import choose_shortcuts
-from ipucli.engine.backends.host.fast.process import tune_whole_process, usable_cores
+from ipucli.engine.backends.host.fast.process import tune_whole_process
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.scorer import HostScorer
 from ipucli.engine.backends.host.shortcuts import Shortcuts, no_shortcuts
@@ -40,8 +41,9 @@ class HostBackend:
         keep_sums_as_written()
         self._plan, self._group, self._is_fast = plan, group, fast and not on_gpu
         self._precision = Precision(plan, native=on_gpu)
-        self._device = "/GPU:0" if on_gpu else "/CPU:0"
-        self.description = f"{'gpu' if on_gpu else 'cpu'}, TensorFlow {tf.__version__}"
+        self._placed_on = "/GPU:0" if on_gpu else "/CPU:0"
+        self.device = "gpu" if on_gpu else "cpu"
+        self.description = f"{self.device}, TensorFlow {tf.__version__}"
         if self._precision.half:
             self.description += ", its own fp16" if on_gpu else ", fp16 emulated"
 
@@ -51,12 +53,14 @@ class HostBackend:
             self._shortcuts(self._plan.batch, _pooled_replicas(self._plan)),
         )
         return HostTrainer(
-            plan, training, samples, self._device, self._precision, shortcuts, self._group
+            plan, training, samples, self._placed_on, self._precision, shortcuts, self._group
         )
 
     def scorer(self, validation: Validation, samples: Samples) -> HostScorer:
         shortcuts = self._shortcuts(validation.batch, 1)
-        return HostScorer(self._plan, validation, samples, self._device, self._precision, shortcuts)
+        return HostScorer(
+            self._plan, validation, samples, self._placed_on, self._precision, shortcuts
+        )
 
     def _shortcuts(self, batch: Batch, pooled: int) -> Shortcuts:
         if not self._is_fast:

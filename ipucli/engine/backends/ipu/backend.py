@@ -15,7 +15,7 @@ from ipucli.planning.plan import Plan, Training
 
 
 class IpuBackend:
-    compiles = True
+    device, compiles = "ipu", True
 
     def __init__(self, plan: Plan, group: ProcessGroup) -> None:
         self._plan, self._group, self._device = plan, group, open_device(plan)

@@ -7,16 +7,12 @@ import ctypes
 import gc
 import os
 
+from ipucli.cluster.cores import usable_cores
 from ipucli.engine.backends.host.fast.lanes import MOST_LANES
 from ipucli.engine.compat import tf
 
 # glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, the last at its greatest.
 _MALLOC = {-1: 2**30, -2: 2**26, -3: 2**25}
-
-
-def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return cores or 1
 
 
 def tune_whole_process() -> None:

@@ -1,0 +1,160 @@
+"""What a run will cost in time, jobs and disk space."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from ipucli.optimizers.catalogue import slot_names
+from ipucli.planning import ipu_speed
+from ipucli.planning.ipu_speed import Basis, Rate, Workload
+from ipucli.planning.plan import Plan, Training
+from ipucli.planning.steps import SECONDS_TO_EXIT
+
+# ResNet-50 took up to 430 s to compile at Argonne, and training and validation each compile.
+SECONDS_TO_START = {"ipu": 900, "host": 30}
+_MEASURED_ERROR = 0.15
+_SAVED_BYTES_PER_SECOND = 200e6
+# Training is a forward pass, and a backward pass that costs twice as much.
+_HOST_TRAINING_OVER_SCORING = 3
+_HDF5_BYTES_PER_ARRAY, _BYTES_PER_FILE, _BYTES_PER_RECORD = 1536, 32 * 1024, 256
+
+
+class Trial(NamedTuple):
+    """A run whose speed was measured. `device` is ipu, cpu or gpu, if the run says which."""
+
+    name: str
+    plan: Plan
+    images_per_second: float
+    device: str | None
+    processes: int | None
+    cores: int | None
+
+
+class Times(NamedTuple):
+    """In seconds, without compilation. A kill loses at most the training of `at_risk`."""
+
+    epoch: float
+    execution: float
+    run: float
+    at_risk: float
+
+
+class Forecast(NamedTuple):
+    """There are no `times` while the size of the data is unknown."""
+
+    rate: Rate
+    times: Times | None
+    on_ipu: bool
+
+    @property
+    def slowest(self) -> float:
+        """What the times are multiplied by at the slow end of the range."""
+        return self.rate.images_per_second / self.rate.low
+
+    @property
+    def seconds_to_start(self) -> float:
+        return SECONDS_TO_START["ipu" if self.on_ipu else "host"]
+
+    def jobs(self, limit: float | None) -> int | None:
+        """How many it takes under this time limit. None if one might get nowhere."""
+        if not (self.times and limit):
+            return 1
+        usable = limit - self.seconds_to_start - SECONDS_TO_EXIT
+        if self.on_ipu and usable < self.times.run:
+            usable -= usable % self.times.execution if usable > 0 else 0
+        return math.ceil(self.times.run / usable) if usable > 0 else None
+
+
+def forecast(plan: Plan, trial: Trial | None = None) -> Forecast | None:
+    """None where nothing supports a figure."""
+    on_ipu = plan.config.backend not in ("cpu", "gpu")
+    if not plan.training or not (on_ipu or trial):
+        return None
+    workload = Workload.of(plan)
+    rate = _measured(plan, trial, on_ipu=on_ipu) if trial else ipu_speed.predicted_rate(workload)
+    if rate is None:
+        return None
+    is_sized = "train-size" not in plan.dataset.assumed
+    times = _times(plan, plan.training, rate.images_per_second, on_ipu=on_ipu) if is_sized else None
+    return Forecast(rate, times, on_ipu)
+
+
+def _measured(plan: Plan, trial: Trial, *, on_ipu: bool) -> Rate:
+    """The trial's own rate, or where it did other work, that rate in proportion."""
+    ours, theirs = Workload.of(plan), Workload.of(trial.plan)
+    if on_ipu:
+        scale = ipu_speed.images_per_second(ours) / ipu_speed.images_per_second(theirs)
+    else:
+        scale = theirs.flops_per_image / ours.flops_per_image
+    rate = trial.images_per_second * scale
+    if other := _first_difference(plan, trial.plan, on_ipu=on_ipu):
+        why = f"scaled from {trial.name}, whose {other} differs, so good to about a factor of two"
+        return Rate(rate, rate / 2, rate * 2, Basis.MEASURED, why)
+    error = _MEASURED_ERROR if plan.ipus <= max(16, trial.plan.ipus) else 0.25
+    why = f"measured in {trial.name}"
+    return Rate(rate, rate * (1 - error), rate * (1 + error), Basis.MEASURED, why)
+
+
+def _first_difference(plan: Plan, other: Plan, *, on_ipu: bool) -> str | None:
+    names = ["model-name", "image-size", "precision", "micro-batch-size", "synthetic-data"]
+    names += ["dataset", "norm-layer"]
+    names += ["pipeline-splits", "device-mapping", "recomputation", "chip"] if on_ipu else []
+    return next((n for n in names if plan.config.value(n) != other.config.value(n)), None)
+
+
+def _times(plan: Plan, training: Training, rate: float, *, on_ipu: bool) -> Times:
+    steps, per_update = training.steps, plan.batch.size / rate
+    saving = steps.checkpoint_count * checkpoint_bytes(plan) / _SAVED_BYTES_PER_SECOND
+    validating = 0.0
+    if plan.validation and on_ipu:
+        scale = ipu_speed.images_per_second(Workload.of(plan)) / rate
+        validating = scale * ipu_speed.seconds_to_drain(plan.config, plan.validation_placement)
+    elif plan.validation:
+        validating = plan.validation.size / rate / _HOST_TRAINING_OVER_SCORING
+    unsaved = max(steps.first_checkpoint, steps.updates_per_checkpoint) or steps.total_updates
+    return Times(
+        epoch=steps.updates_per_epoch * per_update,
+        execution=steps.updates_per_execution * per_update,
+        run=steps.total_updates * per_update + _validations(plan, training) * validating + saving,
+        at_risk=min(unsaved, steps.total_updates) * per_update,
+    )
+
+
+def _validations(plan: Plan, training: Training) -> int:
+    config, steps = plan.config, training.steps
+    during = (steps.total_updates - 1) // (steps.updates_per_validation or steps.total_updates)
+    scores_each = config.checkpoint_input_dir and (
+        config.checkpoint_input_dir == config.checkpoint_output_dir
+    )
+    return max(during + 1, steps.checkpoint_count if scores_each else 0) if plan.validation else 0
+
+
+def checkpoint_bytes(plan: Plan) -> int:
+    """A host writes fp32 whatever the precision, so only a run that must be on IPUs gets less."""
+    config, graph = plan.config, plan.graph
+    is_on_ipus = config.backend == "ipu" or plan.launch.poprun
+    width = 2 if is_on_ipus and config.precision == "16.16" else 4
+    cycles = bool(plan.training and plan.training.curve.momentum)
+    slots = len(slot_names(config.optimizer, config.optimizer_params, cycles=cycles))
+    return _BYTES_PER_FILE + sum(
+        (1 + slots) * (_HDF5_BYTES_PER_ARRAY + width * weight.size)
+        if weight.trained
+        else _HDF5_BYTES_PER_ARRAY + 4 * weight.size
+        for weight in graph.weights.values()
+    )
+
+
+def disk_bytes(plan: Plan) -> int:
+    """The most that the folder of an unbroken run holds."""
+    if not (training := plan.training):
+        return 0
+    config, steps, validations = plan.config, training.steps, _validations(plan, training)
+    held = steps.checkpoint_count
+    if keep := config.keep_checkpoint_max:
+        # A new one is written before an old one goes, and the best may be older than the rest.
+        held = min(held, keep + 1 + bool(steps.updates_per_validation))
+    copies = plan.launch.instances if config.ckpt_all_instances else 1
+    logs = -(-steps.total_updates // steps.updates_per_log) if steps.updates_per_log else 0
+    records = _BYTES_PER_RECORD * (logs + validations)
+    return held * copies * checkpoint_bytes(plan) + records + _BYTES_PER_FILE
