@@ -1,4 +1,4 @@
-"""Gives a model's layers the stored weights of their own names, and never of their positions."""
+"""Gives a model's layers the stored weights that have their names."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ _AUTOMATIC_NAME = re.compile(
 class Match(NamedTuple):
     """`weights` are those of the `loaded` layers. `left` says of each other layer why it got none.
 
-    `skipped` are the file's layers that the model has no name for.
+    `skipped` are the file's layers that the model has no name for. `renumbered` maps the file's
+    names that Keras made up to the model's.
     """
 
     weights: dict[str, Array]
     loaded: list[str]
     left: dict[str, str]
     skipped: list[str]
+    renumbered: dict[str, str]
 
 
 def match_layers(stored: Mapping[str, Array], graph: Graph, *, is_foreign: bool) -> Match:
@@ -33,10 +35,9 @@ def match_layers(stored: Mapping[str, Array], graph: Graph, *, is_foreign: bool)
     for name, array in graph.with_current_names(stored).items():
         by_layer.setdefault(name.partition("/")[0], {})[name.partition("/")[2]] = array
     layers = [layer for layer in graph.layers if layer.weights]
-    if is_foreign:
-        renamed = _renumbered(by_layer, (layer.name for layer in layers))
-        by_layer = {renamed.get(name, name): arrays for name, arrays in by_layer.items()}
-    match = Match({}, [], {}, [])
+    renamed = _renumbered(by_layer, (layer.name for layer in layers)) if is_foreign else {}
+    by_layer = {renamed.get(name, name): arrays for name, arrays in by_layer.items()}
+    match = Match({}, [], {}, [], {old: new for old, new in renamed.items() if old != new})
     for layer in layers:
         arrays = by_layer.pop(layer.name, {})
         if fault := _misfit(arrays, {weight.name: weight.shape for weight in layer.weights}):

@@ -36,7 +36,8 @@ class Mirror:
     ) -> None:  # fmt: skip
         self.url, self._remote, self._folder = url, Remote(url, is_stopping), folder
         self._sleep, self._is_stopping = sleep, is_stopping
-        self._stall: NoAnswerError | None = None
+        # A job that is stopping has time to wait for a stalled store only once.
+        self._last_stall: NoAnswerError | None = None
         self._there = self._remote.files()
         token = folder / TOKEN_FILE
         self._token = self._remote.read(TOKEN_FILE) if TOKEN_FILE in self._there else None
@@ -58,14 +59,14 @@ class Mirror:
             raise CheckError(message, "add --resume to go on with it, or move that folder away")
 
     def fetch_config(self) -> None:
-        """It has the seed, which a run must know before it opens its folder."""
+        """Download the run's config, for the seed that a run needs before it opens its folder."""
         if CONFIG_FILE in self._there and not (self._folder / CONFIG_FILE).exists():
             self._remote.download(
                 CONFIG_FILE, self._folder / CONFIG_FILE, self._there[CONFIG_FILE].size
             )
 
     def fetch(self, *, everything: bool) -> None:
-        """What this machine lacks. Its own records stay unless the run went further elsewhere."""
+        """Download what this machine lacks. Its records stay, unless the URL has later ones."""
         saved = [name for name in self._there if name.endswith(".h5")]
         epochs = sorted({epoch_in_name(Path(name)) or 0 for name in saved})
         oldest = min(epochs if everything else epochs[-_NEWEST_FETCHED:], default=0)
@@ -85,17 +86,16 @@ class Mirror:
         return there is not None and (not path.exists() or there.size == path.stat().st_size)
 
     def send(self, paths: list[Path]) -> MachineError | None:
-        """In order, each with a few tries. Returns why one could not be sent."""
-        if self._stall and self._is_stopping():
-            return self._stall
-        self._stall = None
+        """Upload the files in order, with a few tries each, and return why one failed."""
+        if self._last_stall:
+            return self._last_stall
         for path in (path for path in paths if path.exists()):
             for pause in (*_PAUSES, None):
                 try:
                     self._remote.upload(path, self._name(path))
                     break
                 except NoAnswerError as error:
-                    self._stall = error
+                    self._last_stall = error if self._is_stopping() else None
                     return error
                 except MachineError as error:
                     if pause is None:

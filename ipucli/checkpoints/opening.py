@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from pathlib import Path
-from typing import Callable, Iterator, NamedTuple
+from typing import Callable, Iterator, Mapping, NamedTuple
 
 from ipucli.checkpoints import metrics, resuming
 from ipucli.checkpoints.file import State
@@ -17,6 +17,7 @@ from ipucli.checkpoints.starting import StartingPoint
 from ipucli.checkpoints.writers import is_first_in
 from ipucli.cluster.group import ProcessGroup
 from ipucli.config.writer import config_yaml
+from ipucli.core.deadlines import never
 from ipucli.core.errors import MachineError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.kinds import is_url
@@ -30,10 +31,11 @@ class FolderRequest(NamedTuple):
 
     plan: Plan
     total_updates: int
-    name: str
+    data_memo: Mapping[str, object]
     on_ipu: bool
-    force: bool
-    is_stopping: Callable[[], bool]
+    name: str = ""
+    force: bool = False
+    is_stopping: Callable[[], bool] = never
 
 
 class OpenFolder(NamedTuple):
@@ -63,11 +65,7 @@ def open_folder(
         check_usable(path, resume=config.resume)
         group.barrier()
         newest = resuming.find_newest(path, group) if config.resume else None
-        resumed, findings = (
-            check_resuming(newest, request.plan, on_ipu=request.on_ipu, force=request.force)
-            if newest
-            else (None, [])
-        )
+        resumed, findings = _check_resuming(newest, request) if newest else (None, [])
         rank = group.rank if config.ckpt_all_instances else None
         folder = RunFolder(
             path, config_yaml(config), config.keep_checkpoint_max,
@@ -118,16 +116,32 @@ def _open_mirror(
     return mirror if group.rank == 0 or config.ckpt_all_instances else None
 
 
-def check_resuming(
-    newest: NewestCheckpoint, plan: Plan, *, on_ipu: bool, force: bool
+def check_folder(request: FolderRequest) -> list[Finding]:
+    """Refuse what `open_folder` would, and change nothing. Checkpoints at a URL are not fetched."""
+    config = request.plan.config
+    if not (place := config.checkpoint_output_dir):
+        return []
+    if is_url(place) and not config.resume:
+        Mirror(place, local_folder(place)).check_unused()
+    check_usable(local_folder(place), resume=config.resume)
+    if not config.resume:
+        return []
+    return _check_resuming(resuming.find_newest(local_folder(place), ProcessGroup()), request)[1]
+
+
+def _check_resuming(
+    newest: NewestCheckpoint, request: FolderRequest
 ) -> tuple[StartingPoint | None, list[Finding]]:
     """Raises an error if the checkpoint does not belong to this config."""
-    checkpoint, state = newest.checkpoint, newest.state
+    plan, checkpoint, state = request.plan, newest.checkpoint, newest.state
     findings = [_damage_warning(f"{each.fault}; it is set aside") for each in newest.damaged]
     if not (checkpoint and checkpoint.header and state):
         return None, findings
     changes = resuming.changes_since(checkpoint, plan.config)
-    findings += resuming.check_changes(changes, plan, on_ipu=on_ipu, force=force)
+    findings += resuming.check_changes(changes, plan, on_ipu=request.on_ipu, force=request.force)
+    findings += resuming.check_same_data(
+        checkpoint.header.memo, request.data_memo, force=request.force
+    )
     weights = checkpoint.fitted(state.weights, plan.graph, plan.config.model_name)
     state = State(weights, plan.graph.with_current_names(state.optimizer))
     _, progress, memo = checkpoint.header

@@ -111,6 +111,20 @@ def check_changes(
     return iter(findings)
 
 
+def check_same_data(
+    stored: Mapping[str, object], now: Mapping[str, object], *, force: bool
+) -> list[Finding]:
+    """Compare the fingerprints of the training pictures and labels, if both memos have one."""
+    if "data" not in stored or "data" not in now or stored["data"] == now["data"]:
+        return []
+    message = "the training pictures or their classes have changed since the checkpoint"
+    finding = Finding("config-changed", Severity.WARNING, message, None, "dataset-path")
+    if not force:
+        hint = "put them back as they were, or add --force"
+        raise ConfigError([finding._replace(severity=Severity.ERROR, hint=hint)])
+    return [finding]
+
+
 def _newest_here(folder: Path) -> NewestCheckpoint:
     damaged: list[Listed] = []
     foreign = None

@@ -8,6 +8,7 @@ from typing import Any, Mapping, NamedTuple, Sequence
 from ipucli.checkpoints.file import State, read_weights
 from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.checkpoints.matching import Match, match_layers
+from ipucli.checkpoints.stored_config import stored_values
 from ipucli.core.errors import CheckError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.words import count, few
@@ -37,6 +38,7 @@ def fresh_start(plan: Plan) -> StartingPoint:
     checkpoint = open_checkpoint(on_this_machine(config.init_from, config.staging_time_limit))
     stored = read_weights(checkpoint.path)
     match = match_layers(stored, plan.graph, is_foreign=not checkpoint.header)
+    match = _without_other_classes(match, plan, stored_values(checkpoint) or {})
     if not match.loaded:
         message = f"{checkpoint.path} has no layer of {config.model_name}: {_left(match)}"
         hint = "layers load by name, and `ipucli ckpt show` lists the file's"
@@ -46,10 +48,27 @@ def fresh_start(plan: Plan) -> StartingPoint:
     )
 
 
+def _without_other_classes(match: Match, plan: Plan, stored: Mapping[str, Any]) -> Match:
+    """A classifier for other classes, or for the same in another order, would start out wrong."""
+    theirs, ours = stored.get("class_names"), plan.config.class_names
+    last = next((layer for layer in reversed(plan.graph.layers) if layer.weights), None)
+    if not (theirs and ours and last and last.name in match.loaded) or tuple(theirs) == ours:
+        return match
+    return match._replace(
+        weights={name: w for name, w in match.weights.items() if name not in last.named_weights},
+        loaded=[name for name in match.loaded if name != last.name],
+        left={**match.left, last.name: f"is for the classes {few(theirs)} in the file"},
+    )
+
+
 def _note(path: Path, match: Match) -> Finding:
     """It is a warning if most layers start afresh, since that is seldom meant."""
     parts = [f"loaded {count(len(match.loaded), 'layer')} from {path}: {few(match.loaded)}"]
     parts += [f"left {len(match.left):,} to start afresh: {_left(match)}"] if match.left else []
+    if pairs := [f"{old} as {new}" for old, new in match.renumbered.items()]:
+        parts.append(
+            f"Keras numbered the file's layers otherwise, so it took {few(pairs, _LISTED)}"
+        )
     if match.skipped:
         parts.append(f"skipped {len(match.skipped):,} of the file's: {few(match.skipped, _LISTED)}")
     severity = Severity.WARNING if len(match.left) > len(match.loaded) else Severity.NOTE

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
+import logging
 import math
 import threading
 import warnings
@@ -29,6 +30,7 @@ _LARGE, _BAND = 30_000_000, 2_000_000
 _ONE_LARGE_PICTURE = threading.Lock()
 _ORIENTATION, _BITS_PER_SAMPLE, _SAMPLE_FORMAT = 0x0112, 258, 339
 warnings.filterwarnings("ignore", module=r"PIL\.")  # Of odd metadata, in the middle of a run.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 class Decoded(NamedTuple):
@@ -87,7 +89,8 @@ def explain_fault(path: Path, error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
         return f"has more than {MOST_PIXELS:,} pixels: save it smaller"
     if not isinstance(error, UnidentifiedImageError):
-        return f"cannot be read: {getattr(error, 'strerror', None) or error}"
+        cause = getattr(error, "strerror", None) or str(error)
+        return f"cannot be read: {cause}" if " " in cause else "is damaged"
     head = _head(path)
     kind = {b"ftyphe": "HEIF", b"ftypmi": "HEIF", b"ftypav": "AVIF"}.get(head[4:10])
     if kind and kind not in _formats():

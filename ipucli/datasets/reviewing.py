@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterator, Mapping
+from typing import Callable, Iterator, Mapping
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from ipucli.datasets.summary import DataSummary, SplitSummary
 _MOST_NAMED = 50
 
 
-def summarise(dataset: Dataset, loaded: Mapping[Split, SplitContents]) -> DataSummary | None:
-    """None for data that is not on the user's disk."""
+def summarise(
+    dataset: Dataset, loaded: Mapping[Split, SplitContents], shown: Callable[[str], str]
+) -> DataSummary | None:
+    """Sum up data from the user's disk. `shown` rewrites the paths in a text for the user."""
     if not any(contents.folder for contents in loaded.values()):
         return None
     names = next(iter(loaded.values())).class_names or dataset.class_names
@@ -28,9 +30,11 @@ def summarise(dataset: Dataset, loaded: Mapping[Split, SplitContents]) -> DataSu
             per_class = np.bincount(
                 samples.labels, minlength=len(names) or dataset.classes
             ).tolist()
-        splits[split] = SplitSummary(loaded[split].where or f"in {folder}", samples.size, per_class)
+        splits[split] = SplitSummary(
+            shown(loaded[split].where or f"in {folder}"), samples.size, per_class
+        )
     ignored = {str(path): None for contents in loaded.values() for path in contents.ignored}
-    return DataSummary(splits, names, _skipped(loaded), [*ignored])
+    return DataSummary(splits, names, [*map(shown, _skipped(loaded))], [*map(shown, ignored)])
 
 
 def data_findings(loaded: Mapping[Split, SplitContents], *, name_each: bool) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from ipucli.datasets import loading
 from ipucli.datasets.catalogue import Dataset, Split
 from ipucli.datasets.formats.folders import EVERY_PICTURE
 from ipucli.datasets.samples import PictureFiles, SplitContents
-from ipucli.storage.cache import OnProgress
+from ipucli.storage.cache import OnProgress, fingerprint
 
 _REMEMBERED = 256
 
@@ -38,7 +38,8 @@ def remembered(training: SplitContents) -> dict[str, object]:
     if not isinstance(training.samples, PictureFiles):
         return {}
     sample = heapq.nsmallest(_REMEMBERED, set(training.samples.digests))
-    return {"pictures": sample, "held_out": training.is_share}
+    whole = fingerprint(training.samples.digests, training.samples.labels.tolist())
+    return {"pictures": sample, "held_out": training.is_share, "data": whole}
 
 
 def load_for_scoring(

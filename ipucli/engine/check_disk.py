@@ -3,20 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from pathlib import Path
-from typing import Iterator
+from typing import Iterator, Mapping
 
-from ipucli.checkpoints.folder import check_usable
-from ipucli.checkpoints.opening import check_resuming
-from ipucli.checkpoints.resuming import find_newest, known_seed
+from ipucli.checkpoints.opening import FolderRequest, check_folder
+from ipucli.checkpoints.resuming import known_seed
 from ipucli.checkpoints.starting import fresh_start
 from ipucli.checkpoints.stored_config import with_folders_config
-from ipucli.cluster.group import ProcessGroup
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
 from ipucli.core.errors import ConfigError, IpucliError
 from ipucli.core.findings import Finding, Severity
-from ipucli.core.kinds import is_url
 from ipucli.engine.data.splits import LoadedData, check_weights_to_validate, load_data
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, preview
@@ -47,11 +43,11 @@ class DiskCheck:
             verdict = preview(resolved.amended(sizes)) if sizes else verdict
             verdict = verdict._replace(data=data.summary)
             settled = preview(resolved.settled(**data.settles, seed=known_seed(plan))).plan
-            found = [*found, *_folders(settled)] if settled else found
+            found = [*found, *_folders(settled, data.memo)] if settled else found
         else:
             found = [
                 _finding("unusable-data", "dataset-path", data, plan.config),
-                *_folders(plan, compares=False),
+                *_folders(plan, None),
             ]
             rest = tuple(each for each in verdict.findings if each.rule != "checks-skipped")
             verdict = verdict._replace(findings=rest)
@@ -81,9 +77,9 @@ class DiskCheck:
         return self._read[key]
 
 
-def _folders(plan: Plan, *, compares: bool = True) -> Iterator[Finding]:
-    """Only a plan with the real data's sizes `compares` with the run that it would resume."""
-    config, place = plan.config, plan.config.checkpoint_output_dir
+def _folders(plan: Plan, data_memo: Mapping[str, object] | None) -> Iterator[Finding]:
+    """Check the checkpoint folders. Without the data, there is no telling whether it can resume."""
+    config = plan.config
     found: list[Finding] = []
     with _collecting(found, "checkpoint-input-dir", config):
         if config.checkpoint_input_dir:  # Without one, a rule has said what there is to say.
@@ -91,13 +87,9 @@ def _folders(plan: Plan, *, compares: bool = True) -> Iterator[Finding]:
     with _collecting(found, "init-from", config):
         found += fresh_start(plan).notes if plan.training and config.init_from else ()
     with _collecting(found, "checkpoint-output-dir", config):
-        if plan.training and place and not is_url(place):
-            check_usable(Path(place), resume=config.resume)
-            newest = (
-                find_newest(Path(place), ProcessGroup()) if config.resume and compares else None
-            )
-            on_ipu = config.backend not in ("cpu", "gpu")
-            found += check_resuming(newest, plan, on_ipu=on_ipu, force=False)[1] if newest else ()
+        if plan.training and (data_memo is not None or not config.resume):
+            total, on_ipu = plan.training.steps.total_updates, config.backend not in ("cpu", "gpu")
+            found += check_folder(FolderRequest(plan, total, data_memo or {}, on_ipu))
     return iter(found)
 
 

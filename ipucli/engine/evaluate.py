@@ -154,10 +154,10 @@ def _why_not_recorded(
     """Scores on other data could not be compared with the run's, and would mislead `best`."""
     config, size = job.plan.config, job.plan.dataset.validation_size
     stored = stored_config(checkpoint).config if checkpoint.header else config
-    data = stored.dataset, stored.synthetic_data
+    names = ("dataset", "synthetic-data", "validation-split", "split-seed")
     path = stored.dataset_path if stored.is_set("dataset-path") else config.dataset_path
     is_elsewhere = path != config.dataset_path and Path(path).exists()
-    if data != (config.dataset, config.synthetic_data) or is_elsewhere:
+    if any(stored.value(name) != config.value(name) for name in names) or is_elsewhere:
         return "this is not the data that the run was validated on"
     if any(each.samples != size for each in known):
         return f"the run's are on {known[0].samples:,} images, and these on {size:,}"

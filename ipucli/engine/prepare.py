@@ -25,7 +25,7 @@ from ipucli.datasets.summary import DataSummary
 from ipucli.datasets.trained_pictures import TrainedPictures
 from ipucli.engine.backends import selection
 from ipucli.engine.backends.ipu.environment import set_poplar_flags
-from ipucli.engine.data.splits import load_data
+from ipucli.engine.data.splits import load_data, local_path
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, judge
 from ipucli.reporting.catalogue import wanted_reporters
@@ -101,6 +101,8 @@ def _prepare(
     selection.check_installed(plan, installation, on_ipu=backend.on_ipu)
     _check_reporters_installed(plan)
     data = load_data(plan, progress, trained_on=trained_on)
+    if plan.training and plan.config.init_from and not plan.config.resume:
+        local_path(plan.config.init_from, plan, progress)  # Now, while a signal still ends the job.
     if launch.poprun:  # Joined last, since popdist needs TensorFlow. poprun ends the others.
         group = selection.join_poprun(plan)
 
@@ -128,7 +130,7 @@ def _prepare(
 
 
 def _trained_pictures(flags: ConfigLayer, checkpoint: Checkpoint) -> TrainedPictures | None:
-    """None where the pictures to score are plain: the run's own, or a share that flags ask for."""
+    """Describe what the run trained on, if flags name a folder to score and no share of it."""
     given = {setting.name for setting in flags.settings}
     if not given & {"dataset-path", "config"} or given & {"validation-split", "split-seed"}:
         return None

@@ -73,15 +73,15 @@ class Run(NamedTuple):
         reported = ReportedRun(
             plan, run_id or new_run_id(), folder, rank, self.emit, self.stopper.is_stopping
         )
-        opened = [kind.open(reported) for kind in kinds or wanted_reporters(plan.config)]
-        reporters, failed = [each for each in opened if each], True
-        try:
+        reporters, failed = [], True
+        with contextlib.ExitStack() as closing:
+            for kind in kinds or wanted_reporters(plan.config):
+                if reporter := kind.open(reported):
+                    reporters.append(reporter)
+                    closing.callback(lambda each: each.close(failed=failed), reporter)
             with self.keeping_device_errors(folder):
                 yield self._replace(reporters=reporters)
             failed = False
-        finally:
-            for reporter in reporters:
-                reporter.close(failed=failed)
 
     @contextlib.contextmanager
     def keeping_device_errors(self, folder: RunFolder | None = None) -> Iterator[None]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ipucli.checkpoints.file import Header, Progress, State
 from ipucli.checkpoints.folder import RunFolder
+from ipucli.checkpoints.metrics import EvalRecord
 from ipucli.checkpoints.opening import FolderRequest, open_folder, upload_warning
 from ipucli.checkpoints.scores import best_score
 from ipucli.checkpoints.starting import StartingPoint, fresh_start
@@ -32,7 +33,7 @@ from ipucli.reporting.metrics_file import MetricsFile
 
 
 def train(job: Job, emit: events.Emit, stop: StopFlag, *, force: bool = False) -> None:
-    """With `force`, a run is resumed even though its mathematics has changed."""
+    """Run the job to its end. With `force`, it resumes even if its mathematics has changed."""
     run, plan = Run.of(job, emit, stop), job.plan
     if plan.config.compile_only and (plan.training or plan.validation):
         compile_only(run)
@@ -50,7 +51,7 @@ def _train_in_folder(run: Run, training: Training, *, force: bool) -> None:
     fresh = None if plan.config.resume else fresh_start(plan)
     backend = None if plan.config.checkpoint_output_dir else run.open_backend()
     request = FolderRequest(
-        plan, total, job.name, job.backend.on_ipu, force, run.stopper.is_stopping
+        plan, total, job.data_memo, job.backend.on_ipu, job.name, force, run.stopper.is_stopping
     )
     with open_folder(request, job.group, run.emit) as (folder, resumed, findings):
         run.emit(events.FolderChosen(folder.path))
@@ -131,9 +132,7 @@ class TrainingLoop:
         began = run.job.clock()
         while self._update < steps.total_updates:
             if self._validator and steps.validates_at(self._update):
-                self._validate(self._validator)
-                scores = reversed(self._folder.scores)
-                self._history.add_validation(next(s for s in scores if s.update == self._update))
+                self._history.add_validation(self._validate(self._validator))
                 trainer.scale_rates(self._history.rate_factor)
             if not self._is_compiled:
                 run.emit(
@@ -173,16 +172,16 @@ class TrainingLoop:
                 self._lost.add(index)
                 self._run.emit(lost_warning(fault, "training goes on without it"))
 
-    def _validate(self, validator: Validator) -> None:
+    def _validate(self, validator: Validator) -> EvalRecord:
         """Score the current weights, unless their score is on record."""
         run, update = self._run, self._update
-        if self._folder.has_scored(update):
-            return
+        if known := [score for score in self._folder.scores if score.update == update]:
+            return known[-1]
         path = self._saved_path if self._saved_update == update else None
         try:
             run.stopper.stop_if_asked("before validation", self._seconds_to_validate)
             began = run.job.clock()
-            validator.validate(
+            score, _ = validator.validate(
                 WeightsToScore(self._state.weights, update, self._steps.epoch(update), path)
             )
             self._seconds_to_validate = run.job.clock() - began
@@ -192,6 +191,7 @@ class TrainingLoop:
             if not path:
                 self._save(self._state)
             raise self._stopped_by(stopped.signal) from None
+        return score
 
     def _save(self, state: State) -> None:
         run, plan, began = self._run, self._plan, self._run.job.clock()

@@ -13,6 +13,7 @@ from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
 from ipucli.checkpoints.metrics import EvalRecord, SweepRecord
 from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError, RunError
+from ipucli.core.words import count
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.samples import PictureFiles
 from ipucli.engine.backends.interface import Backend, Scorer
@@ -22,6 +23,8 @@ from ipucli.engine.run import Run, lost_warning
 from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
 from ipucli.reporting.predictions import Predictions
+
+_MOST_LOST_SHARE = 0.01
 
 
 class WeightsToScore(NamedTuple):
@@ -68,12 +71,15 @@ class Validator:
         if isinstance(files := run.job.data[Split.VALIDATION], PictureFiles):
             files.lost.clear()  # They may be back.
         own_rows = self._scorer.score(weights.arrays, progress)
-        rows = self._without_lost(run.job.group.sum(self._in_global_order(own_rows))[:size])
+        scored = np.delete(np.arange(size), self._lost())
+        rows = run.job.group.sum(self._in_global_order(own_rows))[scored]
         if not np.isfinite(rows).all():
             hint = "the run had diverged; try an earlier checkpoint"
             raise RunError(f"the outputs of {weights.path or 'the model'} are not finite", hint)
         label, predicted, confidence, loss, rank = rows.T
-        predictions = Predictions(label.astype(int), predicted.astype(int), confidence, loss, rank)
+        predictions = Predictions(
+            label.astype(int), predicted.astype(int), confidence, loss, rank, scored
+        )
         record = EvalRecord(
             weights.update,
             weights.epoch,
@@ -103,13 +109,16 @@ class Validator:
     def _scorer(self) -> Scorer:
         return self._backend.scorer(self._validation, self._run.job.data[Split.VALIDATION])
 
-    def _without_lost(self, rows: Array) -> Array:
+    def _lost(self) -> list[int]:
+        """The images that could not be read. With many, the score would not compare with others."""
         lost = self._run.lost_pictures(Split.VALIDATION)
-        if len(lost) == len(rows):
-            message = f"the validation pictures have gone; the first, {next(iter(lost.values()))}"
-            raise MachineError(message, "bring them back, and add --resume")
+        if len(lost) > min(
+            max(1, _MOST_LOST_SHARE * self._validation.size), self._validation.size - 1
+        ):
+            message = f"{count(len(lost), 'validation picture')} cannot be read; the first, "
+            raise MachineError(message + next(iter(lost.values())), "mend that, and add --resume")
         self._run.emit_all(lost_warning(fault, "it is not scored") for fault in lost.values())
-        return np.delete(rows, [*lost], axis=0)
+        return [*lost]
 
     def _in_global_order(self, own_rows: Array) -> Array:
         """Put this instance's rows, one for each image, in their places among zeros."""

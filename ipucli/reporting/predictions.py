@@ -24,7 +24,8 @@ class ClassScore(NamedTuple):
 class Predictions(NamedTuple):
     """One element for each real image, in the data set's order.
 
-    `rank` counts the classes that the model puts ahead of the right one.
+    `rank` counts the classes that the model puts ahead of the right one. `position` is the image's
+    number in the data set.
     """
 
     label: Array
@@ -32,6 +33,7 @@ class Predictions(NamedTuple):
     confidence: Array
     loss: Array
     rank: Array
+    position: Array
 
     @property
     def accuracy(self) -> float:
@@ -57,8 +59,8 @@ class Predictions(NamedTuple):
         return scores
 
     def write_csv(self, path: Path) -> None:
-        rows = enumerate(zip(self.label, self.predicted, self.confidence))
-        lines = (f"{i},{label},{predicted},{sure:.7f}\n" for i, (label, predicted, sure) in rows)
+        rows = zip(self.position, self.label, self.predicted, self.confidence)
+        lines = (f"{i},{label},{predicted},{sure:.7f}\n" for i, label, predicted, sure in rows)
         write_output(path, ("index,label,predicted,confidence\n" + "".join(lines)).encode())
 
 

@@ -61,12 +61,13 @@ def read(
     paths = [path for path, _ in chosen]
     digests = [examined[path].digest for path in paths]
     is_held_out = is_share and split is Split.VALIDATION
+    how = f", labelled by {part.how}" if part.how else ""
     return SplitContents(
         PictureFiles(paths, np.array([label for _, label in chosen]), digests, {}),
         folder,
         dataset.class_names or names,
         faults,
-        f"held out of {part.place}" if is_held_out else f"in {part.place}",
+        f"held out of {part.place}" if is_held_out else f"in {part.place}{how}",
         is_share=not found.validation,
         remarks=[*found.remarks, *_remarks(dataset, found, part), *doubts_about_pixels(examined)],
         ignored=part.ignored,
@@ -80,8 +81,8 @@ def _labels(part: Labelled, names: tuple[str, ...]) -> dict[str, int]:
     labels = {name: label for label, name in enumerate(names)}
     if strange := [name for name in part.by_class if name not in labels]:
         message = f"{part.place} has the class {quote(strange[0])}, which training does not"
-        guess = did_you_mean(strange[0], names)
-        raise MachineError(message, f"{guess} Rename it" if guess else "rename it, or move it away")
+        guess = did_you_mean(strange[0], names, least=0.75)
+        raise MachineError(message, f"{guess} If so, rename it" if guess else "move it away")
     return labels
 
 

@@ -15,7 +15,8 @@ import numpy as np
 from ipucli.core.errors import MachineError
 from ipucli.datasets import pictures
 from ipucli.storage.atomic import replace_file
-from ipucli.storage.cache import OnProgress, cache_folder, fingerprint
+from ipucli.storage.cache import STAGING_SECONDS, OnProgress, cache_folder, fingerprint
+from ipucli.storage.lock import one_at_a_time
 
 _PER_REPORT = 1000
 _NEARLY_BLACK = 16
@@ -31,19 +32,31 @@ class Examined(NamedTuple):
 
 
 def examine_all(paths: list[str], progress: OnProgress) -> dict[str, Examined]:
-    """The results are cached. A faulty picture is tried again, since its disk may be back."""
+    """One process does it for all that share a cache. A faulty picture is always tried again."""
     key = fingerprint(Examined._fields, Path.cwd(), paths, [*map(_version, paths)])
-    cached = cache_folder("indexes") / key
+    cached = cache_folder("examined") / key / "results"
+    if known := _read(cached, paths):
+        return known
+    with contextlib.ExitStack() as turn:
+        with contextlib.suppress(MachineError):  # A cache that is read-only only costs time.
+            turn.enter_context(one_at_a_time(cached.parent, STAGING_SECONDS))
+        return _read(cached, paths) or _examine_anew(cached, paths, progress)
+
+
+def _read(cached: Path, paths: list[str]) -> dict[str, Examined] | None:
     with contextlib.suppress(OSError, ValueError):
         known = zip(paths, (Examined(*row) for row in json.loads(cached.read_bytes())))
         return {path: _examine(path) if found.fault else found for path, found in known}
+    return None
+
+
+def _examine_anew(cached: Path, paths: list[str], progress: OnProgress) -> dict[str, Examined]:
     results: list[Examined] = []
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for start in range(0, len(paths), _PER_REPORT):
             results += pool.map(_examine, paths[start : start + _PER_REPORT])
             progress("checking pictures", len(results), len(paths))
-    with contextlib.suppress(OSError, MachineError):  # A cache that is read-only only costs time.
-        cached.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(MachineError):
         replace_file(cached, json.dumps(results).encode())
     return dict(zip(paths, results))
 

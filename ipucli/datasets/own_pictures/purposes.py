@@ -1,4 +1,4 @@
-"""What the name of a folder or a table says about the split that it holds."""
+"""What the name of a folder or a table says about what it holds."""
 
 from __future__ import annotations
 
@@ -27,4 +27,17 @@ def purpose_of(name: str) -> Purpose | None:
 
 def is_plain_split_name(name: str) -> bool:
     """Whether the name says nothing but a purpose. `bullet_train` might be a class."""
-    return any(re.fullmatch(f"({p.value})[ _-]?{_FILLER}", name.lower()) for p in Purpose)
+    return any(re.fullmatch(f"({p.value})[ _-]?{_FILLER}\\d*", name.lower()) for p in Purpose)
+
+
+def holds_annotations(name: str) -> bool:
+    """Whether a folder's name says that its pictures only describe other pictures."""
+    return bool(
+        re.fullmatch("(annotation|mask|segmentation|label|trimap|thumbnail)s", name.lower())
+    )
+
+
+def is_storage_name(name: str) -> bool:
+    """Whether a folder is named for where pictures are kept. `cat_images` might be a class."""
+    kept = r"(jpeg)?(images?|imgs?|jpg)|(.*[\W_])?(images|imgs|part)[\W_]?\d+"
+    return bool(re.fullmatch(kept, name.lower()))

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
-import os
 import re
-from functools import cached_property
 from pathlib import Path
 from typing import Callable, NamedTuple
 
@@ -14,6 +12,7 @@ from ipucli.core.encoding import decode
 from ipucli.core.errors import MachineError
 from ipucli.core.words import listing, quote
 from ipucli.datasets.faults import read_bytes
+from ipucli.datasets.own_pictures.finder import PictureFinder
 from ipucli.datasets.own_pictures.labelled import Labelled
 from ipucli.datasets.own_pictures.listing import PICTURE_SUFFIXES, Folder, plain_name, suffix_of
 from ipucli.datasets.own_pictures.purposes import Purpose, purpose_of
@@ -26,6 +25,10 @@ _ROWS_TRIED = 20
 _FORM = "give it the columns file and label, and if you like, split"
 
 
+class UnrelatedTableError(MachineError):
+    """The table is not about these pictures."""
+
+
 class _Row(NamedTuple):
     line: int
     cells: list[str]
@@ -35,33 +38,85 @@ class _Row(NamedTuple):
 
 
 class _Columns(NamedTuple):
+    """Several `labels` are one column for each class. With none, the table only lists files."""
+
     file: int
-    label: int
+    labels: list[int]
     split: int | None
-    has_headings: bool
+    headings: list[str] | None
+    is_guess: bool = False
+
+    def label(self, row: _Row, where: str) -> str:
+        if self.headings and len(self.labels) > 1:
+            marked = [self.headings[n] for n in self.labels if _plain_label(row.cell(n)) == "1"]
+            if len(marked) > 1:
+                message = (
+                    f"{where} gives its picture both {quote(marked[0])} and {quote(marked[1])}"
+                )
+                raise MachineError(message, "give each picture one label")
+            return plain_name("".join(marked))
+        cell = row.cell(self.labels[0])
+        # Kaggle's ImageNet puts each picture's boxes after its class.
+        has_boxes = self.headings and self.headings[self.labels[0]] == "PredictionString"
+        return _plain_label(cell.partition(" ")[0] if has_boxes else cell)
+
+    def __str__(self) -> str:
+        if len(self.labels) != 1:
+            return "a column for each class" if self.labels else "the files' folders"
+        (column,) = self.labels
+        return f"the column {quote(self.headings[column]) if self.headings else column + 1}"
 
 
-def read_table(path: Path, top: Folder, purpose: Purpose) -> dict[Purpose, Labelled]:
-    """A row has the table's `purpose` unless it names its own. Files are sought under `top`."""
-    rows, finder = _rows(path), _Finder(path, top)
+def read_table(
+    path: Path, top: Folder, purpose: Purpose, *, may_only_list: bool = False
+) -> dict[Purpose, Labelled]:
+    """A row has the table's `purpose` unless it names its own. Files are sought under `top`.
+
+    If it `may_only_list` files, each one's class is then its folder.
+    """
+    rows, finder = _rows(path), PictureFinder(path, top)
     columns = _columns(path, rows, lambda name: bool(finder.matches(name)))
+    if not (columns.labels or may_only_list):
+        raise MachineError(f"{path} does not say what is the label", _FORM)
+    body = rows[bool(columns.headings) :]
+    # A table such as labels.csv may cover every split, unless their files share names.
+    covers_all = columns.split is None and not purpose_of(path.stem)
+    covers_all = covers_all and all(len(finder.matches(r.cell(columns.file))) < 2 for r in body)
     labels: dict[Purpose, dict[str, str]] = {}
     faults = []
-    for row in rows[columns.has_headings :]:
+    for row in body:
         where, name = f"{path}:{row.line}", row.cell(columns.file)
         own = purpose if columns.split is None else _purpose(where, row.cell(columns.split))
         if len(row.cells) > len(rows[0].cells) and any(row.cells[len(rows[0].cells) :]):
             hint = "put quotes around a value that has a comma or a space in it"
             raise MachineError(f"{where} has more values than the first line", hint)
+        if covers_all and (found := finder.matches(name)):
+            own = next((each for each in Purpose if each in finder.purposes(found[0])), own)
         if not (picture := finder.find(name, own, where)):
             faults.append(f"{where} names {quote(name)}, which is not there")
             continue
-        label = plain_name(row.cell(columns.label))
+        label = (
+            columns.label(row, where) if columns.labels else plain_name(Path(picture).parent.name)
+        )
         if (earlier := labels.setdefault(own, {}).setdefault(picture, label)) != label:
             message = f"{where} calls {name} {quote(label)}, and an earlier line {quote(earlier)}"
             raise MachineError(message, "give each picture one label")
-    parts = {own: _labelled(path, top, found, faults) for own, found in labels.items()}
+    about = Labelled(path, top.path, {}, faults, how=str(columns))
+    if columns.is_guess:
+        about = about._replace(doubt="no column is called label")
+    parts = {own: _labelled(about, found) for own, found in labels.items()}
     return {own: part for own, part in parts.items() if part.by_class}
+
+
+def _plain_label(cell: str) -> str:
+    """pandas writes whole numbers as 1.0 once a column has a gap, and the gap as NaN."""
+    return "" if cell in ("nan", "NaN", "NULL") else re.sub(r"^(\d+)\.0+$", r"\1", plain_name(cell))
+
+
+def tables_in(folder: Folder) -> list[Path]:
+    """A contest's sample submission has made-up labels, and most text files are no tables."""
+    tables = (path for path in folder.tables if "submission" not in path.name.lower())
+    return [path for path in tables if suffix_of(path) != ".txt" or purpose_of(path.stem)]
 
 
 def _rows(path: Path) -> list[_Row]:
@@ -84,21 +139,34 @@ def _columns(path: Path, rows: list[_Row], is_picture: Callable[[str], bool]) ->
     found = [sum(is_picture(row.cell(n)) for row in tried) for n in range(len(first))]
     if not any(found):
         hint = "put the pictures in its folder, and name each by its path from there"
-        raise MachineError(f"no column of {path} names a picture that is there", hint)
+        raise UnrelatedTableError(f"no column of {path} names a picture that is there", hint)
     # Where pictures are called 0.jpg and 1.jpg, the labels look like their names too.
     files = [n for n in range(len(first)) if 2 * found[n] > max(found)]
     named = _headed(first, _FILE_HEADINGS, files)
     file = max(named or files, key=lambda n: (len({row.cell(n) for row in rows}), found[n]))
     others = [n for n in range(len(first)) if n != file]
-    if others and (suffix_of(first[file]) in PICTURE_SUFFIXES or is_picture(first[file])):
-        return _Columns(file, min(file + 1, others[-1]), None, has_headings=False)
-    split = next(iter(_headed(first, _SPLIT_HEADINGS, others)), None)
-    others = [n for n in others if n != split and first[n]]  # pandas leaves its index unnamed.
-    labels = _headed(first, _LABEL_HEADINGS, others) or others
-    if len(labels) != 1:
-        choice = f"which of {listing([quote(first[n]) for n in labels[:6]])}" if labels else "what"
-        raise MachineError(f"{path} does not say {choice} is the label", _FORM)
-    return _Columns(file, labels[0], split, has_headings=True)
+    has_headings = not (suffix_of(first[file]) in PICTURE_SUFFIXES or is_picture(first[file]))
+    values = {n: {row.cell(n) for row in rows[has_headings:]} for n in others}
+    splits = _headed(first, _SPLIT_HEADINGS, others) if has_headings else []
+    splits += [n for n in others if len(values[n]) > 1 and all(map(purpose_of, values[n]))]
+    split = next(iter(splits), None)
+    others = [n for n in others if n != split]
+    if not has_headings:
+        after = [n for n in others if n > file][:1] or others[-1:]
+        # Tiny ImageNet's boxes follow its labels, which are no numbers.
+        is_guess = len(others) > 1 and all(map(str.isdecimal, values[after[0]]))
+        return _Columns(file, after, split, None, is_guess)
+    others = [n for n in others if first[n]]  # pandas leaves its index unnamed.
+    are_marks = all({*map(_plain_label, values[n])} <= {"0", "1"} for n in others)
+    if len(others) > 1 and are_marks and not _headed(first, _LABEL_HEADINGS[:2], others):
+        return _Columns(file, others, split, first)
+    headed = _headed(first, _LABEL_HEADINGS, others)
+    if len(labels := headed or others) > 1:
+        choice = listing([quote(first[n]) for n in labels[:6]])
+        raise MachineError(f"{path} does not say which of {choice} is the label", _FORM)
+    is_number = bool(labels) and all(map(str.isdecimal, values[labels[0]]))
+    is_guess = not headed and is_number and not {"0", "1"} & values[labels[0]]
+    return _Columns(file, labels, split, first, is_guess)
 
 
 def _headed(headings: list[str], patterns: tuple[str, ...], among: list[int]) -> list[int]:
@@ -114,51 +182,11 @@ def _purpose(where: str, word: str) -> Purpose:
     raise MachineError(f"{where} has the split {quote(word)}", "write train, val or test")
 
 
-def _labelled(path: Path, top: Folder, labels: dict[str, str], faults: list[str]) -> Labelled:
+def _labelled(about: Labelled, labels: dict[str, str]) -> Labelled:
     by_class: dict[str, list[str]] = {}
     for picture in sorted(labels, key=plain_name):
         by_class.setdefault(labels[picture], []).append(picture)
     unlabelled = by_class.pop("", [])
     # Classes that are numbers keep their order, so that label 10 is class 10.
     names = sorted(by_class, key=int if all(map(str.isdecimal, by_class)) else None)
-    return Labelled(path, top.path, {name: by_class[name] for name in names}, faults, unlabelled)
-
-
-class _Finder:
-    """Finds a picture by a path from the table, or else by the end of its path or its bare name."""
-
-    def __init__(self, table: Path, top: Folder) -> None:
-        self._beside, self._top = table.parent, top
-
-    def matches(self, name: str) -> list[str]:
-        parts = [part for part in re.split(r"[/\\]", plain_name(name)) if part != "."]
-        direct = str(self._beside / name.replace("\\", "/"))
-        if suffix_of(name) in PICTURE_SUFFIXES and os.path.isfile(direct):  # noqa: PTH113
-            return [direct]
-        # The longest ending that fits wins, since a path may be one of another machine.
-        # A name that has a folder keeps one, or a missing cat/1.jpg would be found as dog/1.jpg.
-        endings = ("/".join(parts[start:]) for start in range(max(1, len(parts) - 1)))
-        return next(filter(None, map(self._by_ending.get, endings)), [])
-
-    def find(self, name: str, purpose: Purpose, where: str) -> str | None:
-        found = self.matches(name)
-        if len(found) > 1:  # Both train/ and test/ may have a 1.jpg.
-            found = [path for path in found if purpose in self._purposes(path)] or found
-        if len(found) > 1:
-            message = f"{where} names {quote(name)}, which could be {found[0]} or {found[1]}"
-            raise MachineError(message, f"write each file's path from {self._beside}")
-        return found[0] if found else None
-
-    def _purposes(self, path: str) -> set[Purpose]:
-        folders = Path(os.path.relpath(path, self._top.path)).parts[:-1]
-        return set(filter(None, map(purpose_of, folders)))
-
-    @cached_property
-    def _by_ending(self) -> dict[str, list[str]]:
-        index: dict[str, list[str]] = {}
-        for path in self._top.pictures():
-            parts = plain_name(os.path.relpath(path, self._top.path)).split("/")
-            for ending in ("/".join(parts[start:]) for start in range(len(parts))):
-                for key in {ending, os.path.splitext(ending)[0]}:  # noqa: PTH122
-                    index.setdefault(key, []).append(path)
-        return index
+    return about._replace(by_class={name: by_class[name] for name in names}, unlabelled=unlabelled)

@@ -53,6 +53,9 @@ def load_data(
         return _noise(plan, splits)
     is_named = config.is_set("dataset-path") and plan.dataset.source.reads_dataset_path
     folder = local_path(config.dataset_path, plan, progress) if is_named else None
+    if (is_remote := is_url(config.dataset_path)) and folder and folder.is_file():
+        hint = "name the URL of the folder that holds the data"
+        raise MachineError(f"dataset-path: {config.dataset_path} is a single file", hint)
     download = loading.Download(config.download_mirror, config.staging_time_limit)
 
     def load(split: Split) -> SplitContents:
@@ -62,9 +65,14 @@ def load_data(
             plan.dataset, folder, split, download if config.download else None, progress
         )
 
+    def by_url(text: str) -> str:
+        """The user knows staged data by its URL, and not by its place in the cache."""
+        return text.replace(str(folder), config.dataset_path) if folder and is_remote else text
+
     try:
         loaded = {split: load(split) for split in splits}
     except MachineError as error:
+        error.message = by_url(error.message)
         if not config.compile_only or plan.dataset.assumed:
             raise
         message = f"compiling for the planned sizes, since {error.message}"
@@ -72,8 +80,7 @@ def load_data(
     data = LoadedData({split: contents.samples for split, contents in loaded.items()}, {}, [])
     for split, contents in loaded.items():
         # A system's own copy is found again on any machine; any other place must be recorded.
-        is_local = not is_url(config.dataset_path)
-        if contents.folder and is_local and (folder or not contents.folder.is_absolute()):
+        if contents.folder and not is_remote and (folder or not contents.folder.is_absolute()):
             data.settles["dataset_path"] = str((folder or contents.folder).absolute())
         _settle_size(plan, split, contents, data)
         if contents.class_names:
@@ -83,8 +90,9 @@ def load_data(
             check_every_record(
                 contents.samples, plan.dataset.classes, progress, only_jpeg=only_jpeg
             )
-    summary = summarise(plan.dataset, loaded)
-    data.notes.extend(data_findings(loaded, name_each=thorough))
+    summary = summarise(plan.dataset, loaded, by_url)
+    found = data_findings(loaded, name_each=thorough)
+    data.notes.extend(each._replace(message=by_url(each.message)) for each in found)
     memo = remembered(loaded[Split.TRAIN]) if Split.TRAIN in loaded else {}
     return data._replace(summary=summary, memo=memo)
 

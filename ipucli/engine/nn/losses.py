@@ -72,7 +72,7 @@ def _means(functions: Measures, targets: Tensor, logits: Tensor) -> list[Tensor]
 
 
 def scores(targets: Tensor, logits: Tensor) -> Tensor:
-    """A row for each image: the fields of `Predictions`, in their order."""
+    """A row for each image: the first fields of `Predictions`, in their order."""
     columns = (
         _likeliest(targets),
         _likeliest(logits),

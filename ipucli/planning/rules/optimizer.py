@@ -113,3 +113,11 @@ def als_in_fp32(draft: Draft) -> Problems:
     if draft.config.auto_loss_scaling and draft.config.precision == "32.32":
         message = "auto-loss-scaling has no effect at precision 32.32: no gradient is fp16"
         yield Problem("auto-loss-scaling", message, "set auto-loss-scaling: false")
+
+
+@RULES.warning("smoothing-too-strong")
+def smoothing_too_strong(draft: Draft) -> Problems:
+    """`label-smoothing` takes more than half of each label away."""
+    if draft.config.training and (share := draft.config.label_smoothing or 0) > 0.5:
+        message = f"label-smoothing spreads {share:.0%} of each label over all classes"
+        yield Problem("label-smoothing", message, "set label-smoothing: 0.1")
