@@ -13,6 +13,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from _timing import report
 
@@ -68,6 +69,39 @@ def consume(pipeline: str, folder: str) -> None:
     )
 
 
+def serial_work(folder: str) -> None:
+    """Prints the microseconds an image of the steps that more cores cannot share.
+
+    They are the reader's Python, apart from its system calls, and handing each finished row over.
+    """
+    import numpy as np
+
+    from ipucli.datasets.catalogue import Split
+    from ipucli.datasets.record_reader import RecordReader
+    from ipucli.engine.compat import tf
+    from tests.helpers import plan_of, samples_of
+
+    reader = RecordReader(
+        samples_of(plan_of(dataset="imagenet").dataset, Path(folder), Split.TRAIN)
+    )
+    rows = np.random.RandomState(0).randint(RECORDS, size=(IMAGES, MICRO))
+    reading = tf.data.Dataset.from_tensor_slices(rows).map(
+        lambda row: tf.size(tf.numpy_function(reader.read, [row], tf.uint8))
+    )
+    with mock.patch("os.preadv", lambda _, parts, __: len(parts[0])):
+        began = time.perf_counter()
+        reading.reduce(0, lambda _, size: size)
+        python = (time.perf_counter() - began) / rows.size
+    batches, handing = iter(ours(Path(folder))), []
+    for _ in range(20):
+        time.sleep(0.3)  # Long enough for the next rows to be ready.
+        began = time.perf_counter()
+        for _ in range(4):
+            next(batches)
+        handing.append((time.perf_counter() - began) / (4 * MICRO))
+    print(1e6 * python, 1e6 * statistics.median(handing))
+
+
 def in_a_new_process(*arguments: str) -> list[float]:
     said = subprocess.check_output([sys.executable, __file__, *arguments], text=True)
     return [float(word) for word in said.split()]
@@ -78,9 +112,14 @@ def main() -> None:
         in_a_new_process("write", name)
         ways = [("plain", f"{name}/small"), ("ours", f"{name}/small"), ("ours", f"{name}/large")]
         rounds = [[in_a_new_process(*way) for way in ways] for _ in range(ROUNDS)]
+        python, handing = in_a_new_process("serial", f"{name}/small")
     theirs, small, large = ([*map(statistics.median, zip(*each))] for each in zip(*rounds))
     report("A plain tf.data pipeline", theirs[0], "images/s")
     report("ipucli's time for an image, over that", theirs[0] / small[0], "x", 1)
+    report("Serial work an image: the reader's Python", python, "us")
+    report("Serial work an image: handing rows over", handing, "us")
+    report("Serial work an image, in all", python + handing, "us", 20)
+    report("That as a share of an image's time", (python + handing) * small[0] / 1e4, "%")
     report("Peak memory with ten times the data", large[1] / small[1], "x")
 
 
@@ -97,5 +136,7 @@ if __name__ == "__main__":
         main()
     elif sys.argv[1] == "write":
         write(sys.argv[2])
+    elif sys.argv[1] == "serial":
+        serial_work(sys.argv[2])
     else:
         consume(*sys.argv[1:])

@@ -41,7 +41,7 @@ def kill_once(folder: Path, updates: int, chance: random.Random) -> bool:
         if chance.random() < 0.1:  # While it starts, and takes the folder over.
             time.sleep(chance.uniform(0.1, 1))
         else:
-            next(line for line in process.stdout if line.startswith(b"saved"))
+            next(line for line in process.stdout if b" saved " in line)
             time.sleep(chance.uniform(0, 0.2))
             aims = chance.random() < 0.5
             while aims and process.poll() is None and not any(folder.glob(".epoch*.partial")):

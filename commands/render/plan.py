@@ -58,7 +58,6 @@ def _show_whole(answer: Answer, plan: Plan) -> None:
     if placement.splits and (not on_host or "pipeline-splits" in answer.overrides):
         out.say()
         pipeline.show_stages(out, placement)
-        out.say()
         pipeline.show_timeline(out, placement)
     if not on_host:
         out.say()
@@ -70,7 +69,6 @@ def _show_whole(answer: Answer, plan: Plan) -> None:
         and answer.launch.launcher
         and any(finding.rule == "fails-under-poprun" for finding in answer.verdict.findings)
     ):
-        out.say()
         note = "that line validates as a pipeline; --instances N plans for it"
         out.hang("Note".ljust(LABEL_WIDTH), "bold", note)
     if before and before.training and before.batch.size != plan.batch.size:

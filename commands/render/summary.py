@@ -115,8 +115,11 @@ def _training(plan: Plan, training: Training) -> Iterator[Row]:
         optimizer += f", loss scale {figure(training.loss_scale)}"
         optimizer += f" = {figure(config.loss_scaling)} x replicas {plan.batch.replicas}"
     yield "Optimizer", optimizer
-    yield "Logs", _every(steps.updates_per_log, steps)
-    yield "Saves", _saves(steps, config.keep_checkpoint_max)
+    logs, saves = _every(steps.updates_per_log, steps), _saves(steps, config.keep_checkpoint_max)
+    if saves.startswith(f"{logs}:"):
+        yield "Logs, saves", saves
+    else:
+        yield from (("Logs", logs), ("Saves", saves))
 
 
 def _saves(steps: Steps, keep: int | None) -> str:
@@ -153,6 +156,7 @@ def _validation(plan: Plan, with_ipus: bool) -> Iterator[Row]:
         parts.append(f"{'pipelined ' if validation.pipelined else ''}on {ipus}")
         parts.append(f"about {size_text(fullest(plan.validation_placement.memory))} each")
     yield "Validation", ", ".join(parts)
-    yield "", f"batch {validation.batch}"
+    if validation.batch.micro != plan.batch.micro or not plan.training:
+        yield "", f"batch {validation.batch}"
     if plan.training and (period := plan.training.steps.updates_per_validation):
         yield "", f"{_every(period, plan.training.steps)}, and at the end"

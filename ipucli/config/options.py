@@ -100,7 +100,7 @@ class Config:
         help="The side of the square that pictures become, for folder and imagenet. 224 if unset.")
     augment: bool | None = option(
         Heading.DATA, Boolean(), None, own=True,
-        mathematical=True, effect=[When.TRAINING],
+        mathematical=True, effect=[When.TRAINING, When.REAL_DATA],
         help="Flip and crop the training images at random. If unset, only CIFAR and ImageNet do.")
     validation_split: float | None = option(
         Heading.DATA, Number(0, below=1), None, own=True,

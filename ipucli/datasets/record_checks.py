@@ -14,7 +14,7 @@ from PIL import Image
 from ipucli.core.errors import MachineError
 from ipucli.datasets import tfrecords
 from ipucli.datasets.faults import damaged
-from ipucli.datasets.samples import RecordForm, Records
+from ipucli.datasets.samples import RecordForm, Records, Unreadable
 from ipucli.storage.cache import OnProgress, cache_folder, fingerprint
 
 _MASK = 0xA282EAD8
@@ -54,6 +54,25 @@ def check_every_record(
         except OSError as error:
             message = f"cannot read {error.filename or 'a shard'}: {error.strerror}"
             raise MachineError(message, "check the file and its disk") from error
+
+
+def explain_record(records: Records, index: int, classes: int) -> Unreadable:
+    """Find out why a run could not use this record."""
+    number, place = records.locate(index)
+    shard, (start, end) = records.shards[number], records.boundaries[number][place : place + 2]
+    try:
+        with shard.open("rb") as file:
+            file.seek(start)
+            label = _checked(shard, place + 1, file.read(end - start), records.form, True)
+    except OSError as error:
+        return Unreadable(f"{shard} cannot be read: {error.strerror}")
+    except MachineError as error:
+        return Unreadable(error.message)
+    try:
+        check_label(f"record {place + 1:,} of {shard}", label, records.form, classes)
+    except MachineError as error:
+        return Unreadable(error.message, ends_run=True)
+    return Unreadable(f"record {place + 1:,} of {shard} cannot be decoded")
 
 
 def _checked(shard: Path, index: int, framed: bytes, form: RecordForm, only_jpeg: bool) -> int:

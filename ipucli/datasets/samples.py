@@ -9,7 +9,9 @@ import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.core.findings import Finding
-from ipucli.datasets import tfrecords
+
+# What stands in for a sample that cannot be read. Its target is all zeros, so it gives no loss.
+GREY, NO_LABEL = 128, -1
 
 
 class Images(NamedTuple):
@@ -23,16 +25,23 @@ class Images(NamedTuple):
     size: int
 
 
+class Unreadable(NamedTuple):
+    """Why a sample was passed over. One that `ends_run` shows that the data set is another."""
+
+    why: str
+    ends_run: bool = False
+
+
 class PictureFiles(NamedTuple):
     """Samples that are each a picture file of any size. `digests` stand for the files' bytes.
 
-    `lost` fills while a run reads them: by index, why a file can no longer be read.
+    `lost` fills while a run reads them, with the indices of those that can no longer be read.
     """
 
     paths: list[str]
     labels: Array
     digests: list[str]
-    lost: dict[int, str]
+    lost: dict[int, Unreadable]
 
     @property
     def size(self) -> int:
@@ -51,6 +60,7 @@ class Records(NamedTuple):
     """Samples in TFRecord files, of which only an index is in memory.
 
     `firsts` is the number of each shard's first record, and `boundaries` its records' places.
+    `lost` is as for picture files.
     """
 
     shards: list[Path]
@@ -58,14 +68,12 @@ class Records(NamedTuple):
     boundaries: list[Array]
     size: int
     form: RecordForm
+    lost: dict[int, Unreadable]
 
-    def read(self, indices: Array) -> Array:
-        records = np.empty(len(indices), object)
-        for row, shard in enumerate(np.searchsorted(self.firsts, indices, "right") - 1):
-            number = indices[row] - self.firsts[shard]
-            start, end = self.boundaries[shard][number : number + 2].tolist()
-            records[row] = tfrecords.read_record(self.shards[shard], start, end)
-        return records
+    def locate(self, index: int) -> tuple[int, int]:
+        """The number of the record's shard, and its own number in that shard."""
+        shard = int(np.searchsorted(self.firsts, index, "right")) - 1
+        return shard, index - int(self.firsts[shard])
 
 
 Samples = Union[Images, PictureFiles, Records]

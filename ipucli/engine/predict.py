@@ -11,7 +11,7 @@ from ipucli.core.arrays import Array
 from ipucli.datasets import pictures
 from ipucli.datasets.catalogue import Dataset, Storage
 from ipucli.engine.compat import tf
-from ipucli.engine.data import decoding
+from ipucli.engine.data import records
 from ipucli.engine.nn.classifier import Classifier
 from ipucli.engine.prepare import TrainedModel
 from ipucli.engine.protocols import Tensor
@@ -53,7 +53,7 @@ def _pixels(path: Path, dataset: Dataset) -> Tensor | Array:
     """Prepare a picture as the data set's own validation images are prepared."""
     side, _, channels = dataset.image_shape
     if dataset.source.storage is Storage.RECORDS:
-        return decoding.middle(
+        return records.middle(
             tf.constant(np.asarray(pictures.open_picture(path, _AMPLE_SIDE))), side
         )
     square = pictures.square(path, side)

@@ -24,7 +24,6 @@ from ipucli.datasets.samples import Samples
 from ipucli.datasets.summary import DataSummary
 from ipucli.datasets.trained_pictures import TrainedPictures
 from ipucli.engine.backends import selection
-from ipucli.engine.backends.ipu.environment import set_poplar_flags
 from ipucli.engine.data.splits import load_data, local_path
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, judge
@@ -96,7 +95,7 @@ def _prepare(
     group = mpi.join(launch)
     backend = selection.choose(resolved.config, launch, installation)
     if backend.on_ipu:  # Judging a Keras model of the user's loads TensorFlow.
-        set_poplar_flags(resolved.config)
+        resolved = selection.under_poplar_flags(resolved)
     plan = _plan(judge(resolved, launch, host_by_default=not backend.on_ipu))
     selection.check_installed(plan, installation, on_ipu=backend.on_ipu)
     _check_reporters_installed(plan)

@@ -12,6 +12,7 @@ Made = TypeVar("Made", covariant=True)
 
 class DType(Protocol):
     as_numpy_dtype: type
+    size: int
 
 
 class Tensor(Protocol):
@@ -109,6 +110,7 @@ class _Io(_Makers[Tensor], Protocol):
 class _Data(Protocol):
     Dataset: _Makers[Pipeline]
     Options: Any
+    experimental: Any
 
 
 class TensorFlow(_Makers[Tensor], Protocol):
@@ -128,6 +130,7 @@ class TensorFlow(_Makers[Tensor], Protocol):
     math: _Makers[Tensor]
     random: _Makers[Tensor]
     raw_ops: _Makers[Tensor]
+    strings: _Makers[Tensor]
     nn: _Nn
     image: _Image
     io: _Io
@@ -138,6 +141,7 @@ class TensorFlow(_Makers[Tensor], Protocol):
     TensorArray: Any
     autograph: Any
     compat: Any
+    cond: Any
     config: Any
     custom_gradient: Any
     device: Any

@@ -11,9 +11,7 @@ from typing import Iterable, Iterator, NamedTuple, Sequence
 from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.metrics import RECORDS
 from ipucli.core.errors import DeviceError
-from ipucli.core.findings import Finding, Severity
-from ipucli.datasets.catalogue import Split
-from ipucli.datasets.samples import PictureFiles
+from ipucli.core.findings import Finding
 from ipucli.engine import events
 from ipucli.engine.backends import selection
 from ipucli.engine.backends.interface import Backend
@@ -43,13 +41,6 @@ class Run(NamedTuple):
     def emit_all(self, several: Iterable[events.Event]) -> None:
         for event in several:
             self.emit(event)
-
-    def lost_pictures(self, split: Split) -> dict[int, str]:
-        """By index, the files that any instance can no longer read. All must ask together."""
-        if not isinstance(files := self.job.data[split], PictureFiles):
-            return {}
-        gathered = self.job.group.gather([*files.lost.copy().items()])
-        return {index: fault for own in gathered for index, fault in own}
 
     def open_backend(self) -> Backend:
         job = self.job
@@ -95,11 +86,6 @@ class Run(NamedTuple):
                 path.write_text(error.raw, encoding="utf-8")
                 error.hint = "; ".join(filter(None, [error.hint, f"the whole error is in {path}"]))
             raise
-
-
-def lost_warning(fault: str, consequence: str) -> Finding:
-    message = f"since the run began, {fault}; {consequence}"
-    return Finding("unreadable-picture", Severity.WARNING, message, "put it back", "dataset-path")
 
 
 def new_run_id() -> str:

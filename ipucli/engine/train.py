@@ -14,7 +14,7 @@ from ipucli.checkpoints.opening import FolderRequest, open_folder, upload_warnin
 from ipucli.checkpoints.scores import best_score
 from ipucli.checkpoints.starting import StartingPoint, fresh_start
 from ipucli.cluster.cores import usable_cores
-from ipucli.core.errors import CheckError, RunError
+from ipucli.core.errors import CheckError, MachineError, RunError
 from ipucli.core.findings import Finding
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.loading import synthetic
@@ -24,8 +24,9 @@ from ipucli.engine.compile_only import compile_only
 from ipucli.engine.data.splits import check_weights_to_validate
 from ipucli.engine.evaluate import validate_without_training
 from ipucli.engine.history import History
+from ipucli.engine.lost_samples import LostInTraining
 from ipucli.engine.prepare import Job
-from ipucli.engine.run import Run, lost_warning, new_run_id
+from ipucli.engine.run import Run, new_run_id
 from ipucli.engine.stopping import StopFlag, StoppedError
 from ipucli.engine.validation import Validator, WeightsToScore, conclude_validation
 from ipucli.planning.plan import Plan, Training
@@ -97,7 +98,7 @@ class TrainingLoop:
         self._history = History(training, self._plan.batch.size, start.memo)
         self._update, self._state = start.update, start.state
         self._saved_update, self._saved_path = start.update, start.path
-        self._lost: set[int] = set()
+        self._lost = LostInTraining(run)
         self._is_compiled, self._signal = not backend.compiles, 0
         self._seconds_to_train = self._seconds_to_execute = self._seconds_to_validate = 0.0
 
@@ -156,7 +157,7 @@ class TrainingLoop:
             update = execution.start + 1 + int(finite.argmin())
             raise self._diverged(f"the loss of update {update:,} is")
         run.emit_all(self._history.add_execution(execution))
-        self._warn_of_lost_pictures()
+        self._end_if_data_is_lost(trainer, execution)
         trainer.scale_rates(self._history.rate_factor)
         # After the last update only validation is left, and that looks at the time for itself.
         is_last = self._update >= self._steps.total_updates
@@ -166,11 +167,12 @@ class TrainingLoop:
             self._save(self._finite_state(trainer))
         return not self._signal
 
-    def _warn_of_lost_pictures(self) -> None:
-        for index, fault in self._run.lost_pictures(Split.TRAIN).items():
-            if index not in self._lost:
-                self._lost.add(index)
-                self._run.emit(lost_warning(fault, "training goes on without it"))
+    def _end_if_data_is_lost(self, trainer: Trainer, execution: Execution) -> None:
+        if error := self._lost.check(len(execution.losses) * self._plan.batch.size):
+            if not self._lost.did_harm:
+                self._save(self._finite_state(trainer))
+            saved = f"; the last checkpoint is {self._saved_path}" if self._saved_path else ""
+            raise MachineError(error.message, f"{error.hint}{saved}")
 
     def _validate(self, validator: Validator) -> EvalRecord:
         """Score the current weights, unless their score is on record."""

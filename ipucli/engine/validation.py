@@ -12,19 +12,17 @@ from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
 from ipucli.checkpoints.metrics import EvalRecord, SweepRecord
 from ipucli.core.arrays import Array
-from ipucli.core.errors import MachineError, RunError
-from ipucli.core.words import count
+from ipucli.core.errors import RunError
 from ipucli.datasets.catalogue import Split
-from ipucli.datasets.samples import PictureFiles
+from ipucli.datasets.samples import Images
 from ipucli.engine.backends.interface import Backend, Scorer
 from ipucli.engine.data.splits import local_path
 from ipucli.engine.events import Validating, Waiting
-from ipucli.engine.run import Run, lost_warning
+from ipucli.engine.lost_samples import lost_in_validation
+from ipucli.engine.run import Run
 from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
 from ipucli.reporting.predictions import Predictions
-
-_MOST_LOST_SHARE = 0.01
 
 
 class WeightsToScore(NamedTuple):
@@ -68,10 +66,10 @@ class Validator:
         run.stopper.stop_if_asked("before validation")
         if self._backend.compiles:
             run.emit(Waiting("compiling, attaching to IPUs and validating"))
-        if isinstance(files := run.job.data[Split.VALIDATION], PictureFiles):
-            files.lost.clear()  # They may be back.
+        if not isinstance(samples := run.job.data[Split.VALIDATION], Images):
+            samples.lost.clear()  # They may be back.
         own_rows = self._scorer.score(weights.arrays, progress)
-        scored = np.delete(np.arange(size), self._lost())
+        scored = np.delete(np.arange(size), lost_in_validation(run, size))
         rows = run.job.group.sum(self._in_global_order(own_rows))[scored]
         if not np.isfinite(rows).all():
             hint = "the run had diverged; try an earlier checkpoint"
@@ -108,17 +106,6 @@ class Validator:
     @cached_property
     def _scorer(self) -> Scorer:
         return self._backend.scorer(self._validation, self._run.job.data[Split.VALIDATION])
-
-    def _lost(self) -> list[int]:
-        """The images that could not be read. With many, the score would not compare with others."""
-        lost = self._run.lost_pictures(Split.VALIDATION)
-        if len(lost) > min(
-            max(1, _MOST_LOST_SHARE * self._validation.size), self._validation.size - 1
-        ):
-            message = f"{count(len(lost), 'validation picture')} cannot be read; the first, "
-            raise MachineError(message + next(iter(lost.values())), "mend that, and add --resume")
-        self._run.emit_all(lost_warning(fault, "it is not scored") for fault in lost.values())
-        return [*lost]
 
     def _in_global_order(self, own_rows: Array) -> Array:
         """Put this instance's rows, one for each image, in their places among zeros."""

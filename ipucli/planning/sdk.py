@@ -7,6 +7,7 @@ of the SDK's enums appear by name.
 from __future__ import annotations
 
 import json
+import zlib
 from typing import Any, Mapping, NamedTuple
 
 from ipucli.cluster.chips import CHIPS
@@ -39,6 +40,13 @@ class Phase(NamedTuple):
     @property
     def popdist_picks_device(self) -> bool:
         return "auto_select_ipus" not in self.ipu_config
+
+    @property
+    def replicas_share_a_seed(self) -> bool:
+        """Without PRNG stability, only equal noise keeps the replicas' rounded weights equal."""
+        rounding = self.ipu_config["floating_point_behaviour.esr"]
+        is_stable = self.ipu_config["experimental.enable_prng_stability"]
+        return rounding == "REPLICA_IDENTICAL_ONLY" or (rounding == "ON" and not is_stable)
 
 
 class GradientScaling(NamedTuple):
@@ -81,6 +89,12 @@ def planned_flags(config: Config) -> tuple[str, ...]:
     return _SYNTHETIC_FLAGS if config.synthetic_data == "ipu" else ()
 
 
+def device_seed(plan: Plan, phase: Phase, update: int) -> int:
+    """The seed for training from `update` on, so that no stretch repeats another's noise."""
+    instance = 0 if phase.replicas_share_a_seed else plan.launch.instance
+    return zlib.crc32(f"{plan.seed} {update} {instance}".encode()) - 2**31
+
+
 def gradient_scaling(plan: Plan, training: Training) -> GradientScaling:
     # Under PopDistStrategy, Keras has already divided the loss by the replicas.
     replicas = 1 if plan.launch.poprun else plan.batch.replicas
@@ -101,6 +115,7 @@ def training_phase(plan: Plan, training: Training) -> Phase:
     attributes = {
         **_ipu_config(plan, batch, plan.ipus_per_replica),
         "floating_point_behaviour.esr": config.stochastic_rounding,
+        "experimental.enable_prng_stability": _needs_prng_stability(plan),
         "norms.experimental.distributed_batch_norm_replica_group_size": (
             config.dbn_replica_group_size
         ),
@@ -136,6 +151,15 @@ def validation_phase(plan: Plan, validation: Validation) -> Phase:
     )
 
 
+def _needs_prng_stability(plan: Plan) -> bool:
+    """It rounds the weights alike on all replicas, and costs time at each switch of seeds."""
+    config = plan.config
+    rounding = (config.ipu_options or {}).get("floating_point_behaviour.esr")
+    rounding = rounding or config.stochastic_rounding
+    could_drift = rounding == "ON" and config.precision != "32.32" and plan.batch.replicas > 1
+    return could_drift or rounding == "REPLICA_IDENTICAL_ONLY"
+
+
 def _pipeline(plan: Plan, *directions: str) -> dict[str, object]:
     options: dict[str, object] = {
         "pipeline_schedule": plan.config.pipeline_schedule,
@@ -159,9 +183,8 @@ def _ipu_config(plan: Plan, batch: Batch, ipus_per_replica: int) -> dict[str, ob
     products = {"partialsType": "half"} if config.half_partials else {}
     if len(config.available_memory_proportion) == 1:
         products.update(_memory(config.available_memory_proportion[0]))
-    # Every run has a seed, and these two make the device honour it. They also keep replicas'
-    # weights equal under stochastic rounding.
-    compilation, stable = {"target.deterministicWorkers": "portable"}, True
+    # Every run has a seed, and this makes the device honour it.
+    compilation = {"target.deterministicWorkers": "portable"}
     if target := config.internal_exchange_optimization_target:
         compilation["opt.internalExchangeOptimisationTarget"] = target
     return {
@@ -175,7 +198,7 @@ def _ipu_config(plan: Plan, batch: Batch, ipus_per_replica: int) -> dict[str, ob
             "gatherConvOutput": str(config.gather_conv_output).lower(),
         },
         "matmuls.poplar_options": products,
-        "experimental.enable_prng_stability": stable,
+        "experimental.enable_prng_stability": False,
         "floating_point_behaviour.esr": "OFF",
         "floating_point_behaviour.inv": config.fp_exceptions,
         "floating_point_behaviour.div0": config.fp_exceptions,

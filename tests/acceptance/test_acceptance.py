@@ -1,5 +1,6 @@
 import json
 import math
+import re
 import subprocess
 import sys
 import time
@@ -95,3 +96,15 @@ def test_installed_outside_the_checkout(source):
 
 def test_a_hundred_kills_lose_nothing():
     print(run(sys.executable, REPOSITORY / "benchmarks/soak.py").stdout)
+
+
+def test_a_short_trial_predicts_a_whole_run_within_15_percent(cli, cli_process):
+    need_fashion_mnist()
+    flags = ("--config", "lenet", "--dataset", "fashion-mnist", "--format", "json")
+    cli_process("train", *flags, "--num-epochs", "3", "--checkpoint-output-dir", "trial")
+    (plan,) = cli("plan", *flags, "--num-epochs", "24", "--like", "trial").records
+    text = cli_process("train", *flags, "--num-epochs", "24").stderr
+    minutes, seconds = re.search(r"Time +(?:(\d+) min )?(?:([\d.]+) s )?to train", text).groups(0)
+    took = 60 * int(minutes) + float(seconds)
+    print(f"predicted {plan['speed']['seconds']:.0f} s, took {took:.0f} s")
+    assert plan["speed"]["seconds"] == pytest.approx(took, 0.15)

@@ -85,7 +85,7 @@ def run_python(program, *arguments):
     return subprocess.run(command, capture_output=True, text=True)
 
 
-WITHOUT = "import sys; sys.modules.update(dict.fromkeys({})); import ipucli.__main__"
+WITHOUT = "import sys; sys.modules.update(dict.fromkeys({})); import ipucli.__main__ as m; m.run()"
 
 
 @pytest.mark.parametrize("command", ["validate", "plan"])

@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import pytest
 
 from tests.sdk_double.installation import write_sdk, write_wheel
@@ -25,3 +28,14 @@ def test_the_ipu_never_falls_back_on_the_host(cli, flags, environment):
     errors = cli("train", "--config", "demo", *flags, env=environment, status=3).stderr
     assert "the Poplar SDK is not installed" in errors
     assert ("--backend cpu" in " ".join(errors.split())) == (not environment)
+
+
+def test_groups_of_ipus_are_not_counted(cli, write):
+    singles = [
+        f"-+- Id: [{n}], target: [Fabric], IPU-M host: [10.1.5.1], IPU#: [{n}]" for n in range(4)
+    ]
+    groups = ["-+- Id: [4], target: [Multi IPU]", " |--- Id: [0], DNC Id: [0], IPU#: [3]"] * 4
+    write("#!/bin/sh\ncat <<'E'\n" + "\n".join([*singles, *groups]) + "\nE", "bin/gc-info")
+    Path("bin/gc-info").chmod(0o755)
+    path = {"PATH": f"{Path('bin').absolute()}:{os.environ['PATH']}"}
+    assert cli("doctor", "--format", "json", env=path).records[0]["found"]["ipus"] == "4 IPUs"

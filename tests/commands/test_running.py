@@ -31,6 +31,8 @@ def test_train_then_eval(cli, cli_process):
     done = cli_process(*SHORT)  # Only a new process shows whether TensorFlow starts quietly.
     assert done.stderr == ""
     lines = done.stdout.splitlines()
+    plan = plan[: next(n for n, line in enumerate(plan) if line.startswith("Speed"))]
+    assert re.search(r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d update .* left$", done.stdout, re.M)
     assert [line for line in plan if line not in lines] == []
     assert "Seed        1" in lines
     for pattern in (r"throughput: *(.*?) samples/sec", r"loss: *(\d*\.\d*)", r"epoch \d took"):

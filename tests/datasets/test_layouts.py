@@ -175,3 +175,35 @@ def test_more_outputs_than_classes_keep_the_names(cli):
     (record,) = cli("plan", *flags, "--format", "json").records
     assert record["config"]["class_names"] == [*PETS]
     assert record["model"]["layers"][-1]["output_shape"] == [3]
+
+
+def test_lists_of_files_give_the_splits_as_in_food_101(check, write):
+    lay_out({"images": 5})
+    for split, numbers in (("train", range(3)), ("test", range(3, 5))):
+        write("\n".join(f"{pet}/{n}" for pet in PETS for n in numbers), f"data/meta/{split}.txt")
+    assert check()[0] == ([*PETS], 6, 4)
+
+
+def test_a_column_for_each_class_gives_the_labels(check, write):
+    rows = (
+        f"{name},{int(pet == 'cat')},{int(pet == 'dog')}" for name, pet in loose("data", 5).items()
+    )
+    write("\n".join(["image,cat,dog", *rows]), "data/labels.csv")
+    assert check()[0] == ([*PETS], 8, 2)
+
+
+def test_the_files_names_give_the_classes_with_a_warning(check):
+    for name, pet in loose("data/train", 5).items():
+        Path("data/train", name).rename(f"data/train/{pet}.{name}")
+    sizes, findings = check()
+    assert sizes == ([*PETS], 8, 2)
+    assert "the files' names gave the classes" in findings["doubtful-classes"]
+
+
+def test_pictures_that_a_table_leaves_out_are_counted(check, write):
+    labels = {**loose("data", 6), "0.jpg": "NaN"}
+    del labels["11.jpg"]
+    write("\n".join(["file,label", *map(",".join, labels.items())]), "data/labels.csv")
+    sizes, findings = check()
+    assert sizes == ([*PETS], 8, 2)
+    assert "no class to 2 pictures" in findings["unlabelled-pictures"]

@@ -135,3 +135,8 @@ def test_a_new_step_reaches_every_kind_of_samples_and_resumes(monkeypatch, name)
     assert np.array_equal(targets.argmax(1), plain_targets.argmax(1))
     assert len(set(targets.max(1))) > 20
     assert np.array_equal(later, targets[16:])
+
+
+def test_synthetic_data_is_not_augmented():
+    plan = small_plan(synthetic_data="host", shuffle=False, **BYTES)
+    assert np.array_equal(micro_batches(plan, 1)[0][0], noise(plan).pixels[:4])

@@ -75,7 +75,9 @@ def test_keras_own_file_of_a_nested_model_loads_by_name():
     plan = small_plan(model_name="nested", init_from="theirs.h5")
     (theirs := nested((32, 32, 3), 10)).save_weights("theirs.h5")  # Its numbers go on from ours.
     start = fresh_start(plan)
-    assert start.notes[0].message == "loaded 3 layers from theirs.h5: a_conv, dense and dense_1"
+    assert start.notes[0].message.startswith(
+        "loaded 3 layers from theirs.h5: a_conv, dense and dense_1; Keras numbered the file's"
+    )
     np.testing.assert_equal([*start.state.weights.values()], theirs.get_weights())
 
 

@@ -4,7 +4,6 @@ import contextlib
 import importlib.util
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -171,7 +170,7 @@ def test_two_processes_resume_exactly_on_one_disk_and_then_on_a_new_machine(prog
 @pytest.mark.any_stack
 def test_a_batch_script_passes_the_signal_on_requeues_and_resumes(cli, write):
     write('#!/bin/sh\necho "$@" > requeued', "bin/scontrol")
-    write(f'#!/bin/sh\nexec {shutil.which("mpirun")} {" ".join(MPIRUN[1:])} "$@"', "bin/mpirun")
+    write(f'#!/bin/sh\nshift 2\nexec {" ".join(MPIRUN)} -np 2 "$@"', "bin/srun")
     write(f'#!/bin/sh\nexec {" ".join(FAKE_IPUCLI)} "$@"', "bin/ipucli")
     for program in Path("bin").iterdir():
         program.chmod(0o755)
@@ -184,9 +183,9 @@ def test_a_batch_script_passes_the_signal_on_requeues_and_resumes(cli, write):
     for _ in range(2):
         slurm = {"env": {**os.environ, "PATH": path, "SLURM_JOB_ID": "7"}, "text": True}
         with subprocess.Popen(["bash", "job"], stdout=subprocess.PIPE, **slurm) as job:
-            first = next(line for line in job.stdout if line.startswith("update "))
+            first = next(line for line in job.stdout if " update " in line and "loss" in line)
             job.send_signal(signal.SIGUSR1)
             job.communicate(timeout=60)
         assert (job.returncode, Path("requeued").read_text()) == (138, "requeue 7\n")
-        assert int(first.split()[1].rstrip(",")) > updates[-1]
+        assert int(first.split()[3].rstrip(",")) > updates[-1]
         updates.append(open_checkpoint(Path("runs/small-7")).update)

@@ -13,6 +13,7 @@ from ipucli import api
 from ipucli.cluster.launch import Launch
 from ipucli.config.keywords import keyword_layer
 from ipucli.core.errors import MachineError
+from ipucli.datasets import pictures
 from ipucli.datasets.catalogue import DATASETS, Split
 from ipucli.engine.data.pipeline import validation_input
 from ipucli.engine.prepare import prepare_training
@@ -127,12 +128,51 @@ def test_a_folder_trains_and_predicts_by_name(cli, write):
     assert api.evaluate("run", dataset_path="gone") == result["records"][-1]
 
 
-def test_a_wrong_label_deep_in_a_shard_ends_the_run():
+RECORDS = {"dataset": "imagenet", "dataset_path": "data", "micro_batch_size": 2, "image_size": 32}
+
+
+def test_a_wrong_label_deep_in_a_shard_ends_the_run_after_a_save():
     examples = [{"image/encoded": noise_jpegs()[0], "image/class/label": n} for n in (1, 0)]
     write_shards("data/train", 1, examples)
-    options = {"dataset": "imagenet", "dataset_path": "data", "micro_batch_size": 2}
-    with pytest.raises(MachineError, match="has the label 0, but they go from 1 to 1000"):
-        api.train(**options, image_size=32, validation=False)
+    words = "record 2 of data/train-00000-of-00001 has the label 0, but they go from 1 to 1000"
+    with pytest.raises(MachineError, match=words):
+        api.train(**RECORDS, validation=False, checkpoint_output_dir="run", ckpts_per_epoch=0)
+    assert Path("run/epoch_1.0.h5").exists()
+
+
+def test_a_damaged_record_is_named_and_leaves_its_row_in_order():
+    jpegs = noise_jpegs()
+    write_imagenet(DATA, [jpegs[0], b"no picture", *jpegs[2:4]], 12, 3)
+    plan = small_plan(**{**RECORDS, "micro_batch_size": 4}, train_size=12, shuffle=False)
+    records = samples_of(IMAGENET, DATA, Split.TRAIN)
+    records.shards[2].unlink()
+    targets = np.concatenate([y for _, y in training_batches(plan, records).take(3)])
+    assert np.array_equal(
+        targets, np.eye(12, 1000) * np.isin(range(12), [0, 2, 3, 4, 6, 7])[:, None]
+    )
+    assert records.lost[5].why == "record 2 of data/train-00001-of-00003 holds no whole JPEG"
+    assert records.lost[8].why.startswith("data/train-00002-of-00003 cannot be read")
+
+
+def test_a_run_that_loses_much_of_its_data_keeps_none_of_that_training():
+    write_imagenet(DATA, [noise_jpegs()[0], *[b"no picture"] * 3], 24, 3)
+    with pytest.raises(
+        MachineError, match="18 training pictures cannot be read; the first, record"
+    ):
+        api.train(
+            **{**RECORDS, "micro_batch_size": 24}, validation=False, checkpoint_output_dir="run"
+        )
+    assert not list(Path("run").glob("*.h5"))
+
+
+def test_validation_pictures_are_decoded_once(monkeypatch):
+    write_classes(DATA)
+    opened, square = [], pictures.square
+    monkeypatch.setattr(pictures, "square", lambda *a: opened.append(a[0]) or square(*a))
+    options = {**QUICK, "dataset": "folder", "image_size": 32, "validations_per_epoch": 1}
+    job = prepare_training(keyword_layer({**options, "num_epochs": 3}))
+    train(job, lambda _: None, StopFlag())
+    assert [opened.count(Path(path)) for path in job.data[Split.VALIDATION].paths] == [1, 1]
 
 
 def test_imagenet_as_tensorflow_datasets_leaves_it():
@@ -165,3 +205,16 @@ def test_a_run_outlives_a_picture_and_scores_other_folders_whole():
     write_classes("later", 3)
     assert api.evaluate("run", dataset_path="later")["samples"] == 6
     assert api.evaluate("run", dataset_path=DATA.rename("moved"))["samples"] == 2
+
+
+@pytest.mark.any_stack
+def test_other_pictures_or_classes_never_pass_for_the_same():
+    write_classes(DATA, 4)
+    options = {**QUICK, "dataset": "folder", "image_size": 32, "validation": False}
+    api.train(**options, checkpoint_output_dir="run")
+    for path in DATA.glob("chat/*"):
+        path.write_bytes(path.read_bytes() + b"\0")
+    with pytest.raises(api.ConfigError, match="pictures or their classes have changed"):
+        api.train(**options, checkpoint_output_dir="run", resume=True, num_epochs=2)
+    (DATA / "chat").rename(DATA / "zebra")
+    assert "dense (is for the classes" in str(api.train(**options, init_from="run")["findings"])

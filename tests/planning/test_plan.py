@@ -13,7 +13,10 @@ from tests.helpers import plan_of, rules, verdict_of
 
 def test_r50():
     record = api.plan("r50")
-    assert [finding["rule"] for finding in record["findings"]] == ["fails-under-poprun"]
+    assert [finding["rule"] for finding in record["findings"]] == [
+        "fails-under-poprun",
+        "host-bound",
+    ]
     assert record["config"]["gradient_accumulation_count"] == 128
     assert record["devices"] == {
         "pipeline_stages": 4,

@@ -25,6 +25,11 @@ NORMED = {"model_name": "toy_model_bn", "micro_batch_size": 2}
 IO_TILES = {"ipu_options": {"io_tiles.num_io_tiles": 32}}
 DBN = {**NORMED, "num_replicas": 2, "dbn_replica_group_size": 2}
 EPOCHS = {"weight_updates_per_epoch": 5}
+ONE_LONG_EXECUTION = {
+    "config": "resnet50_mlperf_pod16_bs20",
+    **dict.fromkeys(["logs_per_epoch", "ckpts_per_epoch"], "1/40"),
+    "first_ckpt_epoch": 0,
+}
 ACCUMULATING = {"gradient_accumulation_count": 2}
 
 
@@ -38,6 +43,9 @@ def sdk(**attributes):
 
 # Each config has one mistake, and must get one finding.
 CASES = [
+    ("smoothing-too-strong", {"label_smoothing": 0.9}),
+    ("host-bound", {"config": "resnet50_mlperf_pod16_bs20", "poprun": "--num-replicas 16"}),
+    ("time-limit-too-short", {**ONE_LONG_EXECUTION, "time_limit": "25m"}),
     ("compile-only-disables-on-demand", {"compile_only": True}),
     ("deterministic-disables-shuffle", {"deterministic": True}),
     ("eight-bit-needs-device-preprocess", {"eight_bit_transfer": True}),
@@ -200,7 +208,7 @@ CASES = [
     ("no-effect", {"training": False, "synthetic_data": "host", "augment": True}),
 ]
 # These give advice in words, or need a change outside the config.
-WITHOUT_A_SETTING = {
+WITHOUT_A_SETTING = {"host-bound",
     "nothing-to-validate", "unusual-image-size", "unknown-layer", "instance-spans-domains",
     "poprun-validation-ipus-mismatch", "poprun-ipus-mismatch", "rate-is-zero",
     "schedule-ends-early", "no-effect", "checks-skipped",

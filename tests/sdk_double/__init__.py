@@ -2,7 +2,8 @@
 
 It has only names that the SDK has, takes only the SDK's types, refuses what the SDK or its
 compiler would refuse, and is loud where the SDK would go wrong in silence. It really trains, in
-fp32 whatever the policy. It does not round, pool batch norm over replicas, or count memory.
+the policy's types and stage by stage. It does not round stochastically, saturate, pool batch norm
+over replicas, or count memory.
 
 `installation` needs no TensorFlow; `modules.install()` does.
 """

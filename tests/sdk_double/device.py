@@ -38,7 +38,7 @@ class Device:
 
     def reset(self):
         self.calls, self.settings, self.seed, self.policy = [], None, None, "float32"
-        self.computes, self.failure = True, None
+        self.computes, self.failure, self.stages = True, None, {}
 
     def record(self, call, **arguments):
         self.calls.append((call, arguments))

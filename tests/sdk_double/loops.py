@@ -8,6 +8,7 @@ from keras.engine import data_adapter
 from tests.sdk_double.device import DEVICE, require
 from tests.sdk_double.loss_scaling import ALSOptimizer
 from tests.sdk_double.replicas import Program, Replicas
+from tests.sdk_double.stages import run_in_stages
 
 
 class _Loop:
@@ -52,7 +53,11 @@ class _Loop:
 
     def forward(self, data, training):
         images, labels = data_adapter.expand_1d(data)
-        outputs = self.model(images, training=training)
+        require(images.dtype == self.model.input.dtype, "the infeed has another type")
+        if self.options.stages:
+            outputs = run_in_stages(self.model, self.options.stages, images, training)
+        else:
+            outputs = self.model(images, training=training)
         self.model.compiled_metrics.update_state(labels, outputs)
         return self.model.compiled_loss(labels, outputs, regularization_losses=self.model.losses)
 
@@ -103,5 +108,11 @@ class Training(_Loop):
         divisor = 1 if self.options.method.name == "SUM" else count
         for _ in range(steps // count):
             by_replica = zip(*(self._gradients(draw()) for _ in range(count)))
-            self._update([[tf.add_n(g) / divisor for g in zip(*own)] for own in by_replica])
+            self._update([[_reduced(g, divisor) for g in zip(*own)] for own in by_replica])
         self.replicas.give_to_host(self.model.trainable_weights)
+
+
+def _reduced(gradients, divisor):
+    """A running mean stays in fp16's range where a sum would not."""
+    total = tf.add_n([tf.cast(each, tf.float32) for each in gradients])
+    return tf.cast(total / divisor, gradients[0].dtype)

@@ -1,4 +1,4 @@
-"""Automatic loss scaling. With no fp16 gradient to count, the scale climbs to its ceiling."""
+"""Automatic loss scaling. It counts no gradient, so the scale climbs to its ceiling."""
 
 import tensorflow as tf
 from keras.optimizer_v2.optimizer_v2 import OptimizerV2
@@ -38,7 +38,7 @@ class ALSOptimizer(OptimizerV2):
         is_due = self._n.assign((self._n + 1) % self._period) == 0
         raised = tf.minimum(scale * self._increase, self._ceiling)
         self._lsf.assign(tf.where(is_due, raised, scale))
-        return [(gradient / scale, variable) for gradient, variable in grads_and_vars]
+        return [(g / tf.cast(scale, g.dtype), variable) for g, variable in grads_and_vars]
 
     def apply_gradients(self, grads_and_vars, captured_grads=None, global_step=None, name=None):
         return self.apply_unscaled(self.unscaled(grads_and_vars))

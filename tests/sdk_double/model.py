@@ -74,7 +74,7 @@ class IpuModel(Functional):
         DEVICE.record("set_infeed_queue_options", **keywords)
 
     def compile(self, optimizer="rmsprop", loss=None, metrics=None, steps_per_execution=None):
-        if DEVICE.policy == "mixed_float16" and not isinstance(
+        if self.dtype_policy.name == "mixed_float16" and not isinstance(
             optimizer, (str, LossScaleOptimizer)
         ):
             require(not isinstance(optimizer, ALSOptimizer), "ALS cannot be wrapped in a scale")

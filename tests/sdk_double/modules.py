@@ -4,6 +4,7 @@ import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
+import tensorflow as tf
 from keras.api._v2.keras import mixed_precision
 
 from tests.sdk_double import config, loss_scaling, model, operations, options, popdist, strategies
@@ -41,7 +42,8 @@ def install():
     # These are attributes of the package, but cannot be imported from there.
     for name in ("pipelining_ops", "cross_replica_ops", "image_ops"):
         setattr(sys.modules[_IPU], name, sys.modules[f"{_IPU}.ops.{name}"])
-    mixed_precision.set_global_policy = _record_policy
+    mixed_precision.set_global_policy = _set_policy
+    tf.compat.v1.nn.fused_batch_norm = operations.fused_batch_norm
     model.extend_models_built_in_a_scope()
 
 
@@ -55,6 +57,9 @@ def _module(name):
     return sys.modules[name]
 
 
-def _record_policy(policy):
-    require(policy in ("float16", "mixed_float16", "float32"), f"an IPU has no {policy}")
-    DEVICE.policy = policy
+def _set_policy(policy, stock=mixed_precision.set_global_policy):
+    """A model sets its policy by name, and afterwards puts back the object that it found."""
+    if isinstance(policy, str):
+        require(policy in ("float16", "mixed_float16", "float32"), f"an IPU has no {policy}")
+        DEVICE.policy = policy
+    stock(policy)

@@ -29,7 +29,15 @@ def cross_replica_mean(x, replica_group_size=None, name=None):
 def normalise_image(image, channel_offsets, channel_scales, scale=1, name=None):
     require(image.shape[-1] == len(channel_offsets) == len(channel_scales) == 3, "three channels")
     normalised = (tf.cast(image, tf.float32) * scale - channel_offsets) * channel_scales
-    return tf.concat([normalised, tf.zeros_like(normalised[..., :1])], -1)
+    padded = tf.concat([normalised, tf.zeros_like(normalised[..., :1])], -1)
+    return tf.cast(padded, tf.float16 if image.dtype == tf.uint8 else image.dtype)
+
+
+def fused_batch_norm(x, *weights, _stock=tf.compat.v1.nn.fused_batch_norm, **keywords):
+    """The SDK's takes fp16 weights too, and gives statistics of the weights' type."""
+    require(len({each.dtype for each in weights}) == 1, "batch norm's weights differ in type")
+    output, *moments = _stock(x, *(tf.cast(each, tf.float32) for each in weights), **keywords)
+    return (output, *(tf.cast(each, weights[0].dtype) for each in moments))
 
 
 class IPUOutfeedQueue:
@@ -82,7 +90,7 @@ class GroupNormalization(keras.layers.Layer):
     def call(self, inputs, training=None):
         channels, size = np.arange(inputs.shape[-1]), inputs.shape[-1] // self.groups
         group = channels % self.groups if self.strided else channels // size
-        pooling = np.float32(group[:, None] == group) / size
+        pooling = tf.cast((group[:, None] == group) / size, inputs.dtype)
 
         def group_mean(x):
             return tf.matmul(tf.reduce_mean(x, [1, 2]), pooling)[:, None, None]

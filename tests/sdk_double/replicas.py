@@ -57,7 +57,8 @@ class Replicas:
         for reference, copies in self._copies.items():
             reference.deref().assign(copies[0])
             self._fetch_on_read(reference.deref())
-        for variable in trained:
+        # Under mixed_float16, Keras wraps each variable in one that casts it.
+        for variable in (getattr(each, "_variable", each) for each in trained):
             own = [copy.numpy() for copy in self._copies[variable.ref()]]
             copies = [copy for instance in from_all_instances(own) for copy in instance]
             alike = all(np.array_equal(copy, copies[0], equal_nan=True) for copy in copies)

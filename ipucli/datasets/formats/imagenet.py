@@ -36,7 +36,7 @@ def read(
     if 0 in counts and max(counts) != 1:  # With fewer records than shards, some must be empty.
         raise damaged(shards[counts.index(0)], "is empty")
     ends = np.cumsum([0, *counts])
-    records = Records(shards, ends[:-1], boundaries, int(ends[-1]), form)
+    records = Records(shards, ends[:-1], boundaries, int(ends[-1]), form, {})
     return SplitContents(records, root, where=f"in {shards[0].parent}")
 
 

@@ -10,7 +10,6 @@ from ipucli.config.options import Config
 from ipucli.core.errors import DeviceError, MachineError
 from ipucli.core.words import listing
 from ipucli.engine.compat import tf
-from ipucli.engine.data.decoding import BAD_LABEL, PICTURES_LOST
 from ipucli.planning.plan import Plan
 
 # The ways of saying it that Graphcore's memory guide lists.
@@ -44,15 +43,6 @@ def explaining_failures(plan: Plan, *, training: bool, on_ipu: bool = True) -> I
             hint = listing(_ways_to_save_memory(plan.config, training=training), "or")
             raise DeviceError(message, hint, raw) from error
         cause = " ".join(raw.split())[:_LONGEST_CAUSE]
-        if label := re.search(rf"{BAD_LABEL} (\d+ to \d+):\W*?(-?\d+)", raw):
-            message = f"a {phase} record has the label {label[2]}, but they go from {label[1]}"
-            hint = "`ipucli validate --check-data` names its file"
-            raise MachineError(message, hint) from error
-        if lost := re.search(rf"{PICTURES_LOST} ([0-9a-f]+)", raw):
-            message = (
-                f"many {phase} pictures have gone; the last, {bytes.fromhex(lost[1]).decode()}"
-            )
-            raise MachineError(message, "bring them back, and add --resume") from error
         if ALL_REDUCE in raw:
             hint = "check the network and the other processes, and start the job again"
             raise DeviceError("the processes cannot add up their gradients", hint, raw) from error

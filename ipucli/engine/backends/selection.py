@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+import os
 from typing import Iterator, NamedTuple
 
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
+from ipucli.config.resolve import Resolved
 from ipucli.core.errors import MachineError
 from ipucli.core.findings import Finding, Severity
 from ipucli.engine.backends.interface import Backend
-from ipucli.engine.backends.ipu.environment import enter_sdk
+from ipucli.engine.backends.ipu.environment import (
+    FLAGS_VARIABLE,
+    enter_sdk,
+    set_poplar_flags,
+    synthetic_flag,
+)
 from ipucli.planning.plan import Plan
 from ipucli.system.installation import Installation
 
@@ -44,6 +51,18 @@ def check_installed(plan: Plan, installation: Installation, *, on_ipu: bool) -> 
     if on_ipu and plan.config.norm_layer["name"] == "group_norm" and not installation.addons:
         hint = "install the ipu_tensorflow_addons wheel from the SDK's folder"
         raise MachineError("group_norm on an IPU needs ipu_tensorflow_addons", hint)
+
+
+def under_poplar_flags(resolved: Resolved) -> Resolved:
+    """Bring the config into line with the user's flags for the SDK, and then add ours to them."""
+    if (flag := synthetic_flag(os.environ)) and resolved.config.synthetic_data != "ipu":
+        message = f"{FLAGS_VARIABLE} has {flag}, so this is a run with synthetic-data: ipu"
+        hint = "to train on real data, remove that flag"
+        warning = Finding("synthetic-by-flag", Severity.WARNING, message, hint, "synthetic-data")
+        resolved = resolved.settled(synthetic_data="ipu")
+        resolved = resolved._replace(findings=(*resolved.findings, warning))
+    set_poplar_flags(resolved.config)
+    return resolved
 
 
 def backend_notes(plan: Plan, *, on_ipu: bool) -> Iterator[Finding]:

@@ -8,9 +8,10 @@ position alone. So a run can start at any update, and sees the same data on any 
 
 from __future__ import annotations
 
-import os
+import math
 from typing import Sequence
 
+from ipucli.cluster.cores import usable_cores
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Dataset
 from ipucli.datasets.samples import Samples
@@ -28,12 +29,16 @@ from ipucli.engine.protocols import Pipeline, Tensor
 from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan, Training
 
+# Of rows that are being decoded. TensorFlow holds up to three times as many.
+_MOST_BYTES_AT_ONCE = 2**29
+
 
 def training_input(
     plan: Plan, training: Training, samples: Samples, start: int, dtype: str, together: int = 1
 ) -> Pipeline:
     """This instance's micro batches from update `start` on, without end, `together` at a time."""
-    steps = [step for step in AUGMENTATIONS if step.is_on(plan, samples)]
+    is_real = not plan.config.synthetic_data  # Noise is for timing the device, so it is left alone.
+    steps = [step for step in AUGMENTATIONS if is_real and step.is_on(plan, samples)]
     rows_per_update = plan.batch.local_micro_batches // together
     used = training.steps.updates_per_pass * plan.batch.size
     first_pass, updates_done = divmod(start, training.steps.updates_per_pass)
@@ -97,5 +102,7 @@ def _examples(
             images = scaling.normalise(tf.cast(images, tf.float32), dataset.scaling)
         return tf.cast(images, tf.uint8 if config.eight_bit_transfer else dtype), targets
 
-    parallel = min(config.pipeline_num_parallel, os.cpu_count() or 1)
+    row_bytes = 4 * rows.element_spec[0].shape[0] * math.prod(dataset.image_shape)
+    room = max(2, _MOST_BYTES_AT_ONCE // row_bytes)
+    parallel = min(config.pipeline_num_parallel, usable_cores(), room)
     return without_autotuning(decode(rows, samples, Decoding(dataset, parallel, finish)))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Mapping
+import contextlib
+from typing import Iterator, Mapping
 
 from ipucli.core.arrays import Array
 from ipucli.engine.compat import keras
@@ -15,17 +16,30 @@ PORTABLE_PARTS = DeviceParts()
 
 
 def build_model(
-    plan: Plan, micro_batch: int | None, dtype: str, parts: DeviceParts = PORTABLE_PARTS
+    plan: Plan, micro_batch: int | None, policy: str, parts: DeviceParts = PORTABLE_PARTS
 ) -> KerasModel:
-    """A flat functional model. Its weights mean nothing until they are assigned."""
+    """A flat functional model under Keras's `policy`. Its weights are yet to be assigned."""
+    dtype = keras.mixed_precision.Policy(policy).compute_dtype
     input_dtype = "uint8" if plan.config.eight_bit_transfer else dtype
-    tensors = {INPUT: keras.Input(plan.graph.input_shape, micro_batch, INPUT, input_dtype)}
-    for layer in plan.graph.layers:
-        at = InKeras(layer.name, dtype, plan.dataset.scaling, parts)
-        keras_layer = implementation_of(layer.operation).keras_layer(layer.operation, at)
-        inputs = [tensors[name] for name in layer.inputs]
-        tensors[layer.name] = keras_layer(inputs if len(inputs) > 1 else inputs[0])
-    return keras.Model(tensors[INPUT], tensors[plan.graph.layers[-1].name])
+    with _under_policy(policy):
+        tensors = {INPUT: keras.Input(plan.graph.input_shape, micro_batch, INPUT, input_dtype)}
+        for layer in plan.graph.layers:
+            at = InKeras(layer.name, dtype, plan.dataset.scaling, parts)
+            keras_layer = implementation_of(layer.operation).keras_layer(layer.operation, at)
+            inputs = [tensors[name] for name in layer.inputs]
+            tensors[layer.name] = keras_layer(inputs if len(inputs) > 1 else inputs[0])
+        return keras.Model(tensors[INPUT], tensors[plan.graph.layers[-1].name])
+
+
+@contextlib.contextmanager
+def _under_policy(policy: str) -> Iterator[None]:
+    """Left in force, it would put Keras's own metrics, and any later model, in fp16 too."""
+    before = keras.mixed_precision.global_policy()
+    keras.mixed_precision.set_global_policy(policy)
+    try:
+        yield
+    finally:
+        keras.mixed_precision.set_global_policy(before)
 
 
 def weight_name(variable: Variable) -> str:

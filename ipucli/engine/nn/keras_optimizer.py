@@ -34,7 +34,8 @@ class KerasOptimizer(OptimizerV2):  # type: ignore[misc]
         )
         self._table = np.zeros((table_size, 2), np.float32)
         self._rates = tf.Variable(self._table, trainable=False, name="rates")
-        self.rate_factor = 1.0
+        self.rate_factor, self._total = 1.0, training.steps.total_updates
+        self._loaded = range(0), self.rate_factor
 
     def named_slots(self, variables: Sequence[Variable]) -> dict[str, Variable]:
         """Create the state for these trainable variables, and return it by name."""
@@ -46,11 +47,14 @@ class KerasOptimizer(OptimizerV2):  # type: ignore[misc]
         }
 
     def load_rates(self, start: int, stop: int) -> None:
-        """Make ready for the updates from `start` up to `stop`."""
-        table = self._table.copy()
-        table[np.arange(start, stop) % len(table)] = self._rule.rate_rows(
-            start, stop, self.rate_factor
-        )
+        """Make ready for the updates from `start` up to `stop`, and as many more as fit."""
+        loaded, factor = self._loaded
+        if start in loaded and stop - 1 in loaded and factor == self.rate_factor:
+            return
+        stop = max(stop, min(start + len(self._table), self._total))
+        self._loaded, table = (range(start, stop), self.rate_factor), self._table.copy()
+        rows = self._rule.rate_rows(start, stop, self.rate_factor)
+        table[np.arange(start, stop) % len(table)] = rows
         if (table != self._table).any():
             # On an IPU, writing one variable sends the host's copy of all of them to the device,
             # which would undo the training since the last read. A read fetches them all first.

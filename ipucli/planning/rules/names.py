@@ -41,6 +41,7 @@ READING_RULES = {
 DISK_RULES = {
     "unusable-data": (_ERROR, "The data set is missing, damaged, or not of the stated size."),
     "unusable-checkpoints": (_ERROR, "A checkpoint folder cannot be read or is already used."),
+    "synthetic-by-flag": (_WARNING, "`TF_POPLAR_FLAGS` makes the IPUs invent their data."),
     "scored-on-noise": (_WARNING, "`eval` scores a checkpoint on its synthetic data."),
     "config-changed": (_ERROR, "A resumed run's mathematics differs. Other changes are notes."),
     "damaged-checkpoint": (_WARNING, "`resume` passes over a checkpoint that is not whole."),

@@ -11,6 +11,7 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.engine.backends import selection
 from ipucli.engine.backends.host import backend as host_backend
 from ipucli.engine.backends.host.precision import Precision
+from ipucli.planning import sdk
 from tests.engine.runs import assert_close, first_state, noise, small_plan
 
 UPDATES = 5
@@ -48,8 +49,12 @@ def train_on_ipu(plan):
     return states, executions
 
 
+def in_fp32():
+    """Both back ends keep a precision's logic, such as its loss scale, but do not round."""
+    return mock.patch.dict(sdk.POLICIES, dict.fromkeys(sdk.POLICIES, "float32"))
+
+
 def unrounded_host(plan):
-    """The double computes in fp32 whatever the policy, so this host must not emulate fp16."""
     fp32 = Precision(small_plan(precision="32.32"), native=False)
     with mock.patch.object(host_backend, "Precision", return_value=fp32):
         return host_backend.HostBackend(plan, ProcessGroup())
@@ -58,7 +63,8 @@ def unrounded_host(plan):
 def assert_agrees_with_host(**options):
     """Each update begins from the IPU's state, since rounding alone would drift apart."""
     options = {**DEMANDING, **options}
-    states, executions = train_on_ipu(small_plan(**options))
+    with in_fp32():
+        states, executions = train_on_ipu(small_plan(**options))
     with mock.patch.dict(os.environ, clear=True):  # One process computes every replica.
         plan = small_plan(**{**options, "backend": "cpu"})
         host = prepared(unrounded_host(plan), plan)

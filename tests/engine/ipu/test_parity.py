@@ -2,11 +2,12 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 from ipucli.planning import sdk
-from tests.engine.ipu.parity import DEMANDING, assert_agrees_with_host, train_on_ipu
-from tests.engine.runs import assert_close, small_plan
+from tests.engine.ipu.parity import DEMANDING, UPDATES, assert_agrees_with_host, train_on_ipu
+from tests.engine.runs import assert_close, small_plan, train_on_host
 from tests.engine.test_own_models import EXAMPLES
 from tests.helpers import POPRUN, REPOSITORY, need_mpi
 
@@ -97,3 +98,27 @@ def test_the_rate_changes_within_an_execution():
 @pytest.mark.parametrize(("model", "file"), EXAMPLES.items())
 def test_a_model_of_ones_own_agrees_with_the_host(model, file):
     assert_agrees_with_host(**SPREAD, model_name=model, plugin=REPOSITORY / "examples" / file)
+
+
+@pytest.mark.parametrize("precision", ["16.16", "16.32"])
+def test_fp16_on_the_ipu_is_close_to_the_hosts_emulation(precision):
+    options = {**DEMANDING, **PIPELINE, "precision": precision, "stochastic_rounding": "OFF"}
+    (first, *_, last), executions = train_on_ipu(small_plan(**options))
+    on_host, losses = train_on_host(small_plan(**{**options, "backend": "cpu"}), 0, UPDATES)
+    assert last.weights["dense/kernel"].dtype.itemsize == int(precision[-2:]) // 8
+    assert [each.losses[0] for each in executions] == pytest.approx(losses, 5e-3)
+    moved = [
+        state.weights["dense/kernel"] - first.weights["dense/kernel"] for state in (last, on_host)
+    ]
+    assert np.linalg.norm(moved[0] - moved[1]) < 0.05 * np.linalg.norm(moved[1])
+
+
+def test_each_stage_sends_what_the_plan_says(device):
+    splits = ["conv2_block1_layer2_conv", "conv3_block1_layer1_conv_ds"]
+    options = {"model_name": "cifar_resnet8", "precision": "16.16", "max_steps": 1}
+    plan = small_plan(
+        **options, backend="ipu", pipeline_splits=splits, gradient_accumulation_count=6
+    )
+    train_on_ipu(plan)
+    planned = [{"first": stage.first_layer, "sends": stage.sends} for stage in plan.stages]
+    assert [device.stages[True, number] for number in (0, 1)] == planned[:2]

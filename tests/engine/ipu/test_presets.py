@@ -3,18 +3,16 @@
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pytest
 
 from ipucli import api
-from ipucli.checkpoints.file import read_weights
+from ipucli.checkpoints.file import read_whole
 from ipucli.cluster.group import ProcessGroup
 from ipucli.config.files import preset_paths
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.loading import synthetic
 from ipucli.engine.backends.ipu import scorer, trainer
 from ipucli.engine.backends.selection import open_backend
-from ipucli.models.initial_weights import initial_weights
 from tests.helpers import plan_of
 
 
@@ -89,7 +87,12 @@ def test_a_presets_calls(device, monkeypatch, name):
         "steps": steps,
         "execution": execution,
     }
-    assert calls["reset_ipu_seed"] == {"seed": 7, "identical": True}
+    rounding = plan.config.stochastic_rounding
+    is_stable = "IDENTICAL" in rounding or (rounding == "ON" and told.replicas > 1)
+    assert device.settings["experimental.enable_prng_stability"] == is_stable
+    assert calls["reset_ipu_seed"]["identical"] == (
+        rounding != "OFF" and not (rounding == "ON" and is_stable)
+    )
     assert (device.policy, device.settings["auto_select_ipus"]) == (told.policy, ipus)
     assert calls[layout[-1]]["count"] == told.accumulation
     assert device.settings[GROUP_SIZE] == (2 if "mlperf" in name else 1)
@@ -151,6 +154,8 @@ def test_a_layout_trains_and_validates_on_a_small_model(device, name):
         "validation_micro_batch_size": 2,
         "seed": 1,
         "validations_per_epoch": 0,
+        # The recipes' own would overflow on so small a batch, and the double does not saturate.
+        "loss_scaling": min(config.loss_scaling, 2),
     }
     if config.norm_layer["name"] == "group_norm":
         small["norm_layer"] = {"name": "group_norm", "num_groups": 2}
@@ -158,9 +163,9 @@ def test_a_layout_trains_and_validates_on_a_small_model(device, name):
     assert device.calls_to("fit")[0]["replicas"] == told.replicas
     assert (trained["update"], scored["samples"]) == (2, 37)
 
-    # The double computes in fp32 whatever the policy.
-    again = {"backend": "cpu", "precision": "32.32", "validation_size": 37}
-    on_host = api.evaluate(scored["checkpoint"], **again)
-    assert on_host == {**scored, "loss": pytest.approx(scored["loss"], 1e-5)}
-    first = initial_weights(plan_of(name, **small).graph, 1)["dense/kernel"]
-    assert not np.array_equal(read_weights(Path(scored["checkpoint"]))["dense/kernel"], first)
+    on_host = api.evaluate(scored["checkpoint"], backend="cpu", validation_size=37)
+    assert on_host["loss"] == pytest.approx(scored["loss"], 1e-5 if "32" in told.policy else 5e-3)
+    assert on_host["accuracy"] == pytest.approx(scored["accuracy"], abs=1.5 / 37)
+    weights, slots = read_whole(Path(scored["checkpoint"]))[1]
+    assert weights["dense/kernel"].dtype == ("float16" if told.policy == "float16" else "float32")
+    assert weights["dense/bias"].any() or slots["dense/bias/velocity"].any()

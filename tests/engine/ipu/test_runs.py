@@ -8,12 +8,14 @@ from ipucli import api
 from ipucli.checkpoints.file import read_weights
 from ipucli.core.errors import DeviceError, MachineError
 from ipucli.engine.compat import tf
+from ipucli.engine.nn.update_rules import UpdateRule
 from tests.engine.runs import SMALL, assert_close
 from tests.helpers import IPUCLI, POPRUN, need_mpi
 
 TINY = {**SMALL, "synthetic_data": "host", "max_steps": 2, "checkpoint_output_dir": "run"}
 THREE_STAGES = {"pipeline_splits": ["conv2d_1", "flatten"], "gradient_accumulation_count": 6}
-DEMO = ("train", "--config", "demo", "--max-steps", "4", "--lr-warmup-params", "null")
+BRIEF = ("--lr-warmup-params", "null", "--lr-schedule-params.epochs_to_total_decay", "0.1")
+DEMO = ("train", "--config", "demo", "--max-steps", "4", *BRIEF)
 
 
 @pytest.mark.parametrize(
@@ -122,9 +124,33 @@ def test_compiling_under_poprun_picks_no_device():
     assert "Compilation Time" in under_poprun(*DEMO, "--compile-only", "--no-on-demand")
 
 
-def test_new_rates_do_not_undo_the_training_between_two_reads():
+def test_new_rates_do_not_undo_the_training_between_two_reads(monkeypatch):
+    monkeypatch.setattr("ipucli.engine.backends.ipu.optimizer._LEAST_RATES", 1)
     falling = {"initial_learning_rate": 0.01, "epochs_to_total_decay": 0.2}
     options = {**TINY, "max_steps": 4, "lr_schedule": "cosine", "lr_schedule_params": falling}
     api.train(**options, max_updates_per_execution=1)
     api.train(**{**options, "backend": "cpu", "checkpoint_output_dir": "host"})
     assert_close(*(read_weights(next(Path(name).glob("*.h5"))) for name in ("run", "host")))
+
+
+def test_the_table_of_rates_is_written_once(monkeypatch):
+    asked, rows = [], UpdateRule.rate_rows
+    monkeypatch.setattr(UpdateRule, "rate_rows", lambda *a: asked.append(a[1:3]) or rows(*a))
+    api.train(**{**TINY, "max_steps": 4}, max_updates_per_execution=1)
+    assert asked == [(0, 4)]
+
+
+def test_each_stretch_of_training_has_a_seed_of_its_own(device):
+    options = {**TINY, "weight_updates_per_epoch": 1, "max_steps": 3, "validations_per_epoch": 1}
+    api.train(**options)
+    before = [device.calls[n - 1] for n, (call, _) in enumerate(device.calls) if call == "fit"]
+    assert len({arguments["seed"] for _, arguments in before}) == 3
+
+
+@pytest.mark.parametrize("flag", ["--use_synthetic_data", "--synthetic_data_categories=outfeed"])
+def test_the_users_own_flag_for_synthetic_data_is_followed(monkeypatch, flag):
+    monkeypatch.setenv("TF_POPLAR_FLAGS", flag)
+    run = api.train(**TINY)
+    assert "synthetic-by-flag" in [finding["rule"] for finding in run["findings"]]
+    assert "synthetic-data: ipu" in Path("run/config.yml").read_text()
+    assert os.environ["TF_POPLAR_FLAGS"].count("use_synthetic") == ("use_" in flag)

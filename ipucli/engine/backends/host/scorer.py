@@ -15,7 +15,7 @@ from ipucli.engine.backends.host.precision import OverflowWatch, Precision
 from ipucli.engine.backends.host.shortcuts import Shortcuts
 from ipucli.engine.backends.host.weights import FlatWeights
 from ipucli.engine.compat import tf
-from ipucli.engine.data.pipeline import validation_input
+from ipucli.engine.data.validation_images import ValidationImages
 from ipucli.engine.nn import losses
 from ipucli.engine.protocols import Batches, NamedTensors, Tensor
 from ipucli.planning.batch import Validation
@@ -32,7 +32,7 @@ class HostScorer:
         self._plan, self._validation, self._device = plan, validation, device
         self._precision, self._shortcuts = precision, shortcuts
         with explaining_failures(plan, training=False, on_ipu=False):
-            self._input = validation_input(plan, validation, samples, "float32", shortcuts.cohorts)
+            self._images = ValidationImages(plan, validation, samples, "float32", shortcuts.cohorts)
         with tf.device(device):
             self._forward = ForwardPass(plan, validation.batch.micro, precision, shortcuts.forms)
             self._weights = FlatWeights(plan, precision, self._forward.keras_variables)
@@ -43,7 +43,8 @@ class HostScorer:
         self._weights.load(weights)
         total = self._validation.batches * batch.local_micro_batches // together
         per_call = max(1, _IMAGES_PER_CALL // (batch.micro * together))
-        batches, scores = iter(self._input), []
+        with explaining_failures(self._plan, training=False, on_ipu=False):
+            batches, scores = iter(self._images.for_one_validation()), []
         for done in range(0, total, per_call):
             progress(done * together)
             count = tf.constant(min(per_call, total - done))

@@ -17,11 +17,16 @@ from ipucli.engine.protocols import Tensor, Variable
 from ipucli.planning import sdk
 from ipucli.planning.plan import Plan, Training
 
+# Refilling the table of rates moves every variable to the host and back. This many rows take
+# 256 KiB, and hold all the rates of most runs.
+_LEAST_RATES = 2**15
+
 
 class IpuOptimizer(KerasOptimizer):
     def __init__(self, plan: Plan, training: Training) -> None:
         scaling = sdk.gradient_scaling(plan, training)
-        super().__init__(plan, training, training.steps.updates_per_execution, scaling.divisor)
+        rows = max(_LEAST_RATES, training.steps.updates_per_execution)
+        super().__init__(plan, training, rows, scaling.divisor)
         self._plan, self._loss_factor = plan, scaling.loss_scale
 
     def get_gradients(self, loss: Tensor, params: Sequence[Variable]) -> list[Tensor]:

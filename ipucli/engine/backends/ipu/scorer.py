@@ -13,7 +13,7 @@ from ipucli.engine.backends.failures import explaining_failures
 from ipucli.engine.backends.ipu.outfeed import Outfeed
 from ipucli.engine.backends.ipu.setup import IpuDevice, build_ipu_model, configure_device
 from ipucli.engine.compat import keras
-from ipucli.engine.data.pipeline import validation_input
+from ipucli.engine.data.validation_images import ValidationImages
 from ipucli.engine.nn import losses
 from ipucli.engine.nn.keras_model import assign, named_weights
 from ipucli.engine.protocols import KerasModel
@@ -29,18 +29,14 @@ class IpuScorer:
     def __init__(
         self, plan: Plan, validation: Validation, samples: Samples, device: IpuDevice
     ) -> None:
-        self._plan, self._validation, self._samples, self._device = (
-            plan,
-            validation,
-            samples,
-            device,
-        )
+        self._plan, self._device = plan, device
+        self._images = ValidationImages(plan, validation, samples, device.dtype)
         self._phase = validation_phase(plan, validation)
 
     def score(self, weights: Mapping[str, Array], progress: Callable[[int], None]) -> Array:
         plan, phase = self._plan, self._phase
-        data = validation_input(plan, self._validation, self._samples, self._device.dtype)
         with explaining_failures(plan, training=False):
+            data = self._images.for_one_validation()
             configure_device(plan, phase)
             with self._device.strategy.scope():
                 model, outfeed = self._model
@@ -54,7 +50,7 @@ class IpuScorer:
     @cached_property
     def _model(self) -> tuple[KerasModel, Outfeed]:
         """Not the trainer's, since a model remembers how many replicas it had."""
-        model = build_ipu_model(self._plan, self._phase, self._device.dtype)
+        model = build_ipu_model(self._plan, self._phase)
         outfeed = Outfeed(losses.scores)
         # With nothing that depends on the output, the compiler would drop the whole model.
         metric = outfeed if self._device.has_outfeed else keras.metrics.CategoricalAccuracy()

@@ -20,7 +20,7 @@ from ipucli.engine.nn.operations import DeviceParts
 from ipucli.engine.protocols import KerasLayer, KerasModel, Tensor, Variable
 from ipucli.models.operations import NORM_EPSILON
 from ipucli.planning.plan import Plan
-from ipucli.planning.sdk import POLICIES, Phase
+from ipucli.planning.sdk import POLICIES, Phase, device_seed
 
 _KINDS = {**ATTRIBUTES, "device_connection.type": CONNECTION}
 
@@ -44,8 +44,7 @@ class IpuDevice(NamedTuple):
 
 
 def open_device(plan: Plan) -> IpuDevice:
-    keras.mixed_precision.set_global_policy(POLICIES[plan.config.precision])
-    dtype = keras.mixed_precision.global_policy().compute_dtype
+    dtype = keras.mixed_precision.Policy(POLICIES[plan.config.precision]).compute_dtype
     has_outfeed = plan.config.synthetic_data != "ipu"
     return IpuDevice(
         _strategy(plan), dtype, has_outfeed, has_outfeed and not plan.config.compile_only
@@ -63,7 +62,7 @@ def _strategy(plan: Plan) -> Any:
     return strategy
 
 
-def configure_device(plan: Plan, phase: Phase) -> None:
+def configure_device(plan: Plan, phase: Phase, update: int = 0) -> None:
     """A config that differs from the last one detaches the device and forgets its seed."""
     config = ipu.config.IPUConfig()
     for name, value in phase.ipu_config.items():
@@ -78,12 +77,16 @@ def configure_device(plan: Plan, phase: Phase) -> None:
             configure_device=phase.popdist_picks_device,
         )
     config.configure_ipu_system()
-    ipu.utils.reset_ipu_seed(plan.config.seed, experimental_identical_replicas=True)
+    ipu.utils.reset_ipu_seed(
+        device_seed(plan, phase, update),
+        experimental_identical_replicas=phase.replicas_share_a_seed,
+    )
 
 
-def build_ipu_model(plan: Plan, phase: Phase, dtype: str) -> KerasModel:
+def build_ipu_model(plan: Plan, phase: Phase) -> KerasModel:
     """Call it in the strategy's scope, where alone a model gets its IPU methods."""
-    model = build_model(plan, phase.micro_batch, dtype, DeviceParts(_group_norm, _normalise))
+    policy, parts = POLICIES[plan.config.precision], DeviceParts(_group_norm, _normalise)
+    model = build_model(plan, phase.micro_batch, policy, parts)
     # Only one of the two option calls: each undoes what the other set.
     if phase.pipelining_options:
         stage_of = {name: n for n, stage in enumerate(plan.stages) for name in stage.layers}

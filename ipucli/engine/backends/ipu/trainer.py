@@ -42,7 +42,7 @@ class IpuTrainer:
         with explaining_failures(plan, training=True):
             configure_device(plan, phase)
         with self._strategy.scope():
-            self._model = build_ipu_model(plan, phase, device.dtype)
+            self._model = build_ipu_model(plan, phase)
             self._extra_names = losses.extra_names(
                 plan, layers_have_losses=bool(self._model.losses)
             )
@@ -94,7 +94,7 @@ class IpuTrainer:
         # Each `fit` makes a new infeed, so the data must begin at `start` by itself.
         data = training_input(plan, self._training, self._samples, start, self._device.dtype)
         with explaining_failures(plan, training=True):
-            configure_device(plan, phase)
+            configure_device(plan, phase, start)
             with self._strategy.scope():
                 self._optimizer.iterations.assign(start)
                 self._model.fit(
