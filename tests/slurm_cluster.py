@@ -11,12 +11,13 @@ from pathlib import Path
 
 from tests.helpers import need
 
-PROGRAMS = ("ip", "mungekey", "munged", "slurmctld", "slurmd", "sbatch")
+PROGRAMS = ("ip", "nsenter", "mungekey", "munged", "slurmctld", "slurmd", "sbatch")
 
 
 class Cluster:
     def __init__(self, folder, namespace):
-        self._inside = ("ip", "netns", "exec", namespace)
+        # Not `ip netns exec`, which hides the control groups from slurmd.
+        self._inside = ("nsenter", f"--net=/run/netns/{namespace}")
         self._environment = {
             "SLURM_CONF": str(folder / "slurm.conf"),
             **dict.fromkeys(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"], "1"),
@@ -33,9 +34,8 @@ class Cluster:
 
     @contextlib.contextmanager
     def serving(self, *command):
-        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
         environment = {**os.environ, **self._environment}
-        with subprocess.Popen([*self._inside, *command], env=environment, **quiet) as daemon:
+        with subprocess.Popen([*self._inside, *command], env=environment) as daemon:
             try:
                 yield
             finally:
@@ -80,7 +80,7 @@ def private_cluster():
         stack.enter_context(cluster.serving("slurmctld", "-D"))
         for node in ("one", "two"):
             stack.enter_context(cluster.serving("slurmd", "-D", "-N", node))
-        wait_until(lambda: cluster.run("sinfo", "--noheader", "--format=%t %D") == "idle 2")
+        wait_until(lambda: cluster.run("sinfo", "--noheader", "--format=%t %D") == "idle 2", 30)
         yield cluster
         cluster.run("scancel", "--user=root")
         wait_until(lambda: not cluster.has_jobs())
@@ -93,7 +93,7 @@ def _configuration(folder):
         "SlurmctldHost": f"{host}(127.0.0.1)",
         # A requeued job waits until its credential has expired.
         "AuthInfo": f"socket={folder}/munge,cred_expire=5",
-        "StateSaveLocation": folder,
+        "StateSaveLocation": folder / "state",
         "SlurmctldPidFile": folder / "controller.pid",
         "SlurmdPidFile": folder / "%n.pid",
         "SlurmdSpoolDir": folder / "%n",
