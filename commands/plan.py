@@ -6,7 +6,7 @@ from typing import List, Optional
 
 import typer
 
-from ipucli.core.errors import ConfigError, UsageError
+from ipucli.core.errors import CheckError, ConfigError, UsageError
 from ipucli.core.findings import passes
 from ipucli.core.kinds import literal_path
 from ipucli.planning.forecast import Trial
@@ -142,11 +142,11 @@ def _trial(run: Optional[Path]) -> Optional[Trial]:
     return read_trial(run)
 
 
-def _batch_script(answer: Answer, site: Optional[Path]) -> Optional[str]:
+def _batch_script(answer: Answer, site: Optional[Path]) -> str:
     from ipucli.planning.slurm import BatchJob, Site, batch_script
 
     if not ((plan := answer.verdict.plan) and answer.launch):
-        return None
+        raise CheckError("the pretrained model is not here, so there is no plan", "add --download")
     name, like = Path(answer.verdict.name or "").stem, answer.question.like
     job = BatchJob(name, plan, answer.launch, answer.forecast, like.cores if like else None)
     return batch_script(job, Site.read(site) if site else Site())
@@ -160,7 +160,7 @@ def _write_files(
 
         from .render.config import show_written
 
-        name = f"{Path(verdict.name or verdict.config.model_name).stem}_{plan.ipus}ipus"
+        name = f"{Path(verdict.name or verdict.config.model_label).stem}_{plan.ipus}ipus"
         copy_changes(verdict.resolved, config_file, name, f"Planned from {verdict.source}.")
         show_written(err, config_file, name, verdict.config.plugin)
     if picture:

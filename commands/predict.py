@@ -27,7 +27,9 @@ def predict(
     """
     from ipucli.engine.prepare import prepare_model
 
-    model = prepare_model(run, config_flags(ctx))
+    from .render.progress import Transfer
+
+    model = prepare_model(run, config_flags(ctx), Transfer())
 
     from ipucli.engine.predict import predict as classify
 

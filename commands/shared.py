@@ -62,7 +62,18 @@ def verdicts(
         from .render.progress import Transfer
 
         return map(DiskCheck(Transfer()).preview, chosen)
-    return map(preview, chosen)
+    return map(_fetching if any(s.name == "download" for s in flags.settings) else preview, chosen)
+
+
+def _fetching(resolved: Resolved) -> Verdict:
+    """Only the flag fetches a model, so a config file never makes `validate` need a network."""
+    if not resolved.config.download:
+        return preview(resolved)
+    from ipucli.engine.check_disk import preview_with_model
+
+    from .render.progress import Transfer
+
+    return preview_with_model(resolved, Transfer())
 
 
 def other_config(ctx: typer.Context, name: str) -> Verdict:

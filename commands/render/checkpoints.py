@@ -69,6 +69,11 @@ def show_one(record: DescriptionRecord) -> None:
         "Weights": f"{record['parameters']:,} in {count(len(record['tensors']), 'tensor')}",
     }
     if config := record["config"]:
+        if config.get("pretrained"):
+            config = {**config, "model_name": config["pretrained"]}
+            rows["Pretrained"] = (
+                f"{config['pretrained']}, revision {record['revision'] or 'unknown'}"
+            )
         main = (f"{name.replace('_', '-')} {config.get(name)}" for name in (*_MAIN_OPTIONS, "seed"))
         rows["Config"] = f"{', '.join(main)}; --format json has the rest"
     for label, text in rows.items():

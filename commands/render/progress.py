@@ -28,8 +28,8 @@ class ProgressBar:
     def __init__(self, terminal: Terminal, plan: Plan) -> None:
         self._batch_size = plan.batch.size
         self._total = plan.training.steps.total_updates if plan.training else 0
-        self._shown: events.Waiting | events.Trained | events.Validating = events.Waiting(
-            "starting"
+        self._shown: events.Waiting | events.Trained | events.Validating | events.Extracting = (
+            events.Waiting("starting")
         )
         self._since = time.monotonic()
         self._speed = 0.0
@@ -54,7 +54,9 @@ class ProgressBar:
         if isinstance(event, events.Trained):
             latest = event.recent.samples_per_second
             self._speed = latest + _SPEED_SMOOTHING * ((self._speed or latest) - latest)
-        if isinstance(event, (events.Waiting, events.Trained, events.Validating)):
+        if isinstance(
+            event, (events.Waiting, events.Trained, events.Validating, events.Extracting)
+        ):
             self._shown, self._since = event, time.monotonic()
 
     def _render(self) -> RenderableType:
@@ -63,6 +65,13 @@ class ProgressBar:
             return self._training(event.recent)
         if isinstance(event, events.Validating):
             return _bar("validating", event.done, event.total, f"{event.total:,} images")
+        if isinstance(event, events.Extracting):
+            left = (
+                f", {duration(event.seconds * (event.total / event.done - 1))} left"
+                if event.done
+                else ""
+            )
+            return _bar("features", event.done, event.total, f"{event.total:,} images{left}")
         elapsed = duration(time.monotonic() - self._since)
         self._spinner.text = Text(f"{event.activity} ({elapsed})")
         return self._spinner
@@ -97,6 +106,9 @@ class Reminder:
         self._waiting = None
         if isinstance(event, events.Waiting):
             self._waiting = event.activity, time.monotonic()
+        elif isinstance(event, events.Extracting):
+            activity = f"computing features: {event.done:,} of {event.total:,} images"
+            self._waiting = activity, time.monotonic() - event.seconds
 
     def _remind(self) -> None:
         while not self._ended.wait(self._period):

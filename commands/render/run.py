@@ -116,6 +116,10 @@ class _Lines:
         elif isinstance(event, events.DeviceChosen):
             why = self._job.backend.reason
             show_row(terminal, "Back end", event.description + (f" (auto: {why})" if why else ""))
+        elif isinstance(event, events.Extracting) and event.done == event.total:
+            terminal.say(f"features of {event.total:,} images took {duration(event.seconds)}")
+        elif isinstance(event, events.StoppedEarly):
+            terminal.hang("", "", f"Stopped early, after update {event.update:,}: {event.why}.")
         elif isinstance(event, events.Compiled):
             terminal.say(f"Compilation Time: {event.seconds:.1f} s")
         elif isinstance(event, events.Saved):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Iterator, Tuple
 
+from ipucli.config.options import OPTIONS
 from ipucli.config.writer import value_text
 from ipucli.core.words import count, figure
 from ipucli.datasets.catalogue import DATASETS
@@ -20,6 +21,11 @@ if TYPE_CHECKING:
 Row = Tuple[str, str]
 
 LABEL_WIDTH = 12
+_RECIPE = (
+    "classifier-epochs", "first-layer-rate", "decay-kernels-only", "clip-gradient-norm",
+    "ema-decay", "stochastic-depth", "balance-classes", "class-weights", "trivial-augment",
+    "random-erasing", "mixup", "cutmix", "early-stopping",
+)  # fmt: skip
 
 
 def show_summary(
@@ -38,10 +44,17 @@ def show_row(terminal: Terminal, label: str, text: str) -> None:
 
 def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
     config, graph, training = plan.config, plan.graph, plan.training
-    model = f"{config.model_name}, {count(graph.trainable_parameters, 'parameter')}"
-    if statistics := graph.parameters - graph.trainable_parameters:
+    model = f"{config.model_label}, {count(graph.trainable_parameters, 'parameter')}"
+    if frozen := graph.frozen_parameters:
+        model += f" to train, {frozen:,} frozen"
+    if statistics := graph.parameters - graph.trainable_parameters - frozen:
         model += f" and {statistics:,} moving statistics"
+    if config.pretrained:
+        model += f", at {plan.dataset.image_shape[0]} pixels"
     yield "Model", model
+    if plan.features_once:
+        where = "on a host, " * with_ipus
+        yield "Features", f"{where}computed once for each image, since the backbone is frozen"
     name = f"synthetic {plan.dataset.name}" if config.synthetic_data else plan.dataset.name
     if plan.dataset.assumed:
         yield "Data", f"{name}, not read; the model is shown with {plan.dataset.classes} classes"
@@ -115,6 +128,13 @@ def _training(plan: Plan, training: Training) -> Iterator[Row]:
         optimizer += f", loss scale {figure(training.loss_scale)}"
         optimizer += f" = {figure(config.loss_scaling)} x replicas {plan.batch.replicas}"
     yield "Optimizer", optimizer
+    if recipe := [name for name in _RECIPE if config.value(name) != OPTIONS[name].default]:
+        yield (
+            "Recipe",
+            ", ".join(f"{name} {value_text(config.value(name))}" for name in recipe).replace(
+                " true", ""
+            ),
+        )
     logs, saves = _every(steps.updates_per_log, steps), _saves(steps, config.keep_checkpoint_max)
     if saves.startswith(f"{logs}:"):
         yield "Logs, saves", saves

@@ -18,6 +18,7 @@ from ipucli.checkpoints.scores import ListingRecord, scored_checkpoints
 from ipucli.checkpoints.stored_config import stored_values
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError
+from ipucli.models.pretrained.published import from_record
 from ipucli.models.weights import Shape
 
 
@@ -29,6 +30,7 @@ class TensorRecord(TypedDict):
 
 class DescriptionRecord(ListingRecord):
     seed: int | None
+    revision: str | None
     config: dict[str, object] | None
     parameters: int
     optimizer_state: list[str]
@@ -60,11 +62,13 @@ class ComparisonRecord(TypedDict):
 
 def describe(path: Path) -> DescriptionRecord:
     checkpoint = open_checkpoint(path)
-    header, state = read_whole(checkpoint.path)
+    (header, state), config = read_whole(checkpoint.path), stored_values(checkpoint)
+    record = config and config.get("pretrained_record")
     return {
         **scored_checkpoints(checkpoint.path)[0].record(),
         "seed": header.progress.seed if header else None,
-        "config": stored_values(checkpoint),
+        "revision": from_record(str(record)).revision if record else None,
+        "config": config,
         "parameters": sum(array.size for array in state.weights.values()),
         "optimizer_state": sorted({name.rpartition("/")[2] for name in state.optimizer}),
         "tensors": [

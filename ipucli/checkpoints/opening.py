@@ -142,7 +142,7 @@ def _check_resuming(
     findings += resuming.check_same_data(
         checkpoint.header.memo, request.data_memo, force=request.force
     )
-    weights = checkpoint.fitted(state.weights, plan.graph, plan.config.model_name)
+    weights = checkpoint.fitted(state.weights, plan.graph, plan.config.model_label)
     state = State(weights, plan.graph.with_current_names(state.optimizer))
     _, progress, memo = checkpoint.header
     return StartingPoint(state, progress.update, memo, checkpoint.path), findings

@@ -9,10 +9,14 @@ from ipucli.checkpoints.file import State, read_weights
 from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.checkpoints.matching import Match, match_layers
 from ipucli.checkpoints.stored_config import stored_values
+from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.words import count, few
 from ipucli.models.initial_weights import initial_weights
+from ipucli.models.pretrained import hub
+from ipucli.models.pretrained.files import class_names
+from ipucli.models.pretrained.weights import published_weights
 from ipucli.planning.plan import Plan
 from ipucli.storage.staging import on_this_machine
 
@@ -30,9 +34,10 @@ class StartingPoint(NamedTuple):
 
 
 def fresh_start(plan: Plan) -> StartingPoint:
-    """The seed's weights, and over them the layers that `init-from` has whole."""
+    """The seed's weights, then the pretrained ones, and last the layers that `init-from` has."""
     config = plan.config
     weights = initial_weights(plan.graph, plan.seed)
+    weights.update(pretrained_weights(plan))
     if not config.init_from:
         return StartingPoint(State(weights, {}))
     checkpoint = open_checkpoint(on_this_machine(config.init_from, config.staging_time_limit))
@@ -40,12 +45,27 @@ def fresh_start(plan: Plan) -> StartingPoint:
     match = match_layers(stored, plan.graph, is_foreign=not checkpoint.header)
     match = _without_other_classes(match, plan, stored_values(checkpoint) or {})
     if not match.loaded:
-        message = f"{checkpoint.path} has no layer of {config.model_name}: {_left(match)}"
+        message = f"{checkpoint.path} has no layer of {config.model_label}: {_left(match)}"
         hint = "layers load by name, and `ipucli ckpt show` lists the file's"
         raise CheckError(message, hint)
     return StartingPoint(
         State({**weights, **match.weights}, {}), notes=[_note(checkpoint.path, match)]
     )
+
+
+def pretrained_weights(plan: Plan) -> dict[str, Array]:
+    """Its own classifier is kept only for the classes that it was made for."""
+    if not (published := plan.published):
+        return {}
+    folder = hub.fetch(
+        published.name, published.revision, most_seconds=plan.config.staging_time_limit
+    )
+    dataset, own = plan.dataset, class_names(folder)
+    are_same = (dataset.name, dataset.classes) == ("imagenet", 1000) or (
+        own and own == dataset.class_names
+    )
+    keeps = bool(are_same) and published.classes == dataset.classes
+    return published_weights(published, folder, plan.graph, with_classifier=keeps)
 
 
 def _without_other_classes(match: Match, plan: Plan, stored: Mapping[str, Any]) -> Match:

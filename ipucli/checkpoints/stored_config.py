@@ -79,7 +79,7 @@ def with_folders_config(resolved: Resolved) -> Resolved:
         return Resolver(flags, ignore=resolved.ignore).named(literal_path(str(file)))
     if own := [each.path for each in every_copy(file.parent) if each.is_as_written]:
         return Resolver(flags, base=[stored_layer(open_checkpoint(own[-1]))]).one()
-    describing = ("model-name", "dataset", "dataset-path", "synthetic-data")
+    describing = ("model-name", "pretrained", "dataset", "dataset-path", "synthetic-data")
     if not any(map(resolved.config.is_set, describing)):
         hint = "check the path; or add --config NAME to start a run there"
         raise CheckError(f"{place} holds no run to resume", hint)
@@ -89,7 +89,8 @@ def with_folders_config(resolved: Resolved) -> Resolved:
 def resolve_for_scoring(flags: ConfigLayer, checkpoint: Checkpoint) -> Resolved:
     """Resolve the flags over the checkpoint's own config, with training off."""
     resolved = Resolver(flags, base=[_layer_for_scoring(checkpoint, flags)]).one()
-    named = all(resolved.config.is_set(name) for name in ("model-name", "dataset"))
+    is_set = resolved.config.is_set
+    named = is_set("dataset") and (is_set("model-name") or is_set("pretrained"))
     if not named and not resolved.broken:
         hint = "name them with --model-name and --dataset, or with --config"
         raise CheckError(f"{checkpoint.path} does not say which model and data it is for", hint)

@@ -38,7 +38,7 @@ def read_trial(path: Path) -> Trial:
     images, seconds = map(sum, zip(*timed))
     return Trial(
         str(folder), verdict.plan, images / seconds, device, machine.get("processes"),
-        machine.get("cores"),
+        machine.get("cores"), memo.get("features_per_second"),
     )  # fmt: skip
 
 

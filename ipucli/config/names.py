@@ -32,6 +32,11 @@ _OTHER_NAMES = {
     "output-dir": "checkpoint-output-dir",
     "data-dir": "dataset-path",
     "device": "backend",
+    "drop-path": "stochastic-depth",
+    "layer-decay": "first-layer-rate",
+    "ema": "ema-decay",
+    "clip-grad": "clip-gradient-norm",
+    "rand-augment": "trivial-augment",
 }
 
 

@@ -15,6 +15,7 @@ class Heading(Enum):
     SOURCE = "Where the config comes from"
     MODEL = "Model"
     DATA = "Data"
+    AUGMENTATION = "Augmentation"
     BATCH = "Batch and length"
     OPTIMIZER = "Optimizer and learning rate"
     PRECISION = "Precision"
@@ -39,7 +40,7 @@ class When(Enum):
     OFFLOADING = auto()
     NORM_LAYER = auto()
     BATCH_NORM = auto()
-    BATCH_STATISTICS = auto()
+    MIXED_IMAGES = auto()
     REAL_DATA = auto()
     DATA_FOLDER = auto()
     RESIZED_PICTURES = auto()
@@ -52,6 +53,12 @@ class When(Enum):
     TARGET = auto()
     CHANGING_RATE = auto()
     RATE_FOLLOWS_VALIDATION = auto()
+    OWN_MODEL = auto()
+    PRETRAINED = auto()
+    BRANCHES = auto()
+    TRAINED_BACKBONE = auto()
+    DECAY = auto()
+    EARLY_STOPPING = auto()
 
 
 ALWAYS: Sequence[When] = ()

@@ -57,8 +57,29 @@ class Config:
 
     model_name: str = option(
         Heading.MODEL, Named("models"), "toy_model",
-        mathematical=True, effect=ALWAYS, for_eval=True,
+        mathematical=True, effect=[When.OWN_MODEL], for_eval=True,
         help="The network.")
+    pretrained: str | None = option(
+        Heading.MODEL, PathText(), None, own=True,
+        mathematical=True, effect=ALWAYS, for_eval=True,
+        help="A model of the Hugging Face Hub, as NAME or NAME@REVISION, or a folder with its "
+        "config.json and safetensors. It gives the network, its first weights and its "
+        "preprocessing.")
+    pretrained_record: str | None = option(
+        Heading.MODEL, Text(), None, own=True,
+        mathematical=True, effect=[When.PRETRAINED], for_eval=True,
+        help="That model's revision and sizes. A run records them, so that its checkpoints need "
+        "nothing else.")
+    freeze: str = option(
+        Heading.MODEL, Words(), "none", own=True,
+        mathematical=True, effect=[When.TRAINING],
+        help="What stays as it is: none, backbone (all but the classifier), or a layer's name, "
+        "for all before it.")
+    stochastic_depth: float = option(
+        Heading.MODEL, Number(0, below=1), 0.0, own=True,
+        mathematical=True, effect=[When.TRAINING, When.BRANCHES],
+        help="The share of images that skip the last residual branch. Earlier ones are skipped "
+        "less often. Not on IPUs.")
     norm_layer: ParameterValues = option(
         Heading.MODEL, Parameters(), {"name": "custom_batch_norm", "momentum": 0.97},
         mathematical=True, effect=[When.NORM_LAYER], for_eval=True,
@@ -84,8 +105,9 @@ class Config:
         help="The folder that holds the data set, or its URL.")
     download: bool = option(
         Heading.DATA, Boolean(), False, own=True,
-        mathematical=False, effect=[When.REAL_DATA, When.PUBLISHED_FILES],
-        help="Fetch MNIST, Fashion-MNIST or CIFAR if it is missing.")
+        mathematical=False, effect=[When.PUBLISHED_FILES],
+        help="Fetch MNIST, Fashion-MNIST or CIFAR if it is missing. As a flag of validate or plan, "
+        "it fetches the pretrained model ahead of the run.")
     download_mirror: str | None = option(
         Heading.DATA, Text(), None, own=True,
         mathematical=False, effect=[When.DOWNLOAD],
@@ -97,11 +119,8 @@ class Config:
     image_size: int | None = option(
         Heading.DATA, Integer(8, 4096), None, own=True,
         mathematical=True, effect=[When.RESIZED_PICTURES], for_eval=True,
-        help="The side of the square that pictures become, for folder and imagenet. 224 if unset.")
-    augment: bool | None = option(
-        Heading.DATA, Boolean(), None, own=True,
-        mathematical=True, effect=[When.TRAINING, When.REAL_DATA],
-        help="Flip and crop the training images at random. If unset, only CIFAR and ImageNet do.")
+        help="The side of the square that pictures become, for folder, imagenet and pretrained "
+        "models. If unset, the pretrained model's own, or 224.")
     validation_split: float | None = option(
         Heading.DATA, Number(0, below=1), None, own=True,
         mathematical=True, effect=[When.HELD_OUT_SHARE], for_eval=True,
@@ -164,13 +183,37 @@ class Config:
         mathematical=False, effect=[When.IPU], for_eval=True,
         help="Micro batches queued for the IPU; 0 means the SDK's own 3.")
 
+    augment: bool | None = option(
+        Heading.AUGMENTATION, Boolean(), None, own=True,
+        mathematical=True, effect=[When.TRAINING, When.REAL_DATA],
+        help="Flip and crop the training images at random. If unset, only CIFAR and ImageNet do.")
+    trivial_augment: bool = option(
+        Heading.AUGMENTATION, Boolean(), False, own=True,
+        mathematical=True, effect=[When.TRAINING, When.REAL_DATA],
+        help="Change each image in one of 14 ways, such as a turn or more contrast, at a random "
+        "strength.")
+    random_erasing: float = option(
+        Heading.AUGMENTATION, Number(0, 1), 0.0, own=True,
+        mathematical=True, effect=[When.TRAINING, When.REAL_DATA],
+        help="The share of images in which a random rectangle becomes grey.")
+    mixup: float = option(
+        Heading.AUGMENTATION, Number(0, 100), 0.0, own=True,
+        mathematical=True, effect=[When.TRAINING, When.REAL_DATA],
+        help="Blend each image and its label with another's. This is the alpha of the beta "
+        "distribution that gives the share, such as 0.2.")
+    cutmix: float = option(
+        Heading.AUGMENTATION, Number(0, 100), 0.0, own=True,
+        mathematical=True, effect=[When.TRAINING, When.REAL_DATA],
+        help="The same, by pasting in a part of the other image, with an alpha such as 1. With "
+        "mixup too, each takes half of the images.")
+
     training: bool = option(
         Heading.BATCH, Boolean(), True,
         mathematical=False, effect=ALWAYS,
         help="Train. Turn it off to validate checkpoint-input-dir alone.")
     micro_batch_size: int = option(
         Heading.BATCH, Integer(1), 1,
-        mathematical=When.BATCH_STATISTICS, effect=ALWAYS, for_eval=True,
+        mathematical=When.MIXED_IMAGES, effect=ALWAYS, for_eval=True,
         help="Images in one forward pass of one replica.")
     num_replicas: int = option(
         Heading.BATCH, Integer(1, 2**20), 1,
@@ -241,6 +284,36 @@ class Config:
         Heading.OPTIMIZER, Number(0, 1), None,
         mathematical=True, effect=[When.TRAINING],
         help="Spread this share of each label evenly over all classes.")
+    class_weights: tuple[float, ...] = option(
+        Heading.OPTIMIZER, ListOf(Number(0, 10**4)), (), own=True,
+        mathematical=True, effect=[When.TRAINING],
+        help="Multiply each class's loss by these, in the order of the labels.")
+    balance_classes: bool = option(
+        Heading.OPTIMIZER, Boolean(), False, own=True,
+        mathematical=True, effect=[When.TRAINING],
+        help="Weigh the loss so that every class counts the same, however many images it has.")
+    decay_kernels_only: bool = option(
+        Heading.OPTIMIZER, Boolean(), False, own=True,
+        mathematical=True, effect=[When.TRAINING, When.DECAY],
+        help="Spare biases, norm layers and embeddings from weight-decay and l2-regularization.")
+    clip_gradient_norm: float | None = option(
+        Heading.OPTIMIZER, Number(above=0), None, own=True,
+        mathematical=True, effect=[When.TRAINING],
+        help="Scale an update's whole gradient down to this length, if it is longer.")
+    classifier_epochs: float = option(
+        Heading.OPTIMIZER, Number(0), 0.0, own=True,
+        mathematical=True, effect=[When.TRAINING, When.TRAINED_BACKBONE],
+        help="Train only the classifier for this many epochs, and then the rest too.")
+    first_layer_rate: float = option(
+        Heading.OPTIMIZER, Number(above=0, most=1), 1.0, own=True,
+        mathematical=True, effect=[When.TRAINING, When.TRAINED_BACKBONE],
+        help="The first trained layer's share of the learning rate. The share rises by a steady "
+        "factor from layer to layer, up to 1 at the classifier.")
+    ema_decay: float | None = option(
+        Heading.OPTIMIZER, Number(above=0, below=1), None, own=True,
+        mathematical=True, effect=[When.TRAINING],
+        help="Validate and save a moving average of the weights, which keeps this share of itself "
+        "at each update.")
 
     precision: str = option(
         Heading.PRECISION, Choice(["16.16", "16.32", "32.32"]), "16.16",
@@ -306,6 +379,14 @@ class Config:
         Heading.VALIDATION, Ratio(0), Fraction(0), own=True,
         mathematical=When.RATE_FOLLOWS_VALIDATION, effect=[When.TRAINING, When.VALIDATION],
         help="Also validate during training: 1/2 is every second epoch.")
+    early_stopping: int | None = option(
+        Heading.VALIDATION, Integer(1), None, own=True,
+        mathematical=False, effect=[When.TRAINING],
+        help="End the run after this many validations in a row that are no better than the best.")
+    early_stopping_metric: str = option(
+        Heading.VALIDATION, Choice(["accuracy", "loss"]), "accuracy", own=True,
+        mathematical=False, effect=[When.EARLY_STOPPING],
+        help="What early-stopping follows.")
     validation_micro_batch_size: int | None = option(
         Heading.VALIDATION, Integer(1), None,
         mathematical=False, effect=[When.VALIDATION], stored=Stored.IF_SET, compared=False,
@@ -467,6 +548,11 @@ class Config:
         mathematical=False, effect=[When.IPU, When.VALIDATION], for_eval=True,
         help="The same for validation, which does not inherit ipu-options.")
     # fmt: on
+
+    @property
+    def model_label(self) -> str:
+        """What messages call the model."""
+        return self.pretrained or self.model_name
 
     def value(self, name: str) -> Any:
         return getattr(self, name.replace("-", "_"))

@@ -3,8 +3,15 @@
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import NamedTuple, Union
 
+from ipucli.models.preparation import (
+    IMAGENET_DEVIATION,
+    IMAGENET_MEAN,
+    ChannelScaling,
+    Preparation,
+    Resizing,
+)
 from ipucli.models.weights import Shape
 
 
@@ -19,6 +26,10 @@ class Scaling(Enum):
     UNIT = "divided by 255"
     PER_IMAGE = "each image to mean 0 and deviation 1"
     IMAGENET = "by ImageNet's channel means and deviations"
+    NONE = "as they are, since they are no pixels but a backbone's features"
+
+
+AnyScaling = Union[Scaling, ChannelScaling]
 
 
 class Storage(Enum):
@@ -51,6 +62,7 @@ class Dataset(NamedTuple):
 
     If it `augments`, training flips its images, and shifts small ones by up to `shift` pixels and
     crops others. `assumed` names the options that nothing has settled, whose figures stand in.
+    A pretrained model brings its `resizing`. Images in memory then stay in their `stored_shape`.
     """
 
     name: str
@@ -59,13 +71,24 @@ class Dataset(NamedTuple):
     classes: int
     train_size: int
     validation_size: int
-    scaling: Scaling
+    scaling: AnyScaling
     augments: bool = False
     shift: int = 2
     class_names: tuple[str, ...] = ()
     validation_split: float | None = None
     split_seed: int = 0
     assumed: tuple[str, ...] = ()
+    resizing: Resizing | None = None
+    stored_shape: Shape | None = None
+
+    def for_published_model(self, preparation: Preparation, side: int | None) -> Dataset:
+        side, scaling = side or preparation.side, preparation.scaling
+        return self._replace(
+            image_shape=(side, side, 3),
+            scaling=Scaling.IMAGENET if scaling == (IMAGENET_MEAN, IMAGENET_DEVIATION) else scaling,
+            resizing=preparation.resizing,
+            stored_shape=None if self.source.resizes else self.image_shape,
+        )
 
     def size(self, split: Split) -> int:
         return self.train_size if split is Split.TRAIN else self.validation_size

@@ -24,7 +24,6 @@ Box = Tuple[int, int, int, int]
 MOST_PIXELS = 300_000_000
 # Pillow hands some other formats, such as EPS, to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
-_LEAST_AREA = 0.35
 # A picture with more pixels is shrunk a band at a time, and only one is in memory at once.
 _LARGE, _BAND = 30_000_000, 2_000_000
 _ONE_LARGE_PICTURE = threading.Lock()
@@ -181,23 +180,3 @@ def _as_rgb(picture: Image.Image) -> Image.Image:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
     return picture if picture.mode == "RGB" else picture.convert("RGB")
-
-
-def square(path: Path, side: int, augmentation: int | None = None) -> Array:
-    """The middle of the picture; or, seeded by `augmentation`, a random part, perhaps mirrored."""
-    picture = open_picture(path, 2 * side)
-    width, height = picture.size
-    wide = high = float(min(width, height))
-    left, top, mirrored = 0.5, 0.5, False
-    if augmentation is not None:
-        area, stretch, left, top, flip = np.random.default_rng(augmentation).random(5)
-        pixels, ratio = (
-            width * height * (_LEAST_AREA + (1 - _LEAST_AREA) * area),
-            (4 / 3) ** (2 * stretch - 1),
-        )
-        wide, high = min(width, math.sqrt(pixels * ratio)), min(height, math.sqrt(pixels / ratio))
-        mirrored = flip < 0.5
-    x, y = left * (width - wide), top * (height - high)
-    box = (x, y, min(x + wide, width), min(y + high, height))
-    resized = np.asarray(picture.resize((side, side), Image.Resampling.BILINEAR, box))
-    return resized[:, ::-1] if mirrored else resized

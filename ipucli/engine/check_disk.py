@@ -6,14 +6,17 @@ import contextlib
 from typing import Iterator, Mapping
 
 from ipucli.checkpoints.opening import FolderRequest, check_folder
+from ipucli.checkpoints.pretrained import with_pretrained_model
 from ipucli.checkpoints.resuming import known_seed
-from ipucli.checkpoints.starting import fresh_start
+from ipucli.checkpoints.starting import fresh_start, pretrained_weights
 from ipucli.checkpoints.stored_config import with_folders_config
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
 from ipucli.core.errors import ConfigError, IpucliError
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.findings import Finding, Severity, passes
 from ipucli.engine.data.splits import LoadedData, check_weights_to_validate, load_data
+from ipucli.models.pretrained.files import hub_name
+from ipucli.models.pretrained.hub import whole_folder
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, preview
 from ipucli.storage.cache import OnProgress, silently
@@ -34,7 +37,8 @@ class DiskCheck:
                 "unusable-checkpoints", "checkpoint-output-dir", error, resolved.config
             )
             return Verdict(resolved, resolved.config, (fault,), None)
-        verdict = preview(resolved)
+        verdict = preview_with_model(resolved, self._progress)
+        resolved = verdict.resolved
         if not (plan := verdict.plan):
             return verdict
         if isinstance(data := self._data(plan), LoadedData):
@@ -77,6 +81,25 @@ class DiskCheck:
         return self._read[key]
 
 
+def preview_with_model(resolved: Resolved, progress: OnProgress) -> Verdict:
+    """With `download`, fetch the pretrained model. If it is here, its tensors can be checked."""
+    verdict, config = preview(resolved), resolved.config
+    if not (config.pretrained and passes(verdict.findings)):
+        return verdict
+    found: list[Finding] = []
+    with _collecting(found, "pretrained", config, "unusable-pretrained"):
+        if config.download or not hub_name(config.pretrained) or whole_folder(config.pretrained):
+            verdict = preview(with_pretrained_model(resolved, progress))
+            if verdict.plan and config.training and not config.resume:
+                pretrained_weights(verdict.plan)
+        elif verdict.plan:
+            message = f"{config.pretrained} is not on this machine, so `train` will download it"
+            hint = "if it will have no network, add --download now"
+            found.append(Finding("checks-skipped", Severity.NOTE, message, hint, "pretrained"))
+    findings = (*verdict.findings, *found)
+    return verdict._replace(findings=findings, plan=verdict.plan if passes(findings) else None)
+
+
 def _folders(plan: Plan, data_memo: Mapping[str, object] | None) -> Iterator[Finding]:
     """Check the checkpoint folders. Without the data, there is no telling whether it can resume."""
     config = plan.config
@@ -94,13 +117,15 @@ def _folders(plan: Plan, data_memo: Mapping[str, object] | None) -> Iterator[Fin
 
 
 @contextlib.contextmanager
-def _collecting(found: list[Finding], option: str, config: Config) -> Iterator[None]:
+def _collecting(
+    found: list[Finding], option: str, config: Config, rule: str = "unusable-checkpoints"
+) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
         found += error.findings
     except IpucliError as error:
-        found.append(_finding("unusable-checkpoints", option, error, config))
+        found.append(_finding(rule, option, error, config))
 
 
 def _finding(rule: str, option: str, error: IpucliError, config: Config) -> Finding:

@@ -9,6 +9,7 @@ from ipucli.checkpoints.file import read_header
 from ipucli.checkpoints.lookup import Checkpoint, open_checkpoint, run_folder, some_checkpoints
 from ipucli.checkpoints.metrics import EvalRecord, append_record
 from ipucli.checkpoints.names import METRICS_FILE
+from ipucli.checkpoints.pretrained import checkpoint_path
 from ipucli.checkpoints.scores import recorded_scores
 from ipucli.checkpoints.starting import fresh_start
 from ipucli.checkpoints.stored_config import stored_config
@@ -30,7 +31,6 @@ from ipucli.engine.validation import (
 from ipucli.planning.batch import Validation
 from ipucli.reporting.predictions import check_csv_place
 from ipucli.storage.cache import OnProgress, silently
-from ipucli.storage.staging import on_this_machine
 
 
 class EvalRequest(NamedTuple):
@@ -56,7 +56,7 @@ def open_request(
         raise UsageError("--predictions is for one checkpoint", "leave out --all")
     if request.predictions:
         check_csv_place(request.predictions)
-    path = on_this_machine(request.path, progress=progress)
+    path = checkpoint_path(request.path, flags, progress)
     checkpoints = _every_checkpoint(path) if request.every else [open_checkpoint(path)]
     return EvalJob(
         request, checkpoints, prepare_evaluation(flags, _with_config(checkpoints), progress)
@@ -98,7 +98,7 @@ def score_checkpoints(run: Run, checkpoints: list[Checkpoint]) -> Iterator[Evalu
     whole, faults = [], []
     for checkpoint in checkpoints:  # Find a wrong or damaged one now, and not after an hour.
         try:
-            checkpoint.weights_for(plan.graph, plan.config.model_name)
+            checkpoint.weights_for(plan.graph, plan.config.model_label)
             whole.append(checkpoint)
         except DamageError as error:
             faults.append(error)

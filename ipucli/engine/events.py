@@ -75,6 +75,19 @@ class Saved(NamedTuple):
     path: Path
 
 
+class Extracting(NamedTuple):
+    """The frozen backbone has made the features of `done` images, in about `seconds`."""
+
+    done: int
+    total: int
+    seconds: float
+
+
+class StoppedEarly(NamedTuple):
+    update: int
+    why: str
+
+
 class Validating(NamedTuple):
     done: int
     total: int
@@ -82,6 +95,6 @@ class Validating(NamedTuple):
 
 Event = Union[
     Waiting, Compiled, DeviceChosen, FolderChosen, Trained, EpochEnded, Saved, Validating,
-    Resumed, Finished, Began, Summary, PerClass, Finding, Record,
+    Extracting, StoppedEarly, Resumed, Finished, Began, Summary, PerClass, Finding, Record,
 ]  # fmt: skip
 Emit = Callable[[Event], None]

@@ -8,7 +8,7 @@ from typing import Iterator, Sequence, TypedDict
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.datasets import pictures
+from ipucli.datasets import cropping, pictures
 from ipucli.datasets.catalogue import Dataset, Storage
 from ipucli.engine.compat import tf
 from ipucli.engine.data import records
@@ -52,9 +52,9 @@ def predict(model: TrainedModel, paths: Sequence[Path], top: int) -> Iterator[Pr
 def _pixels(path: Path, dataset: Dataset) -> Tensor | Array:
     """Prepare a picture as the data set's own validation images are prepared."""
     side, _, channels = dataset.image_shape
-    if dataset.source.storage is Storage.RECORDS:
+    if dataset.source.storage is Storage.RECORDS and not dataset.resizing:
         return records.middle(
             tf.constant(np.asarray(pictures.open_picture(path, _AMPLE_SIDE))), side
         )
-    square = pictures.square(path, side)
+    square = cropping.square(path, side, resizing=dataset.resizing)
     return square if channels == 3 else (square @ _LUMA)[..., None]

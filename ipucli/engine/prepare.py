@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Callable, Mapping, NamedTuple
 
 from ipucli.checkpoints.lookup import Checkpoint, open_checkpoint
+from ipucli.checkpoints.pretrained import checkpoint_path, with_pretrained_model
 from ipucli.checkpoints.resuming import known_seed
 from ipucli.checkpoints.stored_config import resolve_for_scoring, stored_config, with_folders_config
 from ipucli.cluster import mpi
@@ -17,7 +18,7 @@ from ipucli.config.layer import ConfigLayer
 from ipucli.config.resolve import Resolved, Resolver
 from ipucli.core.arrays import Array
 from ipucli.core.errors import ConfigError
-from ipucli.core.findings import Finding
+from ipucli.core.findings import Finding, passes
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.samples import Samples
@@ -29,7 +30,6 @@ from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, judge
 from ipucli.reporting.catalogue import wanted_reporters
 from ipucli.storage.cache import OnProgress, silently
-from ipucli.storage.staging import on_this_machine
 from ipucli.system.installation import find_installation, is_importable, missing_extra
 
 
@@ -76,14 +76,14 @@ def prepare_evaluation(
     return job._replace(source=source if checkpoint.header else job.source)
 
 
-def prepare_model(path: str, flags: ConfigLayer) -> TrainedModel:
+def prepare_model(path: str, flags: ConfigLayer, progress: OnProgress = silently) -> TrainedModel:
     """Open a checkpoint for `predict` or `export`."""
     if fault := find_installation().host_fault():
         raise fault
-    checkpoint = open_checkpoint(on_this_machine(path))
+    checkpoint = open_checkpoint(checkpoint_path(path, flags, progress))
     plan = _plan(judge(resolve_for_scoring(flags, checkpoint).settled(backend="cpu"), Launch()))
     return TrainedModel(
-        plan, checkpoint.weights_for(plan.graph, plan.config.model_name), checkpoint.path
+        plan, checkpoint.weights_for(plan.graph, plan.config.model_label), checkpoint.path
     )
 
 
@@ -96,7 +96,11 @@ def _prepare(
     backend = selection.choose(resolved.config, launch, installation)
     if backend.on_ipu:  # Judging a Keras model of the user's loads TensorFlow.
         resolved = selection.under_poplar_flags(resolved)
-    plan = _plan(judge(resolved, launch, host_by_default=not backend.on_ipu))
+    verdict = judge(resolved, launch, host_by_default=not backend.on_ipu)
+    if passes(verdict.findings) and resolved.config.pretrained:
+        resolved = with_pretrained_model(resolved, progress)
+        verdict = judge(resolved, launch, host_by_default=not backend.on_ipu)
+    plan = _plan(verdict)
     selection.check_installed(plan, installation, on_ipu=backend.on_ipu)
     _check_reporters_installed(plan)
     data = load_data(plan, progress, trained_on=trained_on)
@@ -154,7 +158,8 @@ def _plan(verdict: Verdict) -> Plan:
 
 def _check_same_plan(plan: Plan, group: ProcessGroup) -> None:
     """Machines can hold different files. Processes that count differently would wait for ever."""
-    group.check_same("the model", plan.config.model_name)
+    group.check_same("the model", plan.config.model_label)
+    group.check_same("the pretrained model", plan.config.pretrained_record)
     group.check_same("the batch", str(plan.batch))
     group.check_same("the number of training images", plan.dataset.train_size)
     group.check_same("the validation", repr(plan.validation))
@@ -164,4 +169,4 @@ def _check_same_plan(plan: Plan, group: ProcessGroup) -> None:
 def _name(resolved: Resolved) -> str:
     """What a new folder is named after. Every run's own config is called config.yml."""
     stem = Path(resolved.name or "config").stem
-    return resolved.config.model_name if stem == "config" else stem
+    return resolved.config.model_label if stem == "config" else stem

@@ -75,6 +75,7 @@ class KerasLayer(Protocol):
     name: str
     losses: list[Tensor]
     weights: list[Variable]
+    trainable: bool
 
     def __call__(self, inputs: Tensor | Sequence[Tensor], *, training: bool = False) -> Tensor: ...
 

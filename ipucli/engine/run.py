@@ -22,14 +22,17 @@ from ipucli.reporting.reporter import ReportedRun, Reporter
 
 
 class Run(NamedTuple):
+    """`measured` are rates that go into the checkpoints, for `plan --like`."""
+
     job: Job
     listener: events.Emit
     stopper: Stopper
+    measured: dict[str, float]
     reporters: Sequence[Reporter] = ()
 
     @classmethod
     def of(cls, job: Job, listener: events.Emit, stop: StopFlag) -> Run:
-        return cls(job, listener, Stopper(job, stop))
+        return cls(job, listener, Stopper(job, stop), {})
 
     def emit(self, event: events.Event) -> None:
         """Tell the reporters, and then the listener, unless the config ignores it."""
@@ -46,11 +49,19 @@ class Run(NamedTuple):
         job = self.job
         self.emit(events.Waiting("loading TensorFlow"))
         backend = selection.open_backend(
-            job.plan, job.group, on_ipu=job.backend.on_ipu, tune_process=job.tune_process
-        )
+            job.plan, job.group, on_ipu=job.backend.on_ipu, tune_process=job.tune_process,
+            on_features=self._follow_features,
+        )  # fmt: skip
         job.group.started()
         self.emit(events.DeviceChosen(backend.description))
         return backend
+
+    def _follow_features(self, done: int, total: int, seconds: float) -> None:
+        self.emit(events.Extracting(done, total, seconds))
+        if done < total:
+            self.stopper.stop_if_asked("while computing features")
+        elif seconds:
+            self.measured.setdefault("features_per_second", total / seconds)
 
     @contextlib.contextmanager
     def reporting(

@@ -7,6 +7,7 @@ from typing import Iterator
 
 import numpy as np
 
+from ipucli.checkpoints.averages import as_saved, as_trained
 from ipucli.checkpoints.file import Header, Progress, State
 from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.metrics import EvalRecord
@@ -22,6 +23,7 @@ from ipucli.engine import events
 from ipucli.engine.backends.interface import Backend, Execution, Trainer
 from ipucli.engine.compile_only import compile_only
 from ipucli.engine.data.splits import check_weights_to_validate
+from ipucli.engine.early_stopping import reason_to_stop
 from ipucli.engine.evaluate import validate_without_training
 from ipucli.engine.history import History
 from ipucli.engine.lost_samples import LostInTraining
@@ -78,6 +80,8 @@ def _has_finished(plan: Plan, total: int, folder: RunFolder, resumed: StartingPo
     if resumed is None:
         return folder.has_scored(total)
     is_scored = folder.has_scored(resumed.update) and not plan.config.checkpoint_input_dir
+    if is_scored and reason_to_stop(plan.config, folder.scores):
+        return True
     return resumed.update >= total and (is_scored or not plan.validation)
 
 
@@ -121,7 +125,7 @@ class TrainingLoop:
         run, steps = self._run, self._steps
         run.emit(events.Waiting("building the model"))
         trainer = self._backend.trainer(self._training, run.job.data[Split.TRAIN])
-        trainer.load(self._state)
+        trainer.load(as_trained(self._state))
         trainer.scale_rates(self._history.rate_factor)
         if self._plan.config.mlperf_logging:
             self._compile_beforehand(trainer)
@@ -135,6 +139,11 @@ class TrainingLoop:
             if self._validator and steps.validates_at(self._update):
                 self._history.add_validation(self._validate(self._validator))
                 trainer.scale_rates(self._history.rate_factor)
+                if why := reason_to_stop(self._plan.config, self._folder.scores):
+                    if self._saved_update != self._update and steps.checkpoint_count:
+                        self._save(self._state)
+                    run.emit(events.StoppedEarly(self._update, why))
+                    break
             if not self._is_compiled:
                 run.emit(
                     events.Waiting("compiling, attaching to IPUs and running the first execution")
@@ -198,7 +207,7 @@ class TrainingLoop:
     def _save(self, state: State) -> None:
         run, plan, began = self._run, self._plan, self._run.job.clock()
         progress = Progress(plan.seed, self._update, self._steps.epoch(self._update))
-        memo = {**self._history.memo(), **run.job.data_memo, "run": self._id}
+        memo = {**self._history.memo(), **run.job.data_memo, **run.measured, "run": self._id}
         device, processes = self._backend.device, run.job.group.size
         memo["machine"] = {"device": device, "processes": processes, "cores": usable_cores()}
         path = self._folder.save(Header(self._folder.config, progress, memo), state)
@@ -222,13 +231,13 @@ class TrainingLoop:
 
     def _finite_state(self, trainer: Trainer) -> State:
         """The first replica's state, checked: an update can ruin it before any loss shows that."""
-        state, graph, group = trainer.state(), self._plan.graph, self._run.job.group
+        state, graph, group = as_saved(trainer.state()), self._plan.graph, self._run.job.group
         weights = dict(state.weights)
         # Only what layers assign to themselves, as Keras's batch norm does, differs by instance.
-        statistics = {name for layer in graph.layers for name in layer.statistics}
-        for name in sorted(statistics - set(graph.optimizer_statistics)):
+        for name in sorted({*graph.moving_statistics} - {*graph.optimizer_statistics}):
             weights[name] = group.sum(np.zeros_like(weights[name]) if group.rank else weights[name])
-        for name, array in (*weights.items(), *state.optimizer.items()):
+        changing = ((name, a) for name, a in weights.items() if not graph.weights[name].frozen)
+        for name, array in (*changing, *state.optimizer.items()):
             if not np.isfinite(array).all():
                 raise self._diverged(f"after update {self._update:,}, {name} is")
         return state._replace(weights=weights)

@@ -35,7 +35,7 @@ class WeightsToScore(NamedTuple):
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, plan: Plan) -> WeightsToScore:
-        arrays = checkpoint.weights_for(plan.graph, plan.config.model_name)
+        arrays = checkpoint.weights_for(plan.graph, plan.config.model_label)
         return cls(arrays, checkpoint.update, checkpoint.epoch, checkpoint.path)
 
 
@@ -70,7 +70,8 @@ class Validator:
             samples.lost.clear()  # They may be back.
         own_rows = self._scorer.score(weights.arrays, progress)
         scored = np.delete(np.arange(size), lost_in_validation(run, size))
-        rows = run.job.group.sum(self._in_global_order(own_rows))[scored]
+        placed = self._validation.in_global_order(own_rows, run.job.plan.launch.instance)
+        rows = run.job.group.sum(placed)[scored]
         if not np.isfinite(rows).all():
             hint = "the run had diverged; try an earlier checkpoint"
             raise RunError(f"the outputs of {weights.path or 'the model'} are not finite", hint)
@@ -106,14 +107,6 @@ class Validator:
     @cached_property
     def _scorer(self) -> Scorer:
         return self._backend.scorer(self._validation, self._run.job.data[Split.VALIDATION])
-
-    def _in_global_order(self, own_rows: Array) -> Array:
-        """Put this instance's rows, one for each image, in their places among zeros."""
-        batch, columns = self._validation.batch, own_rows.shape[-1]
-        steps = own_rows.reshape(-1, batch.local_replicas * batch.micro, columns)
-        everyone = np.zeros((len(steps), batch.instances, *steps.shape[1:]), own_rows.dtype)
-        everyone[:, self._run.job.plan.launch.instance] = steps
-        return everyone.reshape(-1, columns)
 
 
 def check_same_checkpoints(run: Run, checkpoints: Sequence[Checkpoint]) -> None:

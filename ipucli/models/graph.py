@@ -30,6 +30,10 @@ class Layer(NamedTuple):
         return sum(weight.size for weight in self.weights)
 
     @property
+    def is_trained(self) -> bool:
+        return any(weight.trained for weight in self.weights)
+
+    @property
     def named_weights(self) -> dict[str, Weight]:
         """Its weights by their full names, such as `conv1_conv/kernel`."""
         return {f"{self.name}/{weight.name}": weight for weight in self.weights}
@@ -97,6 +101,22 @@ class Graph:
     @property
     def trainable_parameters(self) -> int:
         return sum(weight.size for weight in self.weights.values() if weight.trained)
+
+    @property
+    def frozen_parameters(self) -> int:
+        """Without statistics, which are never trained."""
+        learned = (w for w in self.weights.values() if w.role is not Role.STATISTIC)
+        return sum(weight.size for weight in learned if weight.frozen)
+
+    @property
+    def classifier_number(self) -> int:
+        """The place in `layers` of the last one with weights."""
+        return max((n for n, layer in enumerate(self.layers) if layer.weights), default=0)
+
+    @property
+    def moving_statistics(self) -> list[str]:
+        """The names of the statistics that training changes."""
+        return [n for n, w in self.weights.items() if w.role is Role.STATISTIC and not w.frozen]
 
     def with_current_names(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """A checkpoint's weights or optimizer state, under the names that the layers have today."""

@@ -1,8 +1,8 @@
 """What a layer can do. Each operation knows its output shape, its weights and its cost.
 
-Shapes leave the batch out: (height, width, channels) or (features,). FLOPs are those of the
-forward pass for one sample, and a multiply-add counts as two. The arithmetic of each operation is
-in `engine/nn/operations.py`.
+Shapes leave the batch out: (height, width, channels), (tokens, features) or (features,). FLOPs are
+those of the forward pass for one sample, and a multiply-add counts as two. The arithmetic of each
+operation is in `engine/nn/operations.py`.
 """
 
 from __future__ import annotations
@@ -43,6 +43,8 @@ class Operation:
     mixes_images: ClassVar[bool] = False
     # Whether the backward pass reads the input.
     needs_input: ClassVar[bool] = False
+    # Whether, in training, it takes a random number for each image.
+    is_random: ClassVar[bool] = False
 
     @property
     def needs_output(self) -> bool:
@@ -57,6 +59,10 @@ class Operation:
 
     def flops(self, shape: Shape) -> int:
         return math.prod(shape)
+
+    def inner_values(self, shape: Shape) -> int:
+        """How many values it makes on the way that the backward pass reads."""
+        return 0
 
 
 class Rearrangement(Operation):
@@ -74,6 +80,15 @@ class Relu(Operation):
 
 class Add(Operation):
     input_count = 2
+
+
+@dataclass(frozen=True)
+class DropBranch(Operation):
+    """Stochastic depth: in training, this share of the images skips a residual branch."""
+
+    is_random = True
+
+    rate: float
 
 
 class Decompress(Rearrangement):
@@ -126,24 +141,27 @@ class Conv(Operation):
 
 @dataclass(frozen=True)
 class Dense(Operation):
+    """On tokens, it treats each one alike."""
+
     input_axes, in_place, is_product, needs_input = 1, False, True, True
 
     units: int
     activation: Activation
+    initializer: str = "glorot_uniform"
 
     @property
     def needs_output(self) -> bool:
         return self.activation is not Activation.NONE
 
     def output_shape(self, shape: Shape) -> Shape:
-        return (self.units,)
+        return (*shape[:-1], self.units)
 
     def weights(self, shape: Shape) -> tuple[Weight, ...]:
-        kernel = Weight("kernel", (shape[-1], self.units), Role.KERNEL, "glorot_uniform")
+        kernel = Weight("kernel", (shape[-1], self.units), Role.KERNEL, self.initializer)
         return kernel, _bias(self.units)
 
     def flops(self, shape: Shape) -> int:
-        return 2 * shape[-1] * self.units
+        return 2 * math.prod(shape) * self.units
 
 
 @dataclass(frozen=True)
@@ -174,11 +192,15 @@ class BatchNorm(Norm):
     by_optimizer: bool
 
     def weights(self, shape: Shape) -> tuple[Weight, ...]:
-        return (
-            *super().weights(shape),
-            Weight("moving_mean", shape[-1:], Role.STATISTIC, "zeros"),
-            Weight("moving_variance", shape[-1:], Role.STATISTIC, "ones"),
-        )
+        return (*super().weights(shape), *_moving_statistics(shape))
+
+
+@dataclass(frozen=True)
+class FrozenBatchNorm(Norm):
+    """Batch norm that uses its moving statistics in training too, and never changes them."""
+
+    def weights(self, shape: Shape) -> tuple[Weight, ...]:
+        return (*super().weights(shape), *_moving_statistics(shape))
 
 
 @dataclass(frozen=True)
@@ -259,6 +281,13 @@ class Opaque(Operation):
 
     def flops(self, shape: Shape) -> int:
         return self.own_flops
+
+
+def _moving_statistics(shape: Shape) -> tuple[Weight, ...]:
+    return (
+        Weight("moving_mean", shape[-1:], Role.STATISTIC, "zeros"),
+        Weight("moving_variance", shape[-1:], Role.STATISTIC, "ones"),
+    )
 
 
 def _bias(size: int) -> Weight:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from fractions import Fraction
 from typing import NamedTuple
 
+from ipucli.core.arrays import Array
+
 
 class Batch(NamedTuple):
     """One update is `accumulation` micro batches on each of `replicas`, shared by `instances`."""
@@ -58,3 +60,13 @@ class Validation(NamedTuple):
     @property
     def padding_per_instance(self) -> int:
         return -(-self.padding // self.batch.instances)
+
+    def in_global_order(self, own_rows: Array, instance: int) -> Array:
+        """Put one instance's rows, one for each image, in their places among zeros."""
+        import numpy as np  # `plan` should not wait for it.
+
+        batch, row = self.batch, own_rows.shape[1:]
+        steps = own_rows.reshape(-1, batch.local_replicas * batch.micro, *row)
+        everyone = np.zeros((len(steps), batch.instances, *steps.shape[1:]), own_rows.dtype)
+        everyone[:, instance] = steps
+        return everyone.reshape(-1, *row)

@@ -8,7 +8,7 @@ from ipucli.config.option import Option, When
 from ipucli.config.options import Config
 from ipucli.datasets.catalogue import DATASETS, Dataset
 from ipucli.models.graph import Graph
-from ipucli.models.operations import BatchNorm, Norm
+from ipucli.models.operations import BatchNorm, DropBranch, Norm
 
 
 class RunFacts(Protocol):
@@ -51,18 +51,32 @@ CONDITIONS = {
         lambda run: run.graph.has(Norm)),
     When.BATCH_NORM: Condition("norm-layer", "the model has no batch norm",
         lambda run: run.graph.has(BatchNorm)),
-    When.BATCH_STATISTICS: Condition("norm-layer", "the model keeps no statistics",
-        lambda run: any(layer.statistics for layer in run.graph.layers)),
+    When.MIXED_IMAGES: Condition("norm-layer", "no image's result depends on another's",
+        lambda run: run.graph.moving_statistics or run.config.mixup or run.config.cutmix),
+    When.OWN_MODEL: Condition("pretrained", "pretrained gives the model",
+        lambda run: not run.config.pretrained),
+    When.PRETRAINED: Condition("pretrained", "the model is not pretrained",
+        lambda run: run.config.pretrained),
+    When.BRANCHES: Condition("freeze", "no residual branch is trained",
+        lambda run: run.graph.has(DropBranch) or not run.config.stochastic_depth),
+    When.TRAINED_BACKBONE: Condition("freeze", "only the classifier is trained",
+        lambda run: sum(layer.is_trained for layer in run.graph.layers) > 1),
+    When.DECAY: Condition("weight-decay", "nothing decays",
+        lambda run: run.config.weight_decay or run.config.l2_regularization
+        or run.config.optimizer_params.get("weight_decay")),
+    When.EARLY_STOPPING: Condition("early-stopping", "early-stopping is off",
+        lambda run: run.config.early_stopping),
     When.REAL_DATA: Condition("synthetic-data", "the data is synthetic",
         lambda run: not run.config.synthetic_data),
     When.DATA_FOLDER: Condition("dataset", "the digits ship with ipucli",
         lambda run: DATASETS[run.config.dataset].source.reads_dataset_path),
     When.RESIZED_PICTURES: Condition("dataset", "the data set has one size of image",
-        lambda run: run.dataset.source.resizes),
+        lambda run: run.dataset.source.resizes or run.config.pretrained),
     When.HELD_OUT_SHARE: Condition("dataset", "the data set has its own split",
         lambda run: run.dataset.source.holds_out),
-    When.PUBLISHED_FILES: Condition("dataset", "this data set cannot be downloaded",
-        lambda run: run.dataset.source.downloads),
+    When.PUBLISHED_FILES: Condition("dataset", "there is nothing that can be downloaded",
+        lambda run: run.config.pretrained
+        or (run.dataset.source.downloads and not run.config.synthetic_data)),
     When.DOWNLOAD: Condition("download", "download is off",
         lambda run: run.config.download),
     When.WANDB: Condition("wandb", "wandb is off",

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from functools import cached_property
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from ipucli.cluster.chips import CHIPS, Chip
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
-from ipucli.datasets.catalogue import Dataset, Scaling
-from ipucli.models.catalogue import build_graph
+from ipucli.datasets.catalogue import Dataset, Scaling, Storage
+from ipucli.models.catalogue import Model, build_graph
+from ipucli.models.fine_tuning import first_trained_layer, for_training
 from ipucli.models.graph import Graph
 from ipucli.models.norms import NormChoice
-from ipucli.models.operations import Preprocess
+from ipucli.models.operations import Opaque, Preprocess
 from ipucli.optimizers.catalogue import slot_names
 from ipucli.planning.batch import Batch, Validation, accumulation_for
 from ipucli.planning.costs import Costs, costs_of
@@ -24,6 +26,9 @@ from ipucli.planning.steps import Steps, plan_steps
 from ipucli.schedules import shaping
 from ipucli.schedules.catalogue import Schedule
 from ipucli.schedules.curve import Curve, Horizon
+
+if TYPE_CHECKING:
+    from ipucli.models.pretrained.published import Published
 
 _ASSUMED_CLASSES, _ASSUMED_UPDATES = 10, 100
 
@@ -45,6 +50,10 @@ class _Guarded:
         if attribute.replace("_", "-") in self._broken:
             raise UndecidableError
         return getattr(self._config, attribute)
+
+    @property
+    def model_label(self) -> str:
+        return str(self.pretrained or self.model_name)
 
     def value(self, name: str) -> Any:
         return getattr(self, name.replace("-", "_"))
@@ -113,7 +122,7 @@ class Draft:
         missing = (name for name, figure in figures.items() if not figure)
         if config.image_size and published.source.resizes:
             shape = (config.image_size, config.image_size, shape[-1])
-        return published._replace(
+        dataset = published._replace(
             image_shape=shape,
             classes=figures["num-classes"] or _ASSUMED_CLASSES,
             train_size=figures["train-size"] or _ASSUMED_UPDATES * max(1, self.batch.size),
@@ -124,18 +133,66 @@ class Draft:
             split_seed=config.split_seed,
             assumed=tuple(name for name in missing if needed.get(name, config.validation)),
         )
+        with contextlib.suppress(UndecidableError):  # The data's size can be judged all the same.
+            if model := self.published:
+                return dataset.for_published_model(model.preparation, config.image_size)
+        return dataset
 
     @cached_property
-    def graph(self) -> Graph:
+    def published(self) -> Published | None:
+        """The pretrained model, if there is one and this machine knows it. Raises ModelError."""
+        if not (name := self.config.pretrained):
+            return None
+        from ipucli.models.pretrained.files import describe  # Other configs need not wait for it.
+
+        return describe(name, self.config.pretrained_record)
+
+    @property
+    def is_model_unknown(self) -> bool:
+        return bool(self.config.pretrained) and not self.published
+
+    @property
+    def model(self) -> Model:
+        name = self.config.model_name
+        if self.is_model_unknown:
+            raise UndecidableError
+        return self.published.model if self.published else self.resolved.catalogue.models[name]
+
+    @cached_property
+    def whole_graph(self) -> Graph:
+        """The model as it is scored: with nothing frozen, and no branch dropped."""
         config, dataset = self.config, self.dataset
         fused = config.fused_preprocessing and dataset.scaling is Scaling.IMAGENET
         return build_graph(
-            self.resolved.catalogue.models[config.model_name],
+            self.model,
             dataset.image_shape,
             dataset.classes,
             NormChoice(**config.norm_layer),
             Preprocess(fused) if config.accelerator_side_preprocess else None,
             config.eight_bit_transfer,
+        )
+
+    @cached_property
+    def graph(self) -> Graph:
+        config, graph = self.config, self.whole_graph
+        frozen = first_trained_layer(graph, config.freeze) or 0
+        return for_training(graph, frozen, config.stochastic_depth) if config.training else graph
+
+    @property
+    def computes_features_once(self) -> bool:
+        """Whether the classifier gets the same features for an image whenever it comes."""
+        config, graph = self.config, self.graph
+        changes = config.trivial_augment or config.random_erasing or config.mixup or config.cutmix
+        is_steady = not (self.dataset.augments or changes or config.synthetic_data)
+        # A record's label is known only once it is read, and MLPerf must time all of the work.
+        is_streamed = self.dataset.source.storage is Storage.RECORDS or config.mlperf_logging
+        if not (is_steady and config.training) or is_streamed or graph.has(Opaque):
+            return False
+        *backbone, last = graph.layers
+        is_frozen = graph.frozen_parameters and not any(layer.is_trained for layer in backbone)
+        is_frozen = is_frozen and last.inputs == (backbone[-1].name,)
+        return bool(
+            is_frozen and last.is_trained and config.backend != "ipu" and not self.launch.poprun
         )
 
     @property
@@ -210,8 +267,11 @@ class Draft:
         config, batch = self.config, self.batch
         cycles = bool(config.lr_schedule_params.get("cycle_momentum"))
         slots = slot_names(config.optimizer, config.optimizer_params, cycles=cycles)
-        sizing = Sizing.of(config, batch.micro, training=True)
-        return sizing._replace(accumulates=batch.accumulation > 1, slots=len(slots))
+        sizing, kept = (
+            Sizing.of(config, batch.micro, training=True),
+            len(slots) + bool(config.ema_decay),
+        )
+        return sizing._replace(accumulates=batch.accumulation > 1, slots=kept)
 
     @property
     def validation_sizing(self) -> Sizing:

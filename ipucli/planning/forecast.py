@@ -29,6 +29,7 @@ class Trial(NamedTuple):
     device: str | None
     processes: int | None
     cores: int | None
+    features_per_second: float | None = None
 
 
 class Times(NamedTuple):
@@ -72,11 +73,20 @@ def forecast(plan: Plan, trial: Trial | None = None) -> Forecast | None:
     if not plan.training or not (on_ipu or trial):
         return None
     workload = Workload.of(plan)
+    if trial and trial.plan.features_once != plan.features_once and not on_ipu:
+        return None  # One of the two runs the backbone in every epoch.
     rate = _measured(plan, trial, on_ipu=on_ipu) if trial else ipu_speed.predicted_rate(workload)
     if rate is None:
         return None
     is_sized = "train-size" not in plan.dataset.assumed
     times = _times(plan, plan.training, rate.images_per_second, on_ipu=on_ipu) if is_sized else None
+    if times and trial and plan.features_once and not on_ipu:
+        images = plan.dataset.train_size + (plan.validation.size if plan.validation else 0)
+        if trial.features_per_second:
+            work = workload.flops_per_image / Workload.of(trial.plan).flops_per_image
+            times = times._replace(run=times.run + images * work / trial.features_per_second)
+        else:
+            rate = rate._replace(why=f"{rate.why}, which did not time the features")
     return Forecast(rate, times, on_ipu)
 
 
@@ -98,7 +108,7 @@ def _measured(plan: Plan, trial: Trial, *, on_ipu: bool) -> Rate:
 
 def _first_difference(plan: Plan, other: Plan, *, on_ipu: bool) -> str | None:
     names = ["model-name", "image-size", "precision", "micro-batch-size", "synthetic-data"]
-    names += ["dataset", "norm-layer"]
+    names += ["dataset", "norm-layer", "pretrained", "freeze"]
     names += ["pipeline-splits", "device-mapping", "recomputation", "chip"] if on_ipu else []
     return next((n for n in names if plan.config.value(n) != other.config.value(n)), None)
 
@@ -137,6 +147,7 @@ def checkpoint_bytes(plan: Plan) -> int:
     width = 2 if is_on_ipus and config.precision == "16.16" else 4
     cycles = bool(plan.training and plan.training.curve.momentum)
     slots = len(slot_names(config.optimizer, config.optimizer_params, cycles=cycles))
+    slots += bool(config.ema_decay)
     return _BYTES_PER_FILE + sum(
         (1 + slots) * (_HDF5_BYTES_PER_ARRAY + width * weight.size)
         if weight.trained

@@ -92,8 +92,10 @@ def seconds_to_drain(config: Config, placement: Placement, constants: Constants 
     for stage, span in enumerate(placement.spans):
         cycles = sizing.micro * span.flops / flops_per_cycle
         cycles += _CYCLES_TO_START_A_PRODUCT * span.products
+        time = round(caution * cycles / chip.clock / _NANOSECOND)
         forward, backward = Work.of(
-            round(caution * cycles / chip.clock / _NANOSECOND),
+            time,
+            time * span.frozen_flops // max(span.flops, 1),
             training=sizing.training,
             recomputes=sizing.recomputes(stage, len(mapping)),
         )
@@ -135,7 +137,8 @@ def _novelty(workload: Workload) -> str | None:
     """The first way in which the run is unlike all that were published."""
     config, placement, _ = workload
     differences = {
-        "another model": config.model_name != "resnet50",
+        "another model": config.model_label != "resnet50",
+        "frozen layers": any(span.frozen for span in placement.spans),
         "a pipeline over several IPUs": any(placement.mapping),
         "another size of image": config.image_size not in (None, 224),
         "group norm": config.norm_layer["name"] == "group_norm",

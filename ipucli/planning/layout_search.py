@@ -44,7 +44,7 @@ def best_split(resolved: Resolved, stages: int) -> Overrides:
     costs, cuts = now.costs, range(1, len(now.costs.layers))
     if stages > min(len(costs.layers), MOST_IPUS_IN_DOMAIN):
         most = min(len(costs.layers), MOST_IPUS_IN_DOMAIN)
-        message = f"{config.model_name} cannot be cut into {stages:,} stages"
+        message = f"{config.model_label} cannot be cut into {stages:,} stages"
         raise InputError("no-layout", message, f"ask for at most {most}")
     mapping = config.device_mapping or ()
     if mapping and not any(mapping):

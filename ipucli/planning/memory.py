@@ -73,7 +73,7 @@ class Sizing(NamedTuple):
 
     def stash(self, span: Span, stage: int, stages: int) -> tuple[int, int]:
         """The bytes that wait for the backward pass, and those needed only while it runs."""
-        if not self.training:
+        if not self.training or span.flops == span.frozen_flops > 0:
             return 0, self.micro * span.live
         ahead = stages - 1 - stage
         depth = {"Grouped": 2 * ahead, "Interleaved": ahead, "Sequential": 0}[self.schedule]
@@ -81,24 +81,24 @@ class Sizing(NamedTuple):
             return self.micro * max(1, depth) * span.takes, self.micro * span.keeps
         if self.recomputation:  # The last stage goes backward at once.
             return 0, self.micro * span.keeps
-        return self.micro * (depth + 1) * span.keeps, 0
+        return self.micro * (depth + 1) * span.keeps, self.micro * span.live * bool(span.frozen)
 
     def on_one_ipu(self, spans: Sequence[tuple[int, Span]], stages: int) -> Memory:
         """`spans` are its stages, each with its number."""
-        learned = statistics = layers = waiting = passing = scratch = largest = 0
+        frozen = learned = statistics = layers = waiting = passing = scratch = largest = 0
         for stage, span in spans:
             learned, statistics = learned + span.learned, statistics + span.statistics
             waits, passes = self.stash(span, stage, stages)
             waiting, layers = waiting + waits, layers + span.layers
             passing = max(passing, passes) if self.schedule == "Sequential" else passing + passes
             scratch = max(scratch, self._scratch(span, stage, stages))
-            largest = max(largest, span.largest)
+            largest, frozen = max(largest, span.largest), frozen + span.frozen
         # Beside a convolution's own space, a layer's two gradients pass through.
         scratch += 2 * self.micro * largest * self.training
         trained = learned * self.weight_width * self.training
         buffered = self.accumulates or stages > 1
         return Memory(
-            weights=learned * self.weight_width + 4 * statistics,
+            weights=(learned + frozen) * self.weight_width + 4 * statistics,
             gradients=trained if buffered else 0,
             optimizer_state=0 if self.offloads and buffered else trained * self.slots,
             activations=waiting + passing,

@@ -47,7 +47,7 @@ class Placement(NamedTuple):
         for number, (ipu, span) in enumerate(zip(self.mapping, self.spans)):
             names = tuple(layer.name for layer in self.costs.layers[first : first + span.layers])
             stashes = sum(self.sizing.stash(span, number, len(self.mapping)))
-            parameters, sends = span.learned + span.statistics, span.sends * self.sizing.micro
+            parameters, sends = span.parameters, span.sends * self.sizing.micro
             stages.append(Stage(ipu, names, parameters, span.flops, stashes, sends))
             first += span.layers
         return stages
@@ -60,7 +60,12 @@ class Placement(NamedTuple):
     def timeline(self) -> Timeline:
         sizing, stages = self.sizing, len(self.mapping)
         work = [
-            Work.of(span.flops, training=sizing.training, recomputes=sizing.recomputes(n, stages))
+            Work.of(
+                span.flops,
+                span.frozen_flops,
+                training=sizing.training,
+                recomputes=sizing.recomputes(n, stages),
+            )
             for n, span in enumerate(self.spans)
         ]
         return Timeline(sizing.schedule, work, self.mapping)

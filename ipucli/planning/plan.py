@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Iterator, NamedTuple
+from typing import TYPE_CHECKING, Iterator, NamedTuple
 
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import OPTIONS, Config
@@ -14,14 +14,21 @@ from ipucli.planning.pipeline import Placement, Stage
 from ipucli.planning.steps import Steps, event_rates
 from ipucli.schedules.curve import Curve
 
+if TYPE_CHECKING:
+    from ipucli.models.pretrained.published import Published
+
 
 class Training(NamedTuple):
-    """`loss_scale` is the static factor as it is applied, and 1 without one."""
+    """`loss_scale` is the static factor as it is applied, and 1 without one.
+
+    The first `classifier_updates` train the classifier alone.
+    """
 
     steps: Steps
     curve: Curve
     loss_scale: float
     unused_images: int
+    classifier_updates: int
 
     @property
     def peak_rate(self) -> float:
@@ -36,7 +43,10 @@ class Adjustment(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Plan:
-    """`asked` is the config as it was written, and `config` what the rules made of it."""
+    """`asked` is the config as it was written, and `config` what the rules made of it.
+
+    With `features_once`, a host runs the frozen backbone only once for each image.
+    """
 
     asked: Config
     config: Config
@@ -49,6 +59,8 @@ class Plan:
     batch: Batch
     training: Training | None
     validation: Validation | None
+    published: Published | None
+    features_once: bool
 
     @property
     def seed(self) -> int:

@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 
 class Verdict(NamedTuple):
-    """`config` holds the effective values. There is `data` if it was read from disk."""
+    """`config` holds the effective values. There is `data` if it was read from disk.
+
+    There is no `plan` after an error, nor for a pretrained model that has yet to be downloaded.
+    """
 
     resolved: Resolved
     config: Config
@@ -73,7 +76,7 @@ def _judge(draft: Draft) -> Verdict:
     findings = tuple(_placed(each, resolved) for each in found if not resolved.ignores(each))
     draft.is_being_judged = False
     _fill_in(draft)
-    plan = _plan(draft) if passes(findings) else None
+    plan = _plan(draft) if passes(findings) and not draft.is_model_unknown else None
     return Verdict(resolved, draft.settled, findings, plan)
 
 
@@ -130,6 +133,8 @@ def _plan(draft: Draft) -> Plan:
         batch=draft.batch,
         training=_training(draft) if config.training else None,
         validation=draft.validation if config.validation else None,
+        published=draft.published,
+        features_once=draft.computes_features_once,
     )
 
 
@@ -141,4 +146,5 @@ def _training(draft: Draft) -> Training:
         curve=draft.curve,
         loss_scale=static_scale * batch.replicas or 1.0,
         unused_images=draft.dataset.train_size % batch.size,
+        classifier_updates=round(config.classifier_epochs * draft.steps.updates_per_epoch),
     )

@@ -36,7 +36,7 @@ def listing_record(verdict: Verdict) -> dict[str, Any]:
         "name": verdict.name,
         "source": verdict.source,
         "ok": plan is not None,
-        "model": plan and plan.config.model_name,
+        "model": plan and plan.config.model_label,
         "dataset": plan and plan.dataset.name,
         "ipus": plan and plan.ipus,
         "global_batch_size": plan and plan.batch.size,
@@ -74,7 +74,7 @@ def comparison(plan: Plan, other: Plan) -> dict[str, list[Any]]:
 def _figures(plan: Plan) -> dict[str, object]:
     training, batch = plan.training, plan.batch
     return {
-        "model": plan.config.model_name,
+        "model": plan.config.model_label,
         "global_batch_size": batch.size,
         "micro_batch_size": batch.micro,
         "accumulation": batch.accumulation,
@@ -203,6 +203,8 @@ def _model(plan: Plan) -> dict[str, object]:
     return {
         "parameters": plan.graph.parameters,
         "trainable_parameters": plan.graph.trainable_parameters,
+        "frozen_parameters": plan.graph.frozen_parameters,
+        "features_once": plan.features_once,
         "layers": [
             {
                 "name": layer.name,

@@ -35,8 +35,10 @@ def fastest_split(costs: Costs, sizing: Sizing, stages: int, cuts: Sequence[int]
     ]
 
     def time(stage: int, start: int, stop: int) -> int | None:
-        fits = stop <= reach(stage, start)
-        return factors[stage] * costs.span(start, stop).flops if fits else None
+        if stop > reach(stage, start):
+            return None
+        span = costs.span(start, stop)
+        return factors[stage] * (span.flops - span.frozen_flops) + span.frozen_flops
 
     if not (fastest := _cheapest(edges, stages, time, max)):
         return None

@@ -18,9 +18,10 @@ class Work(NamedTuple):
     backward: int
 
     @classmethod
-    def of(cls, flops: int, *, training: bool, recomputes: bool) -> Work:
+    def of(cls, flops: int, frozen: int = 0, *, training: bool, recomputes: bool) -> Work:
         # The SDK recomputes in the forward slot.
-        return cls(flops * (1 + recomputes), flops * BACKWARD_OVER_FORWARD * training)
+        trained = flops - frozen
+        return cls(flops + trained * recomputes, trained * BACKWARD_OVER_FORWARD * training)
 
     @property
     def time(self) -> int:

@@ -33,8 +33,8 @@ class MlperfLog(Reporter):
         self._log.start("init_start")
         settings = {
             "submission_benchmark": "resnet"
-            if config.model_name == "resnet50"
-            else config.model_name,
+            if config.model_label == "resnet50"
+            else config.model_label,
             "seed": config.seed,
             "global_batch_size": plan.batch.size,
             "gradient_accumulation_steps": plan.batch.accumulation,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Iterator
 
@@ -79,11 +80,21 @@ def _labels(part: Labelled, names: tuple[str, ...]) -> dict[str, int]:
         hint = "a classifier needs pictures of two classes or more"
         raise MachineError(f"{part.place} has only the class {quote(names[0])}", hint)
     labels = {name: label for label, name in enumerate(names)}
+    if not labels.keys() >= part.by_class.keys():
+        labels = {**_published_labels(part, names), **labels}
     if strange := [name for name in part.by_class if name not in labels]:
         message = f"{part.place} has the class {quote(strange[0])}, which training does not"
         guess = did_you_mean(strange[0], names, least=0.75)
         raise MachineError(message, f"{guess} If so, rename it" if guess else "move it away")
     return labels
+
+
+def _published_labels(part: Labelled, names: tuple[str, ...]) -> dict[str, int]:
+    """ImageNet's folders are named by WordNet ids, which sort in the order of its labels."""
+    are_ids = all(re.fullmatch(r"n\d{8}", name) for name in part.by_class)
+    if are_ids and len(part.by_class) == len(names) == 1000:
+        return {name: label for label, name in enumerate(sorted(part.by_class))}
+    return {}
 
 
 def _held_out(paths: list[str], root: Path, share: float, seed: int) -> set[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Iterator, NamedTuple
+from typing import Callable, Iterator, NamedTuple
 
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.launch import Launch
@@ -83,7 +83,12 @@ def join_poprun(plan: Plan) -> ProcessGroup:
 
 
 def open_backend(
-    plan: Plan, group: ProcessGroup, *, on_ipu: bool, tune_process: bool = True
+    plan: Plan,
+    group: ProcessGroup,
+    *,
+    on_ipu: bool,
+    tune_process: bool = True,
+    on_features: Callable[[int, int, float], None] = lambda *_: None,
 ) -> Backend:
     if on_ipu:
         enter_sdk(plan)
@@ -92,7 +97,9 @@ def open_backend(
         return IpuBackend(plan, group)
     from ipucli.engine.backends.horovod import confirm_ranks
     from ipucli.engine.backends.host.backend import HostBackend
+    from ipucli.engine.backends.host.features import FeatureBackend
 
     if plan.launch.is_mpi:
         confirm_ranks(plan.launch)
-    return HostBackend(plan, group, tune_process=tune_process)
+    host = HostBackend(plan, group, tune_process=tune_process)
+    return FeatureBackend(host, plan, group, on_features) if plan.features_once else host

@@ -16,7 +16,7 @@ from typing import Callable, NamedTuple, Sequence
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.datasets import pictures
+from ipucli.datasets import cropping, pictures
 from ipucli.datasets.catalogue import Dataset
 from ipucli.datasets.samples import (
     GREY,
@@ -55,7 +55,7 @@ def decode(rows: Pipeline, samples: Samples, how: Decoding) -> Pipeline:
 def _from_memory(rows: Pipeline, images: Images, how: Decoding) -> Pipeline:
     """Small rows go in blocks, since waking a thread costs more than their work."""
     (length,), dataset = rows.element_spec[0].shape, how.dataset
-    values_per_image = max(math.prod(images.pixels.shape[1:]), dataset.classes)
+    values_per_image = max(math.prod(dataset.image_shape), dataset.classes)
     with tf.device("/CPU:0"):
         pixels, labels = tf.constant(images.pixels), tf.constant(images.labels.astype(np.int32))
 
@@ -81,7 +81,9 @@ def _from_files(rows: Pipeline, files: PictureFiles, how: Decoding) -> Pipeline:
     def read_one(index: int, crop_seed: int) -> tuple[Array, int]:
         path = Path(files.paths[index])
         try:
-            pixels = pictures.square(path, side, crop_seed if dataset.augments else None)
+            pixels = cropping.square(
+                path, side, crop_seed if dataset.augments else None, dataset.resizing
+            )
         except Exception as error:  # It was sound when the run began.
             files.lost[index] = Unreadable(f"{path} {pictures.explain_fault(path, error)}")
             return np.full(dataset.image_shape, GREY, np.uint8), NO_LABEL

@@ -11,10 +11,13 @@ from __future__ import annotations
 import math
 from typing import Sequence
 
+import numpy as np
+
 from ipucli.cluster.cores import usable_cores
+from ipucli.core.arrays import Array
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Dataset
-from ipucli.datasets.samples import Samples
+from ipucli.datasets.samples import Records, Samples
 from ipucli.engine.compat import as_written, tf, without_autotuning
 from ipucli.engine.data import scaling
 from ipucli.engine.data.augmentations import (
@@ -66,7 +69,7 @@ def training_input(
         return tf.data.Dataset.from_tensor_slices(tuple(rows))
 
     rows = tf.data.Dataset.range(first_pass, INT32_MAX).flat_map(one_pass)
-    return _examples(rows, plan, samples, plan.dataset, steps, dtype)
+    return _examples(rows, plan, samples, plan.dataset, steps, dtype, _class_weights(plan, samples))
 
 
 def validation_input(
@@ -79,6 +82,24 @@ def validation_input(
     return _examples(rows, plan, samples, plan.dataset._replace(augments=False), [], dtype)
 
 
+def _class_weights(plan: Plan, samples: Samples) -> Array | None:
+    """Balanced weights have a mean of 1 over the images, so the rate keeps its meaning."""
+    config, classes = plan.config, plan.dataset.classes
+    if not (config.class_weights or config.balance_classes):
+        return None
+    weights = np.array(config.class_weights or [1.0] * classes)
+    if config.balance_classes and not isinstance(samples, Records):
+        counts = np.bincount(samples.labels[samples.labels >= 0], minlength=classes)
+        weights *= counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
+    return weights.astype(np.float32)
+
+
+def _enlarged(images: Tensor, dataset: Dataset) -> Tensor:
+    """Small images, perhaps grey ones, in the size and the colours of a pretrained model's."""
+    resized = tf.image.resize(images, dataset.image_shape[:2], "bicubic", antialias=True)
+    return tf.tile(tf.clip_by_value(resized, 0, 255), [1, 1, 1, 3 // images.shape[-1]])
+
+
 def _own_rows(column: Tensor, batch: Batch, plan: Plan, together: int) -> Tensor:
     """This instance's micro batches, `together` in a row, in the order that its replicas draw."""
     by_instance = tf.reshape(column, [-1, batch.instances, batch.local_replicas * batch.micro])
@@ -87,17 +108,20 @@ def _own_rows(column: Tensor, batch: Batch, plan: Plan, together: int) -> Tensor
 
 def _examples(
     rows: Pipeline, plan: Plan, samples: Samples, dataset: Dataset, steps: Sequence[Augmentation],
-    dtype: str,
+    dtype: str, class_weights: Array | None = None,
 ) -> Pipeline:  # fmt: skip
     """Decode, augment and scale the samples that each row names."""
     config = plan.config
 
     @as_written
     def finish(images: Tensor, labels: Tensor, *choices: Tensor) -> tuple[Tensor, Tensor]:
-        examples = Examples(images, tf.one_hot(labels, dataset.classes))
+        targets = tf.one_hot(labels, dataset.classes)
+        examples = Examples(images, targets if class_weights is None else targets * class_weights)
         for step, own_choices in zip(steps, choices):
             examples = step.apply(plan, examples, own_choices)
         images, targets = examples
+        if tuple(images.shape[1:]) != dataset.image_shape:
+            images = _enlarged(images, dataset)
         if not config.accelerator_side_preprocess:
             images = scaling.normalise(tf.cast(images, tf.float32), dataset.scaling)
         return tf.cast(images, tf.uint8 if config.eight_bit_transfer else dtype), targets

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import math
 
-from ipucli.datasets.catalogue import Scaling
+from ipucli.datasets.catalogue import AnyScaling, Scaling
 from ipucli.engine.compat import tf
 from ipucli.engine.protocols import Tensor
-
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
+from ipucli.models.preparation import IMAGENET_DEVIATION, IMAGENET_MEAN, ChannelScaling
 
 
-def normalise(images: Tensor, scaling: Scaling) -> Tensor:
+def normalise(images: Tensor, scaling: AnyScaling) -> Tensor:
     """`images` is a batch of floats from 0 to 255."""
     if scaling is Scaling.UNIT:
         return images / 255
     if scaling is Scaling.IMAGENET:
-        return (images / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION
+        scaling = ChannelScaling(IMAGENET_MEAN, IMAGENET_DEVIATION)
+    if isinstance(scaling, ChannelScaling):
+        return (images / 255 - scaling.mean) / scaling.deviation
+    if scaling is Scaling.NONE:
+        return images
     wide = tf.cast(images, tf.float32)  # The squares of pixels come close to fp16's limit.
     mean, variance = tf.nn.moments(wide, [1, 2, 3], keepdims=True)
     # An image of one grey level has no deviation to divide by.

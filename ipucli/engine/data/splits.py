@@ -115,7 +115,7 @@ def check_weights_to_validate(plan: Plan) -> None:
     will_be_filled = output and plan.training and plan.training.steps.checkpoint_count
     if not (will_be_filled and Path(folder).resolve() == Path(output or "").resolve()):
         for checkpoint in checkpoints_in(local_path(folder, plan)):
-            checkpoint.weights_for(plan.graph, config.model_name)
+            checkpoint.weights_for(plan.graph, config.model_label)
 
 
 def _noise(plan: Plan, splits: list[Split], *notes: Finding) -> LoadedData:

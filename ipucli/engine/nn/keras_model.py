@@ -28,7 +28,11 @@ def build_model(
             keras_layer = implementation_of(layer.operation).keras_layer(layer.operation, at)
             inputs = [tensors[name] for name in layer.inputs]
             tensors[layer.name] = keras_layer(inputs if len(inputs) > 1 else inputs[0])
-        return keras.Model(tensors[INPUT], tensors[plan.graph.layers[-1].name])
+        model = keras.Model(tensors[INPUT], tensors[plan.graph.layers[-1].name])
+    for layer in plan.graph.layers:
+        if layer.weights and all(weight.frozen for weight in layer.weights):
+            model.get_layer(layer.name).trainable = False
+    return model
 
 
 @contextlib.contextmanager

@@ -62,6 +62,14 @@ class KerasOptimizer(OptimizerV2):  # type: ignore[misc]
             self._table = table
             self._rates.assign(table)
 
+    def clipped(self, pairs: list[tuple[Tensor, Variable]]) -> list[tuple[Tensor, Variable]]:
+        """Clip the gradients of the whole update, if the config asks for that."""
+        if not self._rule.longest_gradient:
+            return pairs
+        named = {weight_name(variable): gradient for gradient, variable in pairs}
+        excess = self._rule.excess(named, self._divisor, self._prepare([])["now"])
+        return [(tf.cast(_wide(gradient) / excess, gradient.dtype), v) for gradient, v in pairs]
+
     def _trained(self, variables: Sequence[Variable]) -> list[Variable]:
         return [v for v in variables if self._described(weight_name(v)).trained]
 
@@ -88,9 +96,7 @@ class KerasOptimizer(OptimizerV2):  # type: ignore[misc]
         gradient = gradient if self._divisor == 1 else gradient / self._divisor
         # The SDK's automatic loss scaling drops what `_prepare` returns.
         now = (apply_state or self._prepare([]))["now"]
-        weight, after = self._rule.apply(
-            Operands(weight, gradient, before, self._described(name).role), now
-        )
+        weight, after = self._rule.apply(Operands(weight, gradient, before, name), now)
         return tf.group(_store(variable, weight), *(_store(slots[k], after[k]) for k in slots))
 
 

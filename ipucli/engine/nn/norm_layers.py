@@ -57,6 +57,13 @@ class PipelineBatchNorm(_Norm):
         return with_gradient(hand_over, outputs, self.moving_mean, self.moving_variance)
 
 
+class ScoringBatchNorm(PipelineBatchNorm):
+    """Batch norm that always uses its moving statistics."""
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        return super().call(inputs, training=False)
+
+
 class StridedGroupNorm(_Norm):
     """Group norm with the IPU's grouping, so that weights mean the same on both back ends."""
 

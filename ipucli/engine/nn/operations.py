@@ -11,17 +11,21 @@ from functools import partial
 from typing import Callable, NamedTuple, cast
 
 from ipucli.core.errors import ModelError
-from ipucli.datasets.catalogue import Scaling
+from ipucli.datasets.catalogue import AnyScaling
 from ipucli.engine.compat import keras, tf
 from ipucli.engine.data.scaling import normalise, normalise_and_pad
+from ipucli.engine.nn import token_arithmetic
+from ipucli.engine.nn.function_layer import FunctionLayer
 from ipucli.engine.nn.norm_layers import (
     PipelineBatchNorm,
+    ScoringBatchNorm,
     StridedGroupNorm,
     fused_batch_norm,
     strided_group_norm,
 )
 from ipucli.engine.protocols import DType, KerasLayer, NamedTensors, Tensor
 from ipucli.models import operations as op
+from ipucli.models import token_operations as tokens
 from ipucli.models.graph import Layer
 
 Transform = Callable[[Tensor], Tensor]
@@ -39,7 +43,7 @@ class InKeras(NamedTuple):
 
     name: str
     dtype: str
-    scaling: Scaling
+    scaling: AnyScaling
     parts: DeviceParts
 
 
@@ -48,7 +52,7 @@ class OnHost(NamedTuple):
 
     layer: Layer
     dtype: DType
-    scaling: Scaling
+    scaling: AnyScaling
     training: bool
     stored: Transform
     keras_layers: dict[str, KerasLayer]
@@ -94,7 +98,10 @@ def _dense_layer(kind: op.Dense, at: InKeras) -> KerasLayer:
 
 
 def _dense(kind: op.Dense, at: OnHost, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    return _activation(kind.activation)(at.stored(tf.nn.bias_add(x @ kernel, bias)))
+    if len(x.shape) == 2:
+        return _activation(kind.activation)(at.stored(tf.nn.bias_add(x @ kernel, bias)))
+    rows = _dense(kind, at, tf.reshape(x, [-1, x.shape[-1]]), kernel, bias)
+    return tf.reshape(rows, [-1, *at.layer.output_shape])
 
 
 def _batch_norm_layer(kind: op.BatchNorm, at: InKeras) -> KerasLayer:
@@ -110,6 +117,26 @@ def _batch_norm(kind: op.BatchNorm, at: OnHost, x: Tensor, *weights: Tensor) -> 
     if at.training:
         at.statistics.update(zip(at.layer.statistics, moments))
     return at.stored(output)
+
+
+def _frozen_batch_norm(kind: op.FrozenBatchNorm, at: OnHost, x: Tensor, *weights: Tensor) -> Tensor:
+    return at.stored(fused_batch_norm(x, *weights, training=False)[0])
+
+
+def _drop_branch(kind: op.DropBranch, at: OnHost, x: Tensor, draws: Tensor | None = None) -> Tensor:
+    """The images that keep the branch make up for those that skip it."""
+    if draws is None:
+        return x
+    factors = tf.cast(draws >= kind.rate, x.dtype) / (1 - kind.rate)
+    return at.stored(x * tf.reshape(factors, [-1, *[1] * (len(x.shape) - 1)]))
+
+
+def _shared(function: Callable[..., Tensor]) -> Implementation:
+    """For an operation that both back ends compute with the same function."""
+    return Implementation(
+        lambda kind, at: FunctionLayer(kind, function, at.name),
+        lambda kind, at, *tensors: at.stored(function(kind, *tensors)),
+    )
 
 
 def _group_norm(kind: op.GroupNorm, at: OnHost, *input_and_weights: Tensor) -> Tensor:
@@ -202,4 +229,18 @@ OPERATIONS: dict[type[op.Operation], Implementation] = {
     ),
     op.Preprocess: Implementation(_preprocess_layer, _preprocess),
     op.Opaque: Implementation(_opaque_layer, _opaque),
+    op.FrozenBatchNorm: Implementation(
+        lambda _, at: ScoringBatchNorm(name=at.name), _frozen_batch_norm, fp32_weights=True
+    ),
+    # Only a host trains it, so its Keras layer is for scoring.
+    op.DropBranch: Implementation(
+        lambda _, at: keras.layers.Activation("linear", name=at.name), _drop_branch
+    ),
+    tokens.Embedding: _shared(token_arithmetic.embedding),
+    tokens.LayerNorm: _shared(token_arithmetic.layer_norm),
+    tokens.Attention: _shared(token_arithmetic.attention),
+    tokens.Gelu: _shared(token_arithmetic.gelu),
+    tokens.SwiGlu: _shared(token_arithmetic.swiglu),
+    tokens.LayerScale: _shared(token_arithmetic.layer_scale),
+    tokens.ClassToken: _shared(token_arithmetic.class_token),
 }

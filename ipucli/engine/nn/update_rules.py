@@ -11,8 +11,10 @@ from typing import Callable, NamedTuple, Tuple
 
 import numpy as np
 
+from ipucli.checkpoints.averages import AVERAGE
 from ipucli.core.arrays import Array
 from ipucli.engine.compat import tf
+from ipucli.engine.nn.treatments import Treatment, treatments
 from ipucli.engine.protocols import NamedTensors, Tensor
 from ipucli.models.weights import Role
 from ipucli.optimizers.catalogue import rmsprop_decay, slot_names
@@ -34,11 +36,12 @@ class ThisUpdate(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """One trained weight. It has no `role` if it is all the weights, joined into one vector."""
+    """One trained weight. It has no `name` if it is all the weights, joined into one vector."""
 
     w: Tensor
     g: Tensor
     slots: NamedTensors
+    name: str | None = None
     role: Role | None = None
 
 
@@ -65,22 +68,55 @@ class UpdateRule:
         self._l2, self._decay = config.l2_regularization, config.weight_decay
         if self._formula.decay_is_decoupled:
             self._decay += self._given.get("weight_decay", 0)
-        self._batch_size, self.by_tensor = plan.batch.size, self._formula.by_tensor
+        self._batch_size, self._ema_decay = plan.batch.size, config.ema_decay
+        self._treatments, self.longest_gradient = (
+            treatments(plan, training),
+            config.clip_gradient_norm,
+        )
+        self.needs_norms = self._formula.by_tensor
+        is_uniform = all(each[1:] == Treatment()[1:] for each in self._treatments.values())
+        self.by_tensor = self.needs_norms or not is_uniform
         self.slots = slot_names(config.optimizer, self._given, cycles=bool(self._curve.momentum))
+        self.slots += (AVERAGE,) * bool(self._ema_decay)
 
     def apply(self, x: Operands, now: ThisUpdate) -> Updated:
-        """g += l2 w, then w *= 1 - r weight_decay, then the formula, whatever the weight's role."""
-        g = x.g + self._l2 * x.w if self._l2 else x.g
-        w = x.w - now.r * self._decay * x.w if self._decay else x.w
-        return self._formula.function(
-            x._replace(w=w, g=g), now, batch_size=self._batch_size, **self._given
+        """g += l2 w, then w *= 1 - r weight_decay, then the formula, and last the average."""
+        role, decays, rate_share, waits = self._treatments[x.name] if x.name else Treatment()
+        g = x.g + self._l2 * x.w if self._l2 and decays else x.g
+        own = now._replace(r=now.r * rate_share) if rate_share != 1 else now
+        if waits:  # With neither a gradient nor a rate, the weight and its slots stay as they are.
+            has_begun = tf.cast(now.number > waits, tf.float32)
+            g = g * has_begun
+            own = own._replace(r=own.r * has_begun, number=tf.maximum(now.number - waits, 1))
+        w = x.w - own.r * self._decay * x.w if self._decay and decays else x.w
+        slots = {kind: slot for kind, slot in x.slots.items() if kind != AVERAGE}
+        w, slots = self._formula.function(
+            Operands(w, g, slots, x.name, role), own, batch_size=self._batch_size, **self._given
         )
+        if self._ema_decay:
+            slots[AVERAGE] = _averaged(x.slots[AVERAGE], w, self._ema_decay, now.number)
+        return w, slots
+
+    def excess(self, gradients: NamedTensors, divisor: Tensor | float, now: ThisUpdate) -> Tensor:
+        """What clipping divides by: the length of gradients / `divisor` over the limit, or 1."""
+        squares = tf.constant(0.0)
+        for name, gradient in gradients.items():
+            has_begun = tf.cast(now.number > self._treatments[name].waits, tf.float32)
+            squares += has_begun * tf.reduce_sum(tf.square(tf.cast(gradient, tf.float32) / divisor))
+        return tf.maximum(tf.sqrt(squares) / (self.longest_gradient or math.inf), 1)
 
     def rate_rows(self, start: int, stop: int, factor: float) -> Array:
         """The rate times `factor`, and the momentum, of each update from `start` up to `stop`."""
         steady = self._given.get("momentum", self._given.get("beta_1")) or 0
         rate, momentum = self._curve.rate, self._curve.momentum or (lambda _: steady)
         return np.array([(factor * rate(t), momentum(t)) for t in range(start, stop)], np.float32)
+
+
+def _averaged(average: Tensor, w: Tensor, decay: float, number: Tensor) -> Tensor:
+    """The mean of the weights so far, in which each counts `decay` times as much as the next."""
+    share = (1 - decay) / -tf.math.expm1(number * math.log(decay))
+    # The slot is all zeros until its first update, which a forced resume may put anywhere.
+    return tf.where(tf.equal(average, 0), w, average + share * (w - average))
 
 
 def sgd(x: Operands, now: ThisUpdate, nesterov: bool = False, **_: float) -> Updated:
@@ -99,7 +135,7 @@ def lars(x: Operands, now: ThisUpdate, **given: float) -> Updated:
     trust = eeta |w| / (|g| + weight_decay |w| + epsilon), or 1 if either norm is 0. Biases and
     the norm layers' weights have trust 1 and no decay.
     """
-    w, g, slots, role = x
+    w, g, slots, _, role = x
     if role not in (Role.BIAS, Role.SCALE, Role.OFFSET):
         decay, epsilon = given["weight_decay"], given["epsilon"] or _KERAS_EPSILON
         w_norm, g_norm = tf.norm(w), tf.norm(g)
@@ -114,7 +150,7 @@ def rmsprop(x: Operands, now: ThisUpdate, **given: float) -> Updated:
 
     Without momentum, epsilon is added after the root, as in Keras.
     """
-    w, g, slots, _ = x
+    w, g, slots = x.w, x.g, x.slots
     epsilon, exponent = given["epsilon"] or _KERAS_EPSILON, given.get("base_decay_exponent")
     rho = given["rho"] if exponent is None else rmsprop_decay(exponent, int(given["batch_size"]))
     square = rho * slots["square"] + (1 - rho) * tf.square(g)
@@ -129,7 +165,7 @@ def adamw(x: Operands, now: ThisUpdate, **given: float) -> Updated:
 
     v' = v / (1 - beta_1^number), and likewise s'. The update's momentum is beta_1.
     """
-    w, g, slots, _ = x
+    w, g, slots = x.w, x.g, x.slots
     beta_1, beta_2 = now.momentum, given["beta_2"]
     velocity = beta_1 * slots["velocity"] + (1 - beta_1) * g
     square = beta_2 * slots["square"] + (1 - beta_2) * tf.square(g)

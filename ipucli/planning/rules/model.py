@@ -19,13 +19,15 @@ _MOST_KEPT = 0.25
 @RULES.error("image-too-small", spoils=("model-name",))
 def image_too_small(draft: Draft) -> Problems:
     """The data set's images are smaller than the model can take."""
-    name, (height, width, _) = draft.config.model_name, draft.dataset.image_shape
-    least = draft.resolved.catalogue.models[name].smallest_image
+    name, (height, width, _) = draft.config.model_label, draft.dataset.image_shape
+    least = draft.model.smallest_image
     if min(height, width) < least:
         yield Problem(
             "model-name",
             f"{name} needs {least}x{least} pixels; {draft.dataset.name} has {height}x{width}",
-            "set model-name: lenet5 or cifar_resnet20",
+            f"set image-size: {least}"
+            if draft.published
+            else "set model-name: lenet5 or cifar_resnet20",
         )
 
 
@@ -79,11 +81,12 @@ def _keras_layers(draft: Draft) -> list[tuple[str, Opaque]]:
 @RULES.note("unusual-image-size")
 def unusual_image_size(draft: Draft) -> Problems:
     """The model was designed for images far larger or smaller than the data set's."""
-    name, side = draft.config.model_name, draft.dataset.image_shape[0]
-    meant = draft.resolved.catalogue.models[name].designed_for
+    name, side = draft.config.model_label, draft.dataset.image_shape[0]
+    meant = draft.model.designed_for
     if meant and not meant / 2 <= side <= meant * 2:
         message = f"{name} is for {meant}x{meant} images; {draft.dataset.name} has {side}x{side}"
-        yield Problem("model-name", message, "check that dataset and model-name belong together")
+        option = "image-size" if draft.published else "model-name"
+        yield Problem(option, message, f"check that dataset and {option} belong together")
 
 
 @RULES.note("old-spelling")
@@ -106,7 +109,7 @@ def unknown_layer(draft: Draft) -> Problems:
             hint = did_you_mean(split, names) or "`ipucli plan --layers` lists the layers"
             if len(parts := split.replace(",", " ").split()) > 1:
                 hint = f"write a list in a file, [{', '.join(parts)}], and words after a flag"
-            message = f"{draft.config.model_name} has no layer {quote(split)}"
+            message = f"{draft.config.model_label} has no layer {quote(split)}"
             yield Problem("pipeline-splits", message, hint)
 
 
@@ -155,7 +158,7 @@ def batch_norm_of_one(draft: Draft) -> Problems:
     config = draft.config
     if config.training and config.micro_batch_size * config.dbn_replica_group_size == 1:
         normed = (layer for layer in draft.graph.layers if layer.statistics)
-        if any(weight.trained for layer in normed for weight in layer.weights):
+        if any(layer.is_trained for layer in normed):
             message = (
                 "batch norm sees one image at a time, however large the global batch, so the "
                 "model will score far worse than it trains"

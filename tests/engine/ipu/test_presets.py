@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pytest
 
 from ipucli import api
-from ipucli.checkpoints.file import read_whole
+from ipucli.checkpoints.file import read_weights
 from ipucli.cluster.group import ProcessGroup
 from ipucli.config.files import preset_paths
 from ipucli.datasets.catalogue import Split
@@ -154,6 +154,10 @@ def test_a_layout_trains_and_validates_on_a_small_model(device, name):
         "validation_micro_batch_size": 2,
         "seed": 1,
         "validations_per_epoch": 0,
+        # A warm-up's first steps are too small for fp16 without stochastic rounding.
+        "lr_warmup_params": None,
+        "lr_schedule": "WarmupPolicy",
+        "lr_schedule_params": {"lr": 0.01},
         # The recipes' own would overflow on so small a batch, and the double does not saturate.
         "loss_scaling": min(config.loss_scaling, 2),
     }
@@ -166,6 +170,6 @@ def test_a_layout_trains_and_validates_on_a_small_model(device, name):
     on_host = api.evaluate(scored["checkpoint"], backend="cpu", validation_size=37)
     assert on_host["loss"] == pytest.approx(scored["loss"], 1e-5 if "32" in told.policy else 5e-3)
     assert on_host["accuracy"] == pytest.approx(scored["accuracy"], abs=1.5 / 37)
-    weights, slots = read_whole(Path(scored["checkpoint"]))[1]
+    weights = read_weights(Path(scored["checkpoint"]))
     assert weights["dense/kernel"].dtype == ("float16" if told.policy == "float16" else "float32")
-    assert weights["dense/bias"].any() or slots["dense/bias/velocity"].any()
+    assert weights["dense/bias"].any()

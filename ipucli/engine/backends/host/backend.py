@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import os
 
 from ipucli.cluster.cores import usable_cores
@@ -48,10 +49,8 @@ class HostBackend:
             self.description += ", its own fp16" if on_gpu else ", fp16 emulated"
 
     def trainer(self, training: Training, samples: Samples) -> HostTrainer:
-        plan, shortcuts = (
-            self._plan,
-            self._shortcuts(self._plan.batch, _pooled_replicas(self._plan)),
-        )
+        plan = self._plan
+        shortcuts = self._shortcuts(plan.batch, _pooled_replicas(plan))
         return HostTrainer(
             plan, training, samples, self._placed_on, self._precision, shortcuts, self._group
         )
@@ -61,6 +60,19 @@ class HostBackend:
         return HostScorer(
             self._plan, validation, samples, self._placed_on, self._precision, shortcuts
         )
+
+    def outputs(self, validation: Validation, samples: Samples) -> HostScorer:
+        """A scorer whose rows are the model's own outputs."""
+        return HostScorer(
+            self._plan, validation, samples, self._placed_on, self._precision,
+            self._shortcuts(validation.batch, 1), lambda _, outputs: tf.cast(outputs, tf.float32),
+        )  # fmt: skip
+
+    def for_part(self, plan: Plan) -> HostBackend:
+        """The same device, for a plan whose graph is a part of this one's."""
+        part = copy.copy(self)
+        part._plan, part._precision = plan, Precision(plan, native=self.device == "gpu")
+        return part
 
     def _shortcuts(self, batch: Batch, pooled: int) -> Shortcuts:
         if not self._is_fast:

@@ -46,8 +46,10 @@ class ForwardPass:
         watch: OverflowWatch,
         *,
         training: bool,
+        draws: Tensor | None = None,
     ) -> ForwardResults:
-        """Batch norm sees all the lanes of images as one batch."""
+        """Batch norm sees all the lanes of images as one batch. `draws` are for random layers."""
+        columns = iter(() if draws is None else tf.unstack(draws, axis=1))
         precision = self._precision
         statistics: NamedTensors = {}
         losses: list[Tensor] = []
@@ -58,15 +60,15 @@ class ForwardPass:
                 layer, precision.dtype, self._plan.dataset.scaling, training, stored,
                 self._keras_layers, statistics, losses,
             )  # fmt: skip
-            inputs, form = (
-                [outputs[name] for name in layer.inputs],
-                self._forms.get(layer.name, plain_form),
-            )
+            inputs = [outputs[name] for name in layer.inputs]
+            if layer.operation.is_random and draws is not None:
+                inputs.append(tf.split(next(columns), [lane.shape[0] for lane in lanes]))
+            form = self._forms.get(layer.name, plain_form)
             outputs[layer.name] = form(at, inputs, self._weights_of(layer, weights))
         return ForwardResults(outputs[layer.name], statistics, losses)
 
     def _weights_of(self, layer: Layer, weights: NamedTensors) -> list[Tensor]:
-        """In training, `weights` has no statistics, since no layer reads them then."""
+        """In training, `weights` has no statistics that move, since no layer reads those then."""
         given = (name for name in layer.named_weights if name not in self.keras_variables)
         own = [weights[name] for name in given if name in weights]
         if implementation_of(layer.operation).fp32_weights:

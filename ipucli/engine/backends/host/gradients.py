@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterable, Mapping, Sequence
+from typing import Iterable, Mapping, NamedTuple, Sequence
 
 from ipucli.engine.backends.host.forward import ForwardPass
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
@@ -23,6 +23,15 @@ def add_up(parts: Iterable[Mapping[str, Tensor]]) -> NamedTensors:
     return {name: sum_in_order(values) for name, values in terms.items()}
 
 
+class PassSettings(NamedTuple):
+    """`values` are the trained weights. `draws` has a number for each image and random layer."""
+
+    values: Tensor
+    scale: Tensor
+    is_sampled: Tensor
+    draws: Tensor | None
+
+
 class CohortGradients:
     """Gives the scaled `gradient`, the `measures`, any `statistics`, and any overflows.
 
@@ -41,29 +50,19 @@ class CohortGradients:
         self._weights, self._sizes = weights, shortcuts.lanes * shortcuts.pooled
         self._through_xla, self._compiled_pass = shortcuts.through_xla, compiled(self._pass)
 
-    def __call__(
-        self, images: Tensor, targets: Tensor, values: Tensor, scale: Tensor, is_sampled: Tensor
-    ) -> NamedTensors:
+    def __call__(self, images: Tensor, targets: Tensor, given: PassSettings) -> NamedTensors:
         lanes = list(zip(tf.split(images, self._sizes), tf.split(targets, self._sizes)))
-        if not self._through_xla:
-            return self._pass(lanes, values, scale, is_sampled)
-        return add_up(self._compiled_pass([lane], values, scale, is_sampled) for lane in lanes)
+        if not self._through_xla or given.draws is not None:
+            return self._pass(lanes, given)
+        return add_up(self._compiled_pass([lane], given) for lane in lanes)
 
-    def _pass(
-        self,
-        lanes: Sequence[tuple[Tensor, Tensor]],
-        values: Tensor,
-        scale: Tensor,
-        is_sampled: Tensor,
-    ) -> NamedTensors:
-        plan, watch, weights = (
-            self._plan,
-            OverflowWatch(self._precision),
-            self._weights.named(values),
-        )
+    def _pass(self, lanes: Sequence[tuple[Tensor, Tensor]], given: PassSettings) -> NamedTensors:
+        plan, watch = self._plan, OverflowWatch(self._precision)
+        (values, scale, is_sampled, draws), frozen = given, self._weights.frozen_for_layers()
+        weights = self._weights.named(values)
         images, targets = zip(*lanes)
         shares = [lane.shape[0] / plan.batch.micro for lane in targets]
-        done = self._forward(images, weights, watch, training=True)
+        done = self._forward(images, {**frozen, **weights}, watch, training=True, draws=draws)
         pairs = list(zip(targets, done.logits))
         own = [tf.reduce_mean(losses.objective(plan, *pair)) for pair in pairs]
         # Each term is seeded by itself, so that no lane waits for another's loss.

@@ -9,16 +9,13 @@ from ipucli.engine.backends.host.weights import FlatWeights
 from ipucli.engine.compat import compiled, tf
 from ipucli.engine.nn.update_rules import Operands, ThisUpdate, Updated, UpdateRule
 from ipucli.engine.protocols import NamedTensors, Tensor
-from ipucli.planning.plan import Plan
 
 
 class FlatOptimizer:
     """The arithmetic is in fp32. Under 16.16, its results are then rounded to fp16."""
 
-    def __init__(
-        self, plan: Plan, rule: UpdateRule, precision: Precision, weights: FlatWeights
-    ) -> None:
-        self._described, self._precision, self._weights = plan.graph.weights, precision, weights
+    def __init__(self, rule: UpdateRule, precision: Precision, weights: FlatWeights) -> None:
+        self._precision, self._weights = precision, weights
         self._rule, zeros = rule, tf.zeros([weights.trained.size])
         self._slots = {kind: tf.Variable(zeros, trainable=False) for kind in rule.slots}
         self._at_once, self._rounded = compiled(self._whole_step), compiled(self._round)
@@ -38,9 +35,12 @@ class FlatOptimizer:
     def apply(self, total: Tensor, divisor: Tensor, rates: Tensor, update: Tensor) -> Tensor:
         """The gradient is `total` / `divisor`. Returns the new weights, unrounded for a trap."""
         values = self._weights.values
+        if self._rule.longest_gradient:
+            named = self._weights.trained.split(total)
+            divisor *= self._rule.excess(named, divisor, ThisUpdate.of(rates, update))
         slots = {kind: slot.read_value() for kind, slot in self._slots.items()}
         given = (Operands(values.read_value(), total, slots), divisor, rates, update)
-        if self._rule.by_tensor or self._precision.traps:
+        if self._rule.needs_norms or self._precision.traps:
             exact, slots = self._by_tensor(*given)
             stored, slots = self._rounded(exact, slots, update)
         else:
@@ -52,6 +52,8 @@ class FlatOptimizer:
         return exact
 
     def _whole_step(self, x: Operands, divisor: Tensor, rates: Tensor, update: Tensor) -> Updated:
+        if self._rule.by_tensor:
+            return self._round(*self._by_tensor(x, divisor, rates, update), update)
         now = ThisUpdate.of(rates, update)
         return self._round(*self._rule.apply(x._replace(g=x.g / divisor), now), update)
 
@@ -61,7 +63,7 @@ class FlatOptimizer:
         parts = {kind: flat.split(slot) for kind, slot in x.slots.items()}
         for name in weights:
             own = {kind: parts[kind][name] for kind in parts}
-            operands = Operands(weights[name], gradients[name], own, self._described[name].role)
+            operands = Operands(weights[name], gradients[name], own, name)
             weights[name], own = self._rule.apply(operands, now)
             for kind in parts:
                 parts[kind][name] = own[kind]

@@ -21,16 +21,20 @@ from ipucli.engine.protocols import Batches, NamedTensors, Tensor
 from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
 
-_IMAGES_PER_CALL = 512
+# A call is short enough to show progress and to stop.
+_IMAGES_PER_CALL, _FLOPS_PER_CALL = 512, 10**11
 
 
 class HostScorer:
+    """`measure` turns targets and the model's outputs into a row for each image."""
+
     def __init__(
         self, plan: Plan, validation: Validation, samples: Samples, device: str,
         precision: Precision, shortcuts: Shortcuts,
+        measure: Callable[[Tensor, Tensor], Tensor] = losses.scores,
     ) -> None:  # fmt: skip
         self._plan, self._validation, self._device = plan, validation, device
-        self._precision, self._shortcuts = precision, shortcuts
+        self._precision, self._shortcuts, self._measure = precision, shortcuts, measure
         with explaining_failures(plan, training=False, on_ipu=False):
             self._images = ValidationImages(plan, validation, samples, "float32", shortcuts.cohorts)
         with tf.device(device):
@@ -42,7 +46,10 @@ class HostScorer:
         batch, together = self._validation.batch, self._shortcuts.cohorts
         self._weights.load(weights)
         total = self._validation.batches * batch.local_micro_batches // together
-        per_call = max(1, _IMAGES_PER_CALL // (batch.micro * together))
+        flops = 1 + sum(layer.flops for layer in self._plan.graph.layers)
+        per_call = max(
+            1, min(_IMAGES_PER_CALL, _FLOPS_PER_CALL // flops) // (batch.micro * together)
+        )
         with explaining_failures(self._plan, training=False, on_ipu=False):
             batches, scores = iter(self._images.for_one_validation()), []
         for done in range(0, total, per_call):
@@ -56,13 +63,13 @@ class HostScorer:
 
     def _steps(self, batches: Batches, count: Tensor) -> NamedTensors:
         weights, sizes = self._weights, self._shortcuts.lanes * self._shortcuts.cohorts
-        named = weights.named(weights.for_layers())
+        named = {**weights.frozen_for_layers(), **weights.named(weights.for_layers())}
         named.update(weights.moving.split(weights.statistics.read_value()))
 
         def one(_: Tensor) -> NamedTensors:
             (images, targets), watch = batches.get_next(), OverflowWatch(self._precision)
             done = self._forward(tf.split(images, sizes), named, watch, training=False)
-            scores = losses.scores(targets, tf.concat(done.logits, 0))
+            scores = self._measure(targets, tf.concat(done.logits, 0))
             return {"scores": scores, **watch.seen()}
 
         with tf.device(self._device):

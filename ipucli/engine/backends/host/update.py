@@ -8,7 +8,7 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.engine.backends.failures import ALL_REDUCE
 from ipucli.engine.backends.host.flat import FlatVector
 from ipucli.engine.backends.host.forward import ForwardPass
-from ipucli.engine.backends.host.gradients import CohortGradients, add_up
+from ipucli.engine.backends.host.gradients import CohortGradients, PassSettings, add_up
 from ipucli.engine.backends.host.loss_scale import LossScale
 from ipucli.engine.backends.host.moving_statistics import MovingStatistics
 from ipucli.engine.backends.host.optimizer import FlatOptimizer
@@ -42,7 +42,7 @@ class HostUpdate:
         forward = ForwardPass(plan, plan.batch.micro, precision, shortcuts.forms)
         self.rule = UpdateRule(plan, training)
         self.weights = FlatWeights(plan, precision, forward.keras_variables)
-        self.optimizer = FlatOptimizer(plan, self.rule, precision, self.weights)
+        self.optimizer = FlatOptimizer(self.rule, precision, self.weights)
         self.loss_scale = LossScale(plan, training)
         self.extra_names = losses.extra_names(plan, layers_have_losses=forward.has_losses)
         self._gradients = CohortGradients(plan, forward, precision, self.weights, shortcuts)
@@ -67,7 +67,7 @@ class HostUpdate:
     ) -> NamedTensors:
         """Returns the mean `measures`, the `scale`, and any `overflows` and `exponents`."""
         batch, precision, scale = self._plan.batch, self._precision, self.loss_scale.value()
-        sums = self._accumulate(take, scale, is_sampled)
+        sums = self._accumulate(take, self._this_pass(scale, is_sampled, update))
         if self._group.size > 1:  # One all-reduce for everything, since each costs a round trip.
             total = tf.numpy_function(
                 self._group.sum, [self._sums.join(sums)], tf.float32, name=ALL_REDUCE
@@ -94,19 +94,22 @@ class HostUpdate:
             "scale": scale,
         }
 
+    def _this_pass(self, scale: Tensor, is_sampled: Tensor, update: Tensor) -> PassSettings:
+        plan, layers = self._plan, sum(x.operation.is_random for x in self._plan.graph.layers)
+        seed = tf.stack([tf.constant(plan.seed, tf.int64), -1 - tf.cast(update, tf.int64)])
+        draws = tf.random.stateless_uniform([plan.batch.size, layers], seed) if layers else None
+        return PassSettings(self.weights.for_layers(), scale, is_sampled, draws)
+
     def _accumulate(
-        self, take: Callable[[], Sequence[Tensor]], scale: Tensor, is_sampled: Tensor
+        self, take: Callable[[], Sequence[Tensor]], given: PassSettings
     ) -> NamedTensors:
         """Add up the gradients and measures of all this process's micro batches."""
         shortcuts, total = self._shortcuts, self._plan.batch.local_micro_batches
-        values = self.weights.for_layers()
 
         def add_step(first: Tensor, sums: NamedTensors) -> tuple[Tensor, NamedTensors]:
             cohorts = zip(*(tf.split(x, shortcuts.cohorts) for x in take()))
             parts = [
-                self._cohort(
-                    first + number * shortcuts.pooled, images, targets, values, scale, is_sampled
-                )
+                self._cohort(first + number * shortcuts.pooled, images, targets, given)
                 for number, (images, targets) in enumerate(cohorts)
             ]
             return first + shortcuts.micro_batches, add_up([sums, *parts])
@@ -120,16 +123,20 @@ class HostUpdate:
         return dict(sums)
 
     def _cohort(
-        self, index: Tensor, images: Tensor, targets: Tensor, values: Tensor, scale: Tensor,
-        is_sampled: Tensor,
-    ) -> NamedTensors:  # fmt: skip
+        self, index: Tensor, images: Tensor, targets: Tensor, given: PassSettings
+    ) -> NamedTensors:
         """`index` is the number of its first micro batch among this process's."""
         batch, watch = self._plan.batch, OverflowWatch(self._precision)
         step, local_replica = index // batch.local_replicas, index % batch.local_replicas
         replica = self._plan.launch.instance * batch.local_replicas + local_replica
         keras_state = self.weights.keras_state.values() if batch.replicas > 1 else []
         before = [variable.read_value() for variable in keras_state]
-        sums = dict(self._gradients(images, targets, values, scale, is_sampled))
+        if given.draws is not None:
+            position = (step * batch.replicas + replica) * batch.micro
+            given = given._replace(
+                draws=tf.gather(given.draws, position + tf.range(images.shape[0]))
+            )
+        sums = dict(self._gradients(images, targets, given))
         # Each replica of an IPU has its own copy of what layers assign to, such as the moving
         # statistics of Keras's batch norm, and only the first one's is ever read.
         for variable, old in zip(keras_state, before):
@@ -139,7 +146,7 @@ class HostUpdate:
         if self._counts:
             sums["counts"] = self.loss_scale.count(sums["gradient"])
         sums["gradient"] = self._stored(sums["gradient"], watch)
-        return add_up([sums, watch.seen(is_sampled)])
+        return add_up([sums, watch.seen(given.is_sampled)])
 
     def _stored(self, gradient: Tensor, watch: OverflowWatch) -> Tensor:
         self._check(watch, "gradient", gradient, half=True)

@@ -1,4 +1,4 @@
-"""A host's weights: the trained ones in one vector, and the moving statistics in another."""
+"""A host's weights. The trained ones are in one vector, and the moving statistics in another."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.compat import tf
 from ipucli.engine.nn.keras_model import assign
 from ipucli.engine.protocols import Tensor, Variable
+from ipucli.models.weights import Role
 from ipucli.planning.plan import Plan
 
 
@@ -24,6 +25,12 @@ class FlatWeights:
         moments = plan.graph.moving_moments
         moving = [*(each.mean for each in moments), *(each.variance for each in moments)]
         self.moving = FlatVector({name: every[name].shape for name in moving})
+        self._frozen = {
+            name: tf.Variable(tf.zeros(weight.shape), trainable=False)
+            for name, weight in every.items()
+            if weight.frozen and name not in keras
+        }
+        self._frozen_as_given: dict[str, Array] = {}
         self.values = tf.Variable(tf.zeros([self.trained.size]), trainable=False)
         self.statistics = tf.Variable(tf.zeros([self.moving.size]), trainable=False)
 
@@ -31,9 +38,16 @@ class FlatWeights:
         self.values.assign(self.stored(self.trained.pack(arrays)))
         self.statistics.assign(self.moving.pack(arrays))
         assign(self.keras_state, arrays)
+        for name, variable in self._frozen.items():
+            if arrays[name] is not self._frozen_as_given.get(name):
+                given = self._frozen_as_given[name] = arrays[name]
+                value = tf.cast(given, tf.float32)
+                is_statistic = self._plan.graph.weights[name].role is Role.STATISTIC
+                variable.assign(value if is_statistic else self._precision.rounded(value))
 
     def read(self) -> dict[str, Array]:
         arrays = {
+            **self._frozen_as_given,
             **self.trained.unpack(self.values.numpy()),
             **self.moving.unpack(self.statistics.numpy()),
             **{name: variable.numpy() for name, variable in self.keras_state.items()},
@@ -51,6 +65,9 @@ class FlatWeights:
         for name, value in self.trained.split(values).items() if self._keras else ():
             self._keras[name].assign(value)
         return values
+
+    def frozen_for_layers(self) -> dict[str, Tensor]:
+        return {name: variable.read_value() for name, variable in self._frozen.items()}
 
     def named(self, values: Tensor) -> dict[str, Tensor]:
         """What a gradient is taken by, from the result of `for_layers`."""

@@ -42,7 +42,7 @@ class IpuOptimizer(KerasOptimizer):
         handed = {name: value for name, (value, _) in pairs.items()}
         pooled = pool_over_replicas(self._plan, handed, ipu.cross_replica_ops.cross_replica_mean)
         summed = super()._aggregate_gradients([pairs[name] for name in pairs if name not in pooled])
-        return [*summed, *((value, pairs[name][1]) for name, value in pooled.items())]
+        return [*self.clipped(summed), *((value, pairs[name][1]) for name, value in pooled.items())]
 
 
 class AutomaticLossScaling(ALSOptimizer):  # type: ignore[misc]

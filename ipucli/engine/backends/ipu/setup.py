@@ -14,11 +14,11 @@ from ipucli.engine.backends.ipu.sdk import (
     popdist,
 )
 from ipucli.engine.compat import keras
-from ipucli.engine.data.scaling import IMAGENET_DEVIATION, IMAGENET_MEAN
 from ipucli.engine.nn.keras_model import build_model
 from ipucli.engine.nn.operations import DeviceParts
 from ipucli.engine.protocols import KerasLayer, KerasModel, Tensor, Variable
 from ipucli.models.operations import NORM_EPSILON
+from ipucli.models.preparation import IMAGENET_DEVIATION, IMAGENET_MEAN
 from ipucli.planning.plan import Plan
 from ipucli.planning.sdk import POLICIES, Phase, device_seed
 

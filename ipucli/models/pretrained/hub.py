@@ -1,0 +1,149 @@
+"""Downloads a model's configs and safetensors from the Hugging Face Hub, and nothing else."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import logging
+import os
+from pathlib import Path
+from typing import Iterator
+
+from ipucli.core.errors import CheckError, IpucliError, MachineError, ModelError, install_hint
+from ipucli.core.words import did_you_mean
+from ipucli.models.pretrained import files
+from ipucli.models.pretrained.files import HubName
+from ipucli.models.pretrained.known import KNOWN
+from ipucli.models.pretrained.published import read_published
+from ipucli.storage.cache import STAGING_SECONDS, OnProgress, silently
+from ipucli.storage.lock import one_at_a_time
+
+_CONVERT = "ipucli never unpickles; load it with its own library, and save it as safetensors"
+
+
+def fetch(
+    name: str,
+    revision: str | None = None,
+    progress: OnProgress = silently,
+    most_seconds: float = STAGING_SECONDS,
+) -> Path:
+    """The model's whole folder. Of the processes that share a cache, one downloads it."""
+    if folder := whole_folder(name, revision):
+        return folder
+    if not (hub := files.hub_name(name)):
+        raise incomplete_folder(name)
+    with one_at_a_time(files.hub_cache() / ".locks" / "ipucli", most_seconds):
+        wanted = hub._replace(revision=revision or hub.revision)
+        return whole_folder(name, revision) or _download(name, wanted, progress)
+
+
+def whole_folder(name: str, revision: str | None = None) -> Path | None:
+    folder = files.model_folder(name, revision)
+    return folder if folder and all(map(Path.is_file, files.weight_files(folder))) else None
+
+
+def incomplete_folder(name: str) -> IpucliError:
+    if not (folder := files.model_folder(name)):
+        hint = did_you_mean(name, KNOWN, least=0.5) or "name a folder, or a Hub model as OWNER/NAME"
+        return MachineError(f"pretrained: there is no {Path(name, files.CONFIG)}", hint)
+    if any(path.suffix in (".bin", ".pt", ".pth") for path in folder.iterdir()):
+        return ModelError(f"{name} has only pickled weights", _CONVERT)
+    missing = next(path for path in files.weight_files(folder) if not path.is_file())
+    return MachineError(f"pretrained: there is no {missing}", "copy it there")
+
+
+def fetch_config(name: str) -> Path:
+    """A folder that has the model's config, and perhaps nothing else."""
+    if folder := files.model_folder(name):
+        return folder
+    with _explaining(hub := HubName(name, "main")), _progress_bars(shown=False):
+        return _file(hub, files.CONFIG).parent
+
+
+def _download(name: str, hub: HubName, progress: OnProgress) -> Path:
+    """The configs come first, so that a model which cannot be used costs no time."""
+    with _explaining(hub):
+        with _progress_bars(shown=False):
+            folder = _file(hub, files.CONFIG).parent
+            hub = hub._replace(revision=folder.name)  # The branch may move in the meantime.
+            _if_there(hub, files.PROCESSOR)
+        read_published(name, folder.name, files.joined_configs(folder))
+        with _progress_bars(shown=progress is not silently):
+            if not (_if_there(hub, files.WEIGHTS) or _if_there(hub, files.INDEX)):
+                raise ModelError(
+                    f"{name} has no safetensors, only pickled weights or none", _CONVERT
+                )
+            for shard in files.weight_files(folder):
+                _file(hub, shard.name)
+    return folder
+
+
+def _file(hub: HubName, name: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    where = {"cache_dir": files.hub_cache(), "endpoint": os.environ.get("HF_ENDPOINT")}
+    return Path(hf_hub_download(hub.repository, name, revision=hub.revision, **where))
+
+
+def _if_there(hub: HubName, name: str) -> bool:
+    from huggingface_hub import errors
+
+    try:
+        _file(hub, name)
+    except errors.LocalEntryNotFoundError:
+        raise
+    except errors.EntryNotFoundError:
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def _progress_bars(*, shown: bool) -> Iterator[None]:
+    """The library draws its own. It has only a switch for the whole process."""
+    from huggingface_hub import constants, utils
+
+    if (
+        shown
+        or constants.HF_HUB_DISABLE_PROGRESS_BARS is not None
+        or utils.are_progress_bars_disabled()
+    ):
+        yield
+        return
+    utils.disable_progress_bars()
+    try:
+        yield
+    finally:
+        utils.enable_progress_bars()
+
+
+@contextlib.contextmanager
+def _explaining(hub: HubName) -> Iterator[None]:
+    name = hub.repository
+    if not importlib.util.find_spec("huggingface_hub"):
+        raise MachineError(f"downloading {name} needs huggingface_hub", install_hint("pretrained"))
+    from huggingface_hub import errors
+
+    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It warns of each new try.
+    try:
+        yield
+    except IpucliError:
+        raise
+    except errors.GatedRepoError:
+        hint = "accept its terms on its page of the Hub, and set HF_TOKEN to your token"
+        raise MachineError(f"{name} is gated, and this account has no access", hint) from None
+    except errors.RepositoryNotFoundError:
+        hint = did_you_mean(name, KNOWN, least=0.85) or "if it is private, set HF_TOKEN"
+        raise CheckError(f"{name} is no folder, and no model on the Hub", hint) from None
+    except errors.RevisionNotFoundError:
+        raise CheckError(f"{name} has no revision {hub.revision}", "check what follows @") from None
+    except Exception as error:  # Which errors the network gives depends on the library's release.
+        hint = (
+            "check the name and try again; on a machine with no network, first run "
+            f"`ipucli validate --pretrained {name} --download` on one that shares its HF_HOME"
+        )
+        cause = _first_line(error.__cause__ or error)
+        raise MachineError(f"cannot download {name}: {cause}", hint) from None
+
+
+def _first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0][:200] or type(error).__name__

@@ -1,0 +1,90 @@
+"""What ipucli knows of a published model, and the record from which it knows it again."""
+
+from __future__ import annotations
+
+import json
+from functools import lru_cache
+from typing import Any, Mapping, NamedTuple, Union
+
+from ipucli.core.errors import ModelError
+from ipucli.models.builder import Builder
+from ipucli.models.catalogue import Model
+from ipucli.models.operations import Activation, Dense
+from ipucli.models.preparation import Preparation
+from ipucli.models.pretrained.processors import timm_preparation, transformers_preparation
+from ipucli.models.pretrained.resnets import PublishedResNet
+from ipucli.models.pretrained.settings import Settings, UnsupportedError
+from ipucli.models.pretrained.transformers import VisionTransformer
+
+CLASSIFIER = "classifier"
+Architecture = Union[PublishedResNet, VisionTransformer]
+_SUPPORTED = "choose a ResNet of timm's, or a ResNet, ViT or DINOv2 of transformers'"
+
+
+class Published(NamedTuple):
+    """`classes` are those of its own classifier, or 0. A folder has no `revision`.
+
+    `record` is JSON, with the name, the revision, and the config's values that matter. A run keeps
+    it, so that its checkpoints need nothing else.
+    """
+
+    name: str
+    revision: str | None
+    architecture: Architecture
+    preparation: Preparation
+    classes: int
+    record: str
+
+    @property
+    def model(self) -> Model:
+        return _model(self)
+
+
+def read_published(name: str, revision: str | None, config: Mapping[str, Any]) -> Published:
+    """`config` joins all of the publisher's configs. Raises ModelError."""
+    given = Settings(config)
+    try:
+        architecture, preparation, classes = _read(given)
+    except UnsupportedError as error:
+        raise ModelError(f"{name} {error}", _SUPPORTED) from None
+    record = json.dumps({"name": name, "revision": revision, **given.used})
+    return Published(name, revision, architecture, preparation, classes, record)
+
+
+@lru_cache(maxsize=64)
+def from_record(record: str) -> Published:
+    try:
+        config = json.loads(record)
+        return read_published(
+            str(config["name"]), config["revision"] and str(config["revision"]), config
+        )
+    except (ValueError, TypeError, KeyError, RecursionError):
+        hint = "set pretrained-record: null"
+        raise ModelError("pretrained-record is not what a run wrote", hint) from None
+
+
+@lru_cache(maxsize=64)
+def _model(published: Published) -> Model:
+    """A new classifier starts at zero, so that its first gradients do no harm to the rest."""
+
+    def layers(net: Builder, x: str, classes: int) -> str:
+        features = published.architecture.backbone(net, x)
+        return net.add(CLASSIFIER, Dense(classes, Activation.LOGITS, "zeros"), features)
+
+    return Model(layers, published.architecture.smallest_image, published.preparation.side)
+
+
+def _read(given: Settings) -> tuple[Architecture, Preparation, int]:
+    classes = given.raw("num_classes", 0) and given.whole("num_classes", 0, 10**6)
+    if given.raw("architecture"):
+        return PublishedResNet.of_timm(given), timm_preparation(given), classes
+    if (family := given.raw("model_type")) not in ("resnet", "vit", "dinov2"):
+        kind = f"is of the family {str(family)[:60]}" if family else "does not say its model_type"
+        raise UnsupportedError(kind)
+    if given.raw("auto_map"):
+        raise UnsupportedError("needs its repository's own code, which ipucli never runs")
+    given.one_of("num_channels", 3)
+    preparation = transformers_preparation(given, family)
+    if family == "resnet":
+        return PublishedResNet.of_transformers(given), preparation, classes
+    return VisionTransformer.of(given, family, has_classifier=classes > 0), preparation, classes

@@ -1,0 +1,100 @@
+"""The operations of a vision transformer, whose layers pass on (tokens, features)."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from ipucli.models.operations import Operation
+from ipucli.models.weights import Role, Shape, Weight
+
+
+class Embedding(Operation):
+    """Lays a grid of patches out as tokens after a class token, and adds each one's position."""
+
+    input_axes, in_place = 3, False
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (1 + shape[0] * shape[1], shape[2])
+
+    def weights(self, shape: Shape) -> tuple[Weight, ...]:
+        return (
+            Weight("class_token", shape[-1:], Role.EMBEDDING, "zeros"),
+            Weight("positions", self.output_shape(shape), Role.EMBEDDING, "zeros"),
+        )
+
+
+@dataclass(frozen=True)
+class LayerNorm(Operation):
+    needs_input = True
+
+    epsilon: float
+
+    def weights(self, shape: Shape) -> tuple[Weight, ...]:
+        return (
+            Weight("gamma", shape[-1:], Role.SCALE, "ones"),
+            Weight("beta", shape[-1:], Role.OFFSET, "zeros"),
+        )
+
+    def flops(self, shape: Shape) -> int:
+        return 5 * math.prod(shape)
+
+
+@dataclass(frozen=True)
+class Attention(Operation):
+    """Each token's features are its query, its key and its value, end to end."""
+
+    input_axes, in_place, is_product, needs_input = 2, False, True, True
+
+    heads: int
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (shape[0], shape[1] // 3)
+
+    def flops(self, shape: Shape) -> int:
+        return 4 * shape[0] * math.prod(self.output_shape(shape)) + 5 * self.inner_values(shape)
+
+    def inner_values(self, shape: Shape) -> int:
+        return self.heads * shape[0] ** 2
+
+
+@dataclass(frozen=True)
+class Gelu(Operation):
+    """With `by_tanh`, the approximation that some models were trained with."""
+
+    needs_input = True
+
+    by_tanh: bool = False
+
+    def flops(self, shape: Shape) -> int:
+        return 8 * math.prod(shape)
+
+
+class SwiGlu(Operation):
+    """The first half of the features, through SiLU, times the second half."""
+
+    in_place, needs_input = False, True
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (*shape[:-1], shape[-1] // 2)
+
+
+class LayerScale(Operation):
+    """A learned factor for each feature."""
+
+    needs_input = True
+
+    def weights(self, shape: Shape) -> tuple[Weight, ...]:
+        return (Weight("gamma", shape[-1:], Role.SCALE, "ones"),)
+
+
+@dataclass(frozen=True)
+class ClassToken(Operation):
+    """Keeps the first token. `with_mean` appends the mean of the others."""
+
+    input_axes, in_place = 2, False
+
+    with_mean: bool = False
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return (shape[1] * (1 + self.with_mean),)

@@ -1,0 +1,138 @@
+"""Freezing, and the parts of a modern recipe, against the model and the device."""
+
+from __future__ import annotations
+
+from fractions import Fraction
+
+from ipucli.core.words import count, did_you_mean, figure, quote
+from ipucli.datasets.catalogue import Storage
+from ipucli.models.fine_tuning import BACKBONE, NOTHING, first_trained_layer
+from ipucli.models.operations import DropBranch
+from ipucli.planning.draft import Draft
+from ipucli.planning.rule import Problem, Problems, Rules
+
+RULES = Rules()
+
+
+@RULES.error("unknown-layer", spoils=("freeze",))
+def unknown_layer_to_freeze(draft: Draft) -> Problems:
+    """`freeze` names no layer of the model, or leaves none to train."""
+    if (freeze := draft.config.freeze) == NOTHING:
+        return
+    graph = draft.whole_graph
+    if (first := first_trained_layer(graph, freeze)) is None:
+        names = [NOTHING, BACKBONE, *(layer.name for layer in graph.layers)]
+        hint = did_you_mean(freeze, names) or "set freeze: backbone, or a name of `plan --layers`"
+        yield Problem("freeze", f"{draft.config.model_label} has no layer {quote(freeze)}", hint)
+    elif first > graph.classifier_number:
+        yield Problem("freeze", f"no layer from {freeze} on has weights", "set freeze: backbone")
+
+
+@RULES.warning("frozen-at-random")
+def frozen_at_random(draft: Draft) -> Problems:
+    """Layers are frozen, and neither `pretrained` nor `init-from` gives them weights."""
+    config = draft.config
+    if config.freeze != NOTHING and config.training and not (config.pretrained or config.init_from):
+        message = "the frozen layers would keep their random first weights"
+        yield Problem("freeze", message, "set freeze: none, or add pretrained or init-from")
+
+
+@RULES.note("saves-only-at-the-end")
+def saves_only_at_the_end(draft: Draft) -> Problems:
+    """Features are computed once, so an unset `ckpts-per-epoch` gives way to one save."""
+    is_chosen = any(map(draft.settled.is_set, ("ckpts-per-epoch", "save-checkpoint-steps")))
+    config = draft.config
+    if config.freeze == NOTHING or is_chosen or config.early_stopping:
+        return
+    if draft.computes_features_once and (epochs := config.num_epochs or config.max_steps or 1) > 1:
+        message = "an epoch on features is shorter than a save, so a host saves only at the end"
+        yield Problem("ckpts-per-epoch", message, becomes=Fraction(1, epochs))
+
+
+@RULES.error("classifier-epochs-exceed-run")
+def classifier_epochs_exceed_run(draft: Draft) -> Problems:
+    """The run ends before `classifier-epochs` do."""
+    if epochs := draft.config.classifier_epochs:
+        length = draft.steps.epoch(draft.steps.total_updates)
+        if epochs >= length:
+            message = f"the run ends at epoch {figure(length)}, before the backbone would train"
+            fix = f"set classifier-epochs: {figure(length / 4)}, or use freeze"
+            yield Problem("classifier-epochs", message, fix)
+
+
+@RULES.error("class-weights-length")
+def class_weights_length(draft: Draft) -> Problems:
+    """`class-weights` does not have one weight for each class."""
+    weights = draft.config.class_weights
+    is_known = weights and "num-classes" not in draft.dataset.assumed
+    if is_known and len(weights) != (classes := draft.dataset.classes):
+        message = f"there are {count(len(weights), 'class weight')} for {classes:,} classes"
+        yield Problem("class-weights", message, "set class-weights: null, or give one for each")
+
+
+@RULES.error("classes-not-counted")
+def classes_not_counted(draft: Draft) -> Problems:
+    """`balance-classes` is on for TFRecords, whose labels are read only as they are trained on."""
+    if draft.config.balance_classes and draft.dataset.source.storage is Storage.RECORDS:
+        message = f"the classes of {draft.dataset.name} are not counted before training"
+        yield Problem(
+            "balance-classes", message, "set balance-classes: false, and use class-weights"
+        )
+
+
+@RULES.warning("mixing-one-image")
+def mixing_one_image(draft: Draft) -> Problems:
+    """`mixup` or `cutmix` is on, and a micro batch has no second image."""
+    config = draft.config
+    if config.training and (config.mixup or config.cutmix) and config.micro_batch_size == 1:
+        message = "images are mixed within a micro batch, and it has only one"
+        yield Problem("micro-batch-size", message, "set micro-batch-size: 8")
+
+
+@RULES.error("early-stopping-needs-validation")
+def early_stopping_needs_validation(draft: Draft) -> Problems:
+    """`early-stopping` is on, and nothing validates during training."""
+    config = draft.config
+    if (
+        config.early_stopping
+        and config.training
+        and not (config.validation and config.validations_per_epoch)
+    ):
+        fix = "set validations-per-epoch: 1" + " and validation: true" * (not config.validation)
+        yield Problem("early-stopping", "early-stopping follows validations during training", fix)
+
+
+@RULES.warning("best-not-saved")
+def best_not_saved(draft: Draft) -> Problems:
+    """`early-stopping` is on, and some of the weights that are validated are not saved."""
+    if not (draft.config.early_stopping and (period := draft.steps.updates_per_validation)):
+        return
+    if not all(map(draft.steps.saves_at, range(period, draft.steps.total_updates, period)[:2])):
+        message = "the run validates more often than it saves, so its best weights may be lost"
+        fix = f"set ckpts-per-epoch: {draft.config.validations_per_epoch}"
+        yield Problem("early-stopping", message, fix)
+
+
+@RULES.warning("average-in-fp16")
+def average_in_fp16(draft: Draft) -> Problems:
+    """`ema-decay` is on at precision 16.16, where the average's small steps are mostly noise."""
+    if draft.config.training and draft.config.ema_decay and draft.config.precision == "16.16":
+        message = "the average of the weights moves by less than fp16 can hold"
+        yield Problem("ema-decay", message, "set precision: 16.32")
+
+
+@RULES.error("als-needs-plain-updates")
+def als_needs_plain_updates(draft: Draft) -> Problems:
+    """`auto-loss-scaling` is on with an option that counts updates or needs the whole gradient."""
+    for name in ("clip-gradient-norm", "ema-decay", "classifier-epochs"):
+        if draft.config.auto_loss_scaling and draft.config.value(name):
+            message = f"under auto-loss-scaling, the SDK keeps from the optimizer what {name} needs"
+            yield Problem(name, message, "set auto-loss-scaling: false and use loss-scaling")
+
+
+@RULES.error("stochastic-depth-on-ipu", ipu_only=True)
+def stochastic_depth_on_ipu(draft: Draft) -> Problems:
+    """`stochastic-depth` is on. An IPU's random numbers cannot be made again after a resume."""
+    if draft.config.stochastic_depth and draft.graph.has(DropBranch):
+        message = "stochastic-depth would draw on the device, so a resumed run could not repeat it"
+        yield Problem("stochastic-depth", message, "set stochastic-depth: 0, or backend: cpu")

@@ -1,0 +1,18 @@
+# Your own pictures, in a minute or two: a new classifier on a frozen DINOv2.
+#   ipucli train --config finetune --dataset-path FOLDER
+pretrained: facebook/dinov2-small
+freeze: backbone
+dataset: folder
+image-size: 168
+
+micro-batch-size: 16
+num-epochs: 40
+precision: "32.32"
+
+optimizer: adamw
+l2-regularization: 0.002
+decay-kernels-only: true
+lr-schedule: CosineAnnealing
+lr-schedule-params: {lr: 0.001}
+
+logs-per-epoch: 1/4
