@@ -1,4 +1,4 @@
-"""What people write in PyTorch for their own pictures. It prints its accuracy on the test folder."""
+"""What people write in PyTorch for their own pictures. It prints its test accuracy."""
 
 from __future__ import annotations
 

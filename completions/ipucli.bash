@@ -59,7 +59,7 @@ _ipucli_command() {
     'config show') takes_options=yes values=@configs
       children=()
       flags=(--help --diff --changed --format) ;;
-    'config copy') takes_options= values='demo fashion lenet photos r50 resnet50_16ipus_16k_bn_pipeline resnet50_16ipus_8k_bn_pipeline resnet50_16ipus_8k_gn_pipeline resnet50_infer_bs1 resnet50_infer_bs16 resnet50_infer_bs32 resnet50_infer_test resnet50_mlperf_bs16 resnet50_mlperf_pod16_bs20 resnet50_mlperf_pod16_lars resnet50_mlperf_pod4_bs20 resnet56_16ipus_8k_bn_pipeline resnet8_16ipus_bn resnet8_test resnet8_test_lars'
+    'config copy') takes_options= values='demo fashion finetune finetune_all lenet photos r50 resnet50_16ipus_16k_bn_pipeline resnet50_16ipus_8k_bn_pipeline resnet50_16ipus_8k_gn_pipeline resnet50_infer_bs1 resnet50_infer_bs16 resnet50_infer_bs32 resnet50_infer_test resnet50_mlperf_bs16 resnet50_mlperf_pod16_bs20 resnet50_mlperf_pod16_lars resnet50_mlperf_pod4_bs20 resnet56_16ipus_8k_bn_pipeline resnet8_16ipus_bn resnet8_test resnet8_test_lars'
       children=()
       flags=(--help --name) ;;
     'config schema') takes_options= values=''
@@ -76,7 +76,7 @@ _ipucli_command() {
 }
 
 _ipucli_options() {
-  flags+=(--config --config-path --plugin --model-name --norm-layer --dbn-replica-group-size --stable-norm --no-stable-norm --dataset --dataset-path --download --no-download --download-mirror --staging-time-limit --image-size --augment --no-augment --validation-split --split-seed --class-names --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --no-deterministic --accelerator-side-preprocess --no-accelerator-side-preprocess --eight-bit-transfer --no-eight-bit-transfer --fused-preprocessing --no-fused-preprocessing --pipeline-num-parallel --prefetch-depth --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --limit-train-batches --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --no-lr-staircase --weight-decay --l2-regularization --label-smoothing --precision --loss-scaling --auto-loss-scaling --no-auto-loss-scaling --stochastic-rounding --half-partials --no-half-partials --fp-exceptions --no-fp-exceptions --nanoo --no-nanoo --pipeline-splits --device-mapping --pipeline-schedule --recomputation --no-recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validations-per-epoch --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --no-pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --resume --no-resume --init-from --ckpt-all-instances --no-ckpt-all-instances --clean-dir --no-clean-dir --logs-per-epoch --accelerator-side-reduction --no-accelerator-side-reduction --wandb --no-wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --mlperf-logging --no-mlperf-logging --sweep --no-sweep --target-accuracy --backend --chip --max-updates-per-execution --time-limit --on-demand --no-on-demand --compile-only --no-compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --no-conv-dithering --gather-conv-output --no-gather-conv-output --ipu-options --validation-ipu-options)
+  flags+=(--config --config-path --plugin --model-name --pretrained --pretrained-record --freeze --stochastic-depth --norm-layer --dbn-replica-group-size --stable-norm --no-stable-norm --dataset --dataset-path --download --no-download --download-mirror --staging-time-limit --image-size --validation-split --split-seed --class-names --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --no-deterministic --accelerator-side-preprocess --no-accelerator-side-preprocess --eight-bit-transfer --no-eight-bit-transfer --fused-preprocessing --no-fused-preprocessing --pipeline-num-parallel --prefetch-depth --augment --no-augment --trivial-augment --no-trivial-augment --random-erasing --mixup --cutmix --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --limit-train-batches --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --no-lr-staircase --weight-decay --l2-regularization --label-smoothing --class-weights --balance-classes --no-balance-classes --decay-kernels-only --no-decay-kernels-only --clip-gradient-norm --classifier-epochs --first-layer-rate --ema-decay --precision --loss-scaling --auto-loss-scaling --no-auto-loss-scaling --stochastic-rounding --half-partials --no-half-partials --fp-exceptions --no-fp-exceptions --nanoo --no-nanoo --pipeline-splits --device-mapping --pipeline-schedule --recomputation --no-recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validations-per-epoch --early-stopping --early-stopping-metric --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --no-pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --resume --no-resume --init-from --ckpt-all-instances --no-ckpt-all-instances --clean-dir --no-clean-dir --logs-per-epoch --accelerator-side-reduction --no-accelerator-side-reduction --wandb --no-wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --mlperf-logging --no-mlperf-logging --sweep --no-sweep --target-accuracy --backend --chip --max-updates-per-execution --time-limit --on-demand --no-on-demand --compile-only --no-compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --no-conv-dithering --gather-conv-output --no-gather-conv-output --ipu-options --validation-ipu-options)
 }
 
 _ipucli_flag() {
@@ -84,7 +84,7 @@ _ipucli_flag() {
     validate:--ignore | \
     plan:--ignore | \
     schedule-plot:--ignore)
-      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch adamw-in-fp16 als-mixed-precision als-momentum als-needs-const-schedule als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option batch-exceeds-dataset batch-norm-in-pipeline batch-norm-of-one blank-pictures checks-skipped ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts compile-only-disables-on-demand compile-only-on-host config-changed conflicting-parameters damaged-checkpoint dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles decay-cut-short decay-never-begins decay-too-fast deep-pictures deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed doubtful-classes duplicate-key eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun folder-left-out fp16-gradients fp16-outputs fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels host-bound idle-ipus image-too-small initial-weights input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-exceeds-ipu memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value model-fails no-dataset-path no-effect no-layout not-under-poprun nothing-checked nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range own-keras-model phases-exceed-run picture-in-both-splits pipeline-accumulation pipeline-validation-without-splits plateau-mode plateau-needs-validation plugin-failed poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined processes-not-dividing-replicas processes-set-replicas rare-class rate-is-zero recomputation-needs-pipeline resume-needs-folder rounding-needs-prng-stability schedule-disagrees-with-run schedule-ends-early schedule-fails scored-on-noise scored-pictures scores-not-recorded single-device-call smoothing-too-strong splits-out-of-order starts-afresh stepped-staircase-late synthetic-by-flag test-as-validation time-limit-too-short too-few-classes too-many-checkpoints unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unlabelled-pictures unreadable-picture unset-variable unusable-checkpoints unusable-data unusual-image-size upload-failed validation-batch-too-large wandb-failed warmup-exceeds-run wrong-dataset-size' ;;
+      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch adamw-in-fp16 als-mixed-precision als-momentum als-needs-const-schedule als-needs-plain-updates als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option average-in-fp16 batch-exceeds-dataset batch-norm-in-pipeline batch-norm-of-one best-not-saved blank-pictures checks-skipped ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts class-weights-length classes-not-counted classifier-epochs-exceed-run compile-only-disables-on-demand compile-only-on-host config-changed conflicting-parameters damaged-checkpoint dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles decay-cut-short decay-never-begins decay-too-fast deep-pictures deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed doubtful-classes duplicate-key early-stopping-needs-validation eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun folder-left-out fp16-gradients fp16-outputs frozen-at-random fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels host-bound idle-ipus image-too-small initial-weights input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-exceeds-ipu memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value mixing-one-image model-fails no-dataset-path no-effect no-layout not-under-poprun nothing-checked nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range own-keras-model phases-exceed-run picture-in-both-splits pipeline-accumulation pipeline-validation-without-splits plateau-mode plateau-needs-validation plugin-failed poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined pretrained-needs-batch-norm processes-not-dividing-replicas processes-set-replicas rare-class rate-is-zero recomputation-needs-pipeline resume-needs-folder rounding-needs-prng-stability saves-only-at-the-end schedule-disagrees-with-run schedule-ends-early schedule-fails scored-on-noise scored-pictures scores-not-recorded single-device-call smoothing-too-strong splits-out-of-order starts-afresh stepped-staircase-late stochastic-depth-on-ipu synthetic-by-flag test-as-validation time-limit-too-short too-few-classes too-many-checkpoints uneven-patches unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unlabelled-pictures unreadable-picture unset-variable unusable-checkpoints unusable-data unusable-pretrained unusual-image-size upload-failed validation-batch-too-large wandb-failed warmup-exceeds-run wrong-dataset-size' ;;
     validate:--poprun | \
     plan:--split | \
     plan:--ipus | \
@@ -97,6 +97,9 @@ _ipucli_flag() {
     predict:--top | \
     'ckpt prune:--keep' | \
     'config copy:--name' | \
+    *:--pretrained-record | \
+    *:--freeze | \
+    *:--stochastic-depth | \
     *:--norm-layer | \
     *:--dbn-replica-group-size | \
     *:--download-mirror | \
@@ -110,6 +113,9 @@ _ipucli_flag() {
     *:--seed | \
     *:--pipeline-num-parallel | \
     *:--prefetch-depth | \
+    *:--random-erasing | \
+    *:--mixup | \
+    *:--cutmix | \
     *:--micro-batch-size | \
     *:--num-replicas | \
     *:--gradient-accumulation-count | \
@@ -124,8 +130,13 @@ _ipucli_flag() {
     *:--weight-decay | \
     *:--l2-regularization | \
     *:--label-smoothing | \
+    *:--clip-gradient-norm | \
+    *:--classifier-epochs | \
+    *:--first-layer-rate | \
+    *:--ema-decay | \
     *:--loss-scaling | \
     *:--validations-per-epoch | \
+    *:--early-stopping | \
     *:--validation-micro-batch-size | \
     *:--validation-num-replicas | \
     *:--ckpts-per-epoch | \
@@ -158,6 +169,7 @@ _ipucli_flag() {
     'config list:--plugin' | \
     'config schema:--plugin' | \
     *:--config-path | \
+    *:--pretrained | \
     *:--dataset-path | \
     *:--checkpoint-output-dir | \
     *:--checkpoint-input-dir | \
@@ -189,6 +201,7 @@ _ipucli_flag() {
       [ $3 = 1 ] && values='text json csv' ;;
     *:--plugin | \
     *:--class-names | \
+    *:--class-weights | \
     *:--device-mapping | \
     *:--available-memory-proportion | \
     *:--wandb-tags)
@@ -197,14 +210,17 @@ _ipucli_flag() {
       [ $3 = 1 ] && values='resnet50 resnet34 resnet18 cifar_resnet8 cifar_resnet20 cifar_resnet32 cifar_resnet44 cifar_resnet56 toy_model toy_model_bn lenet5' ;;
     *:--stable-norm | \
     *:--download | \
-    *:--augment | \
     *:--shuffle | \
     *:--deterministic | \
     *:--accelerator-side-preprocess | \
     *:--eight-bit-transfer | \
     *:--fused-preprocessing | \
+    *:--augment | \
+    *:--trivial-augment | \
     *:--training | \
     *:--lr-staircase | \
+    *:--balance-classes | \
+    *:--decay-kernels-only | \
     *:--auto-loss-scaling | \
     *:--half-partials | \
     *:--fp-exceptions | \
@@ -241,6 +257,8 @@ _ipucli_flag() {
       values=@layers ;;
     *:--pipeline-schedule)
       [ $3 = 1 ] && values='Grouped Interleaved Sequential' ;;
+    *:--early-stopping-metric)
+      [ $3 = 1 ] && values='accuracy loss' ;;
     *:--backend)
       [ $3 = 1 ] && values='auto ipu cpu gpu' ;;
     *:--chip)

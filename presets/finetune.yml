@@ -14,5 +14,3 @@ l2-regularization: 0.002
 decay-kernels-only: true
 lr-schedule: CosineAnnealing
 lr-schedule-params: {lr: 0.001}
-
-logs-per-epoch: 1/4

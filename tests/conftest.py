@@ -39,7 +39,7 @@ def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     for name, value in {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}.items():
         monkeypatch.setenv(name, value)
     for name in list(os.environ):
-        if name.startswith(("POPDIST_", "IPUCLI_")):
+        if name.startswith(("POPDIST_", "IPUCLI_", "HF_HOME", "HF_HUB_CACHE")):
             monkeypatch.delenv(name)
 
 

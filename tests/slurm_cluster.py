@@ -97,7 +97,7 @@ def _configuration(folder):
         "SlurmctldPidFile": folder / "controller.pid",
         "SlurmdPidFile": folder / "%n.pid",
         "SlurmdSpoolDir": folder / "%n",
-        "TmpFS": folder,
+        "TmpFS": folder / "%n",
         "ProctrackType": "proctrack/linuxproc",
         "SelectType": "select/cons_tres",
         "SlurmdParameters": "config_overrides",

@@ -125,7 +125,9 @@ class TrainingLoop:
         run, steps = self._run, self._steps
         run.emit(events.Waiting("building the model"))
         trainer = self._backend.trainer(self._training, run.job.data[Split.TRAIN])
-        trainer.load(as_trained(self._state))
+        loading = run.job.clock()
+        trainer.load(as_trained(self._state))  # A frozen backbone computes its features here.
+        loading = run.job.clock() - loading if self._plan.features_once else 0
         trainer.scale_rates(self._history.rate_factor)
         if self._plan.config.mlperf_logging:
             self._compile_beforehand(trainer)
@@ -134,7 +136,7 @@ class TrainingLoop:
         if signal:
             raise StoppedError(signal, "before training began")
         run.emit(events.Began())
-        began = run.job.clock()
+        began = run.job.clock() - loading
         while self._update < steps.total_updates:
             if self._validator and steps.validates_at(self._update):
                 self._history.add_validation(self._validate(self._validator))

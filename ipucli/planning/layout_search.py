@@ -10,6 +10,7 @@ from ipucli.config.resolve import Resolved
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Severity
 from ipucli.core.words import count
+from ipucli.models.token_operations import Attention
 from ipucli.planning import splitting
 from ipucli.planning.draft import Draft
 from ipucli.planning.forecast import Forecast, Trial, forecast
@@ -41,7 +42,10 @@ def best_split(resolved: Resolved, stages: int) -> Overrides:
     """Raises InputError, or UndecidableError if the config has errors that hide the answer."""
     draft = Draft.previewing(resolved)
     config, now = draft.config, _uncut(draft)
-    costs, cuts = now.costs, range(1, len(now.costs.layers))
+    costs, cuts = now.costs, [*range(1, len(now.costs.layers))]
+    # Within a transformer's block, a cut would send up to five times as much as between two.
+    if draft.graph.has(Attention) and len(costs.cheap_cuts()) >= stages:
+        cuts = costs.cheap_cuts()
     if stages > min(len(costs.layers), MOST_IPUS_IN_DOMAIN):
         most = min(len(costs.layers), MOST_IPUS_IN_DOMAIN)
         message = f"{config.model_label} cannot be cut into {stages:,} stages"

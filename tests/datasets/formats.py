@@ -2,8 +2,10 @@
 
 import io
 import os
+import shutil
 import zlib
 from pathlib import Path
+from random import Random
 
 import numpy as np
 from PIL import Image
@@ -61,3 +63,18 @@ def write_classes(folder, each=10, classes=("chat", "größe 1")):
         for number in range(each):
             pixels = random.randint(0, 60, (40, 50, 3)) + 190 * np.eye(3)[label]
             Path(folder, name, f"{number}.JPG").write_bytes(encoded(pixels, "JPEG"))
+
+
+def split_flowers(photos, folder):
+    """Of each class, 100 to train on and 20 to validate in flowers/, and 200 in unseen/."""
+    shares = {
+        "flowers/train": slice(100),
+        "flowers/val": slice(100, 120),
+        "unseen": slice(120, 320),
+    }
+    for source in filter(Path.is_dir, photos.iterdir()):
+        Random(0).shuffle(files := sorted(source.iterdir()))
+        for name, share in shares.items():
+            (target := folder / name / source.name).mkdir(parents=True)
+            for file in files[share]:
+                shutil.copy(file, target)

@@ -8,7 +8,7 @@ from PIL import Image
 
 from ipucli import api
 from ipucli.core.errors import MachineError
-from ipucli.datasets import pictures
+from ipucli.datasets import cropping, pictures
 from ipucli.datasets.catalogue import DATASETS, Split
 from ipucli.datasets.loading import load
 from tests.datasets.formats import write_classes
@@ -37,12 +37,12 @@ TURNED[0x0112] = 6
 def test_every_form_gives_the_same_pixels(picture, kind, options):
     picture.save("a.jpg", kind, **options)
     expected = np.asarray(UPRIGHT.convert("RGB"))
-    np.testing.assert_allclose(pictures.square(Path("a.jpg"), 32), expected.astype(int), atol=3)
+    np.testing.assert_allclose(cropping.square(Path("a.jpg"), 32), expected.astype(int), atol=3)
 
 
 def test_augmentation_is_a_function_of_its_seed():
     UPRIGHT.save("a.png")
-    made = [pictures.square(Path("a.png"), 16, seed).tobytes() for seed in (*range(20), 0)]
+    made = [cropping.square(Path("a.png"), 16, seed).tobytes() for seed in (*range(20), 0)]
     assert (len(set(made)), made[0]) == (20, made[-1])
 
 

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from ipucli.datasets import pictures
+from ipucli.datasets import cropping, pictures
 from ipucli.datasets.catalogue import DATASETS, Split
 from ipucli.datasets.loading import load
 
@@ -35,7 +35,7 @@ def test_any_depth_gives_the_pixels_of_eight_bits(plain, dtype, black, white):
     values = (black + plain / 255 * (white - black)).astype(dtype)
     tifffile.imwrite("a.tif", values, photometric="rgb" if plain.ndim == 3 else None)
     expected = np.asarray(Image.fromarray(plain).convert("RGB"), int)
-    np.testing.assert_allclose(pictures.square(Path("a.tif"), 16), expected, atol=1)
+    np.testing.assert_allclose(cropping.square(Path("a.tif"), 16), expected, atol=1)
 
 
 def test_pictures_that_are_scaled_apart_are_warned_of():
@@ -52,14 +52,14 @@ def test_a_large_picture_comes_back_small(monkeypatch, kind):
     monkeypatch.setattr(pictures, "_BAND", 10**5)
     Image.fromarray(COLOUR).resize((1100, 1100), Image.Resampling.NEAREST).save("a", kind)
     assert max(pictures.open_picture(Path("a"), 32).size) < 300
-    assert np.abs(pictures.square(Path("a"), 16) - COLOUR.astype(int)).mean() < 2
+    assert np.abs(cropping.square(Path("a"), 16) - COLOUR.astype(int)).mean() < 2
 
 
 @pytest.mark.parametrize("kind", ["HEIF", "AVIF"])
 def test_phone_formats_are_read_or_their_extra_is_named(monkeypatch, kind):
     assert kind in pictures._formats()
     Image.fromarray(COLOUR).resize((64, 64)).save("a.jpg", kind, quality=95)
-    assert np.abs(pictures.square(Path("a.jpg"), 16) - COLOUR.astype(int)).mean() < 5
+    assert np.abs(cropping.square(Path("a.jpg"), 16) - COLOUR.astype(int)).mean() < 5
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     monkeypatch.setattr(pictures, "_formats", lambda: ("JPEG",))
     assert "'.[heic]'" in pictures.fault_of(Path("a.jpg"))

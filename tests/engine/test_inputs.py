@@ -86,7 +86,7 @@ def test_per_image_scaling_survives_a_flat_image():
 
 @pytest.mark.parametrize("step", AUGMENTATIONS, ids=lambda step: step.apply.__name__)
 def test_every_augmentation_is_a_function_of_its_choices(step):
-    plan = small_plan()
+    plan = small_plan(random_erasing=1, mixup=1, cutmix=1)
     images = noise(plan, 8)
     given = Examples(tf.constant(images.pixels), tf.one_hot(images.labels, 10))
     one, again, other = (

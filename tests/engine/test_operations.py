@@ -9,12 +9,14 @@ import pytest
 
 from ipucli import api
 from ipucli.core.errors import ModelError
+from ipucli.datasets.catalogue import Scaling
 from ipucli.engine.backends.host.forward import ForwardPass
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
 from ipucli.engine.compat import keras, tf
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
 from ipucli.engine.nn.operations import ACTIVATIONS, OPERATIONS
 from ipucli.models import operations as op
+from ipucli.models import token_operations
 from ipucli.models.builder import Builder
 from ipucli.models.graph import INPUT
 from ipucli.models.norms import NormChoice
@@ -23,15 +25,20 @@ from tests.engine.runs import SMALL, assert_close, small_plan
 
 VALUES = {"int": [3, 1], "bool": [False, True], "float": [0.9], "str": ["ones"]}
 KINDS = [
-    kind for _, kind in inspect.getmembers(op, inspect.isclass) if issubclass(kind, op.Operation)
+    kind
+    for module in (op, token_operations)
+    for _, kind in inspect.getmembers(module, inspect.isclass)
+    if issubclass(kind, op.Operation)
 ]
-SLOPES = Weight("alpha", (7, 6, 3), Role.KERNEL, "zeros")
+# By the number of axes that an operation needs.
+SHAPES = {None: (7, 6, 4), 3: (7, 6, 3), 2: (5, 18), 1: (3,)}
+SLOPES = Weight("alpha", SHAPES[None], Role.KERNEL, "zeros")
 
 
 def examples(kind):
     """One with each field's first value, and one for each other value of each field."""
     if kind is op.Opaque:
-        return [op.Opaque(lambda: keras.layers.PReLU(name="it"), (7, 6, 3), (SLOPES,), 0)]
+        return [op.Opaque(lambda: keras.layers.PReLU(name="it"), SHAPES[None], (SLOPES,), 0)]
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
     values = {field.name: VALUES.get(field.type) or [*getattr(op, field.type)] for field in fields}
     first = {name: each[0] for name, each in values.items()}
@@ -40,10 +47,18 @@ def examples(kind):
 
 
 def plan_with(operation):
-    net = Builder((7, 6, 3)[-(operation.input_axes or 3) :], NormChoice("batch_norm"))
+    usual = 2 if type(operation).__module__ == token_operations.__name__ else None
+    net = Builder(SHAPES[operation.input_axes or usual], NormChoice("batch_norm"))
     others = [net.add(f"other{n}", op.Relu(), INPUT) for n in range(1, operation.input_count)]
     graph = net.graph(net.add("it", operation, INPUT, *others))
     return dataclasses.replace(small_plan(dataset="imagenet"), graph=graph)
+
+
+def random_weights(graph, random):
+    return {
+        name: random.uniform(0.5 if weight.role is Role.STATISTIC else -1, 1, weight.shape)
+        for name, weight in graph.weights.items()
+    }
 
 
 def results(compute, x, trained):
@@ -66,10 +81,7 @@ def test_the_host_computes_what_the_keras_layer_does(kind, training):
     for plan in map(plan_with, examples(kind)):
         graph, precision = plan.graph, Precision(plan, native=False)
         x = tf.constant(random.standard_normal((4, *graph.input_shape)), tf.float32)
-        arrays = {
-            name: random.uniform(0.5 if weight.role is Role.STATISTIC else -1, 1, weight.shape)
-            for name, weight in graph.weights.items()
-        }
+        arrays = random_weights(graph, random)
         model, forward = build_model(plan, 4, "float32"), ForwardPass(plan, 4, precision, {})
         variables = named_weights(model)
         assign(variables, arrays)
@@ -104,3 +116,21 @@ def test_the_fourth_channel_survives_the_graph_optimiser():
     fused = {"accelerator_side_preprocess": True, "fused_preprocessing": True, "image_size": 32}
     done = api.train(**SMALL, **fused, dataset="imagenet", synthetic_data="host", training=False)
     assert done["records"][-1]["samples"] == 21
+
+
+@pytest.mark.any_stack
+@pytest.mark.parametrize(
+    "kind", [kind for kind in OPERATIONS if kind is not op.Opaque], ids=lambda kind: kind.__name__
+)
+def test_onnx_computes_what_the_keras_layer_does(kind):
+    from ipucli.engine.onnx.model import graph_in_onnx
+    from ipucli.engine.onnx.runtime import OnnxFunction
+
+    random = np.random.RandomState(0)
+    for plan in map(plan_with, examples(kind)):
+        graph, model = plan.graph, build_model(plan, 4, "float32")
+        x = random.standard_normal((4, *graph.input_shape)).astype(np.float32)
+        assign(named_weights(model), arrays := random_weights(graph, random))
+        scaling = plan.dataset.scaling if kind is op.Preprocess else Scaling.NONE
+        found = OnnxFunction(graph_in_onnx(graph, scaling, arrays))(x)
+        np.testing.assert_allclose(found, model(x, training=False), 2e-5, 2e-5)

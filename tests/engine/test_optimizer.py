@@ -10,7 +10,7 @@ from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.compat import keras, tf
 from ipucli.engine.nn import losses
 from ipucli.engine.nn.keras_optimizer import KerasOptimizer
-from ipucli.engine.nn.update_rules import FORMULAS, Operands, ThisUpdate, UpdateRule
+from ipucli.engine.nn.update_rules import FORMULAS, Operands, ThisUpdate, UpdateRule, lars
 from ipucli.models.weights import Role
 from ipucli.optimizers.catalogue import OPTIMIZERS
 from tests.helpers import plan_of
@@ -71,7 +71,7 @@ def on_the_host(plan):
     values = tf.Variable([*KERNEL[0], *KERNEL[1], *BIAS])
     weights = SimpleNamespace(trained=flat, values=values)
     rule = UpdateRule(plan, plan.training)
-    optimizer = FlatOptimizer(plan, rule, Precision(plan, native=False), weights)
+    optimizer = FlatOptimizer(rule, Precision(plan, native=False), weights)
     for update, rates in enumerate(rule.rate_rows(0, 5, 1)):
         gradient = flat.join(dict(zip(flat.shapes, GRADIENTS[update])))
         optimizer.apply(gradient, tf.constant(1.0), tf.constant(rates), tf.constant(update))
@@ -159,9 +159,6 @@ def test_every_optimizer_steps_downhill_alike_in_keras_and_on_the_host(name):
 
 @pytest.mark.parametrize("role", Role)
 def test_lars_reads_a_weights_role(role):
-    plan = plan_of(optimizer="lars", optimizer_params=LARS)
     one, now = tf.ones([2]), ThisUpdate(1.0, 0.0, 1.0)
-    weight, _ = UpdateRule(plan, plan.training).apply(
-        Operands(one, one, {"velocity": 0 * one}, role), now
-    )
+    weight, _ = lars(Operands(one, one, {"velocity": 0 * one}, role=role), now, **LARS)
     assert (weight.numpy() == 0).all() == (role in (Role.BIAS, Role.SCALE, Role.OFFSET))

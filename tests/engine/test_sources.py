@@ -13,7 +13,7 @@ from ipucli import api
 from ipucli.cluster.launch import Launch
 from ipucli.config.keywords import keyword_layer
 from ipucli.core.errors import MachineError
-from ipucli.datasets import pictures
+from ipucli.datasets import cropping
 from ipucli.datasets.catalogue import DATASETS, Split
 from ipucli.engine.data.pipeline import validation_input
 from ipucli.engine.prepare import prepare_training
@@ -167,8 +167,8 @@ def test_a_run_that_loses_much_of_its_data_keeps_none_of_that_training():
 
 def test_validation_pictures_are_decoded_once(monkeypatch):
     write_classes(DATA)
-    opened, square = [], pictures.square
-    monkeypatch.setattr(pictures, "square", lambda *a: opened.append(a[0]) or square(*a))
+    opened, square = [], cropping.square
+    monkeypatch.setattr(cropping, "square", lambda *a: opened.append(a[0]) or square(*a))
     options = {**QUICK, "dataset": "folder", "image_size": 32, "validations_per_epoch": 1}
     job = prepare_training(keyword_layer({**options, "num_epochs": 3}))
     train(job, lambda _: None, StopFlag())

@@ -30,6 +30,8 @@ ONE_LONG_EXECUTION = {
     **dict.fromkeys(["logs_per_epoch", "ckpts_per_epoch"], "1/40"),
     "first_ckpt_epoch": 0,
 }
+RESNET = {"pretrained": "timm/resnet18.a1_in1k", "micro_batch_size": 2}
+DINO = {"pretrained": "facebook/dinov2-small"}
 ACCUMULATING = {"gradient_accumulation_count": 2}
 
 
@@ -43,6 +45,25 @@ def sdk(**attributes):
 
 # Each config has one mistake, and must get one finding.
 CASES = [
+    ("unusable-pretrained", {"pretrained": "."}),
+    ("checks-skipped", {"pretrained": "lab/model"}),
+    (
+        "pretrained-needs-batch-norm",
+        {**RESNET, "norm_layer": {"name": "group_norm", "num_groups": 2}},
+    ),
+    ("uneven-patches", {**DINO, "image_size": 128}),
+    ("unknown-layer", {**RESNET, "freeze": "stage9"}),
+    ("frozen-at-random", {"freeze": "backbone"}),
+    ("saves-only-at-the-end", {**DINO, "freeze": "backbone", "dataset": "digits", "num_epochs": 2}),
+    ("classifier-epochs-exceed-run", {"classifier_epochs": 1}),
+    ("class-weights-length", {"class_weights": [1, 2]}),
+    ("classes-not-counted", {"dataset": "imagenet", "balance_classes": True}),
+    ("mixing-one-image", {"mixup": 0.2}),
+    ("early-stopping-needs-validation", {"early_stopping": 2}),
+    ("best-not-saved", {"early_stopping": 2, "validations_per_epoch": 2}),
+    ("average-in-fp16", {"ema_decay": 0.9}),
+    ("als-needs-plain-updates", {**ALS, "clip_gradient_norm": 1}),
+    ("stochastic-depth-on-ipu", {**RESNET, "stochastic_depth": 0.1}),
     ("smoothing-too-strong", {"label_smoothing": 0.9}),
     ("host-bound", {"config": "resnet50_mlperf_pod16_bs20", "poprun": "--num-replicas 16"}),
     ("time-limit-too-short", {**ONE_LONG_EXECUTION, "time_limit": "25m"}),
@@ -208,7 +229,8 @@ CASES = [
     ("no-effect", {"training": False, "synthetic_data": "host", "augment": True}),
 ]
 # These give advice in words, or need a change outside the config.
-WITHOUT_A_SETTING = {"host-bound",
+WITHOUT_A_SETTING = {
+    "host-bound", "unusable-pretrained", "saves-only-at-the-end",
     "nothing-to-validate", "unusual-image-size", "unknown-layer", "instance-spans-domains",
     "poprun-validation-ipus-mismatch", "poprun-ipus-mismatch", "rate-is-zero",
     "schedule-ends-early", "no-effect", "checks-skipped",

@@ -90,10 +90,12 @@ def _if_there(hub: HubName, name: str) -> bool:
 
     try:
         _file(hub, name)
-    except errors.LocalEntryNotFoundError:
+    except (errors.HfHubHTTPError, errors.EntryNotFoundError) as error:
+        # A mirror's 404 may not say what is missing, and the library then blames the network.
+        response = getattr(error.__cause__ or error, "response", None)
+        if getattr(response, "status_code", None) == 404:
+            return False
         raise
-    except errors.EntryNotFoundError:
-        return False
     return True
 
 

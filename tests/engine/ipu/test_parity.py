@@ -1,15 +1,20 @@
 import json
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
+from ipucli.checkpoints.starting import fresh_start
+from ipucli.engine.compat import tf
+from ipucli.engine.nn.keras_model import build_model
 from ipucli.planning import sdk
 from tests.engine.ipu.parity import DEMANDING, assert_agrees_with_host, train_on_ipu
 from tests.engine.runs import assert_close, small_plan, train_on_host
 from tests.engine.test_own_models import EXAMPLES
 from tests.helpers import POPRUN, REPOSITORY, need_mpi
+from tests.models.tiny import write_tiny
 
 SPREAD = {"num_replicas": 2, "gradient_accumulation_count": 4}
 PIPELINE = {**SPREAD, "pipeline_splits": ["conv2d_1"], "pipeline_validation_model": True}
@@ -22,6 +27,12 @@ ALS = {
     "lr_schedule_params": {"initial_learning_rate": 0.002},
 }
 LARS = {"momentum": 0.9, "weight_decay": 1e-4, "eeta": 0.01, "epsilon": 0}
+PLAIN_XLA = {
+    "abs", "add", "broadcast", "clamp", "compare", "concatenate", "constant", "convert",
+    "convolution", "divide", "dot", "exponential", "get-tuple-element", "maximum", "multiply",
+    "negate", "pad", "parameter", "reduce", "reshape", "rsqrt", "select", "slice", "subtract",
+    "transpose", "tuple", "and", "reverse",
+}  # fmt: skip
 LAYOUTS = {
     "plain": {},
     "accumulated": {"gradient_accumulation_count": 3},
@@ -41,6 +52,15 @@ LAYOUTS = {
         "lr_schedule": "CyclicLR",
         "lr_schedule_params": {"max_lr": 0.01, "step_size_up": 2},
     },
+    "a modern recipe": {
+        **PIPELINE,
+        "clip_gradient_norm": 0.5,
+        "ema_decay": 0.5,
+        "classifier_epochs": 0.6,
+        "first_layer_rate": 0.3,
+        "decay_kernels_only": True,
+        "cutmix": 1,
+    },
     "stock batch norm": {**SPREAD, "norm_layer": {"name": "batch_norm"}},
     "group norm": {"norm_layer": {"name": "group_norm", "num_groups": 2}},
     "fused preprocessing": {
@@ -59,6 +79,18 @@ LAYOUTS = {
 @pytest.mark.parametrize("options", LAYOUTS.values(), ids=LAYOUTS)
 def test_the_ipu_agrees_with_the_host(options):
     assert_agrees_with_host(**options)
+
+
+@pytest.mark.parametrize(
+    ("family", "options"),
+    [
+        ("dinov2", {**PIPELINE, "pipeline_splits": ["block2_norm1"], "freeze": "block1_norm2"}),
+        ("resnet", {"freeze": "stage2_block1_1_conv"}),
+    ],
+)
+def test_a_pretrained_model_agrees_with_the_host(monkeypatch, family, options):
+    monkeypatch.setattr("tests.engine.ipu.parity.first_state", lambda plan: fresh_start(plan).state)
+    assert_agrees_with_host(pretrained=write_tiny(family), **options)
 
 
 @pytest.mark.parametrize(
@@ -123,3 +155,18 @@ def test_each_stage_sends_what_the_plan_says(device):
     train_on_ipu(plan)
     planned = [{"first": stage.first_layer, "sends": stage.sends} for stage in plan.stages]
     assert [device.stages[True, number] for number in (0, 1)] == planned[:2]
+
+
+@pytest.mark.parametrize("policy", ["float16", "mixed_float16"])
+def test_a_transformer_lowers_to_the_plainest_operations_of_xla(policy):
+    """The SDK compiles whatever XLA does, but for some exotic operations and 64-bit floats."""
+    plan = small_plan(pretrained=write_tiny("dinov2", labels="ab"))
+    model = build_model(plan, 2, policy)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def gradients(images):
+        return tf.gradients(model(images, training=True), model.trainable_variables)
+
+    text = gradients.experimental_get_compiler_ir(tf.zeros(model.input_shape, tf.float16))("hlo")
+    assert set(re.findall(r" ([a-z-]+)\(", text)) <= PLAIN_XLA
+    assert "f64" not in text

@@ -35,6 +35,8 @@ INFER = Told("float16", 1, 1, 1, 1_281_167, 1, 50_000, memory="0.2")
 PRESETS = {
     "demo": Told("float32", 1, 32, 1, 44, 32, 12),
     "fashion": Told("float32", 1, 32, 2, 937, 32, 313),
+    "finetune": Told("float32", 1, 16, 1, 100, 16, 7),
+    "finetune_all": Told("float32", 1, 16, 1, 100, 16, 7),
     "lenet": Told("float32", 1, 32, 1, 1875, 32, 313),
     "photos": Told("float32", 1, 16, 1, 100, 16, 7),
     "r50": R50,
@@ -142,6 +144,7 @@ def test_a_layout_trains_and_validates_on_a_small_model(device, name):
         layers = ["max_pooling2d", "bn_0", "conv2d_1", "bn_1", "flatten", "dense"]
     small = {
         "model_name": "toy_model_bn",
+        **dict.fromkeys(["pretrained", "freeze", "image_size"]),
         "pipeline_splits": layers[: len(config.pipeline_splits)],
         "dataset": "cifar10",
         "synthetic_data": "host",

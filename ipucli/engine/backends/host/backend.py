@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
+from typing import Callable
 
 from ipucli.cluster.cores import usable_cores
 from ipucli.cluster.group import ProcessGroup
@@ -12,12 +13,16 @@ from ipucli.cluster.launch import rank_on_this_machine
 from ipucli.core.errors import MachineError
 from ipucli.datasets.samples import Samples
 from ipucli.engine.backends.host.fast.choice import choose_shortcuts
+from ipucli.engine.backends.host.fast.onnx_scorer import OnnxScorer, suits_onnxruntime
 from ipucli.engine.backends.host.fast.process import tune_whole_process
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.scorer import HostScorer
 from ipucli.engine.backends.host.shortcuts import Shortcuts, no_shortcuts
 from ipucli.engine.backends.host.trainer import HostTrainer
+from ipucli.engine.backends.interface import Scorer
 from ipucli.engine.compat import keep_sums_as_written, start_xla_quietly, tf
+from ipucli.engine.nn import losses
+from ipucli.engine.protocols import Tensor
 from ipucli.models.operations import BatchNorm
 from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan, Training
@@ -55,18 +60,23 @@ class HostBackend:
             plan, training, samples, self._placed_on, self._precision, shortcuts, self._group
         )
 
-    def scorer(self, validation: Validation, samples: Samples) -> HostScorer:
+    def scorer(
+        self,
+        validation: Validation,
+        samples: Samples,
+        measure: Callable[[Tensor, Tensor], Tensor] = losses.scores,
+    ) -> Scorer:
+        """`measure` turns targets and the model's outputs into a row for each image."""
+        plan = self._plan
+        if self.scores_in_onnxruntime(validation.size):
+            return OnnxScorer(plan, validation, samples, measure)
         shortcuts = self._shortcuts(validation.batch, 1)
         return HostScorer(
-            self._plan, validation, samples, self._placed_on, self._precision, shortcuts
+            plan, validation, samples, self._placed_on, self._precision, shortcuts, measure
         )
 
-    def outputs(self, validation: Validation, samples: Samples) -> HostScorer:
-        """A scorer whose rows are the model's own outputs."""
-        return HostScorer(
-            self._plan, validation, samples, self._placed_on, self._precision,
-            self._shortcuts(validation.batch, 1), lambda _, outputs: tf.cast(outputs, tf.float32),
-        )  # fmt: skip
+    def scores_in_onnxruntime(self, images: int) -> bool:
+        return self._is_fast and suits_onnxruntime(self._plan, images)
 
     def for_part(self, plan: Plan) -> HostBackend:
         """The same device, for a plan whose graph is a part of this one's."""

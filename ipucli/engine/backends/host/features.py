@@ -43,9 +43,12 @@ class FeatureBackend:
         self, host: HostBackend, plan: Plan, group: ProcessGroup, tell: OnFeatures
     ) -> None:
         self.device, self.description = host.device, host.description
-        self._host, self._plan, self._group, self._tell = host, plan, group, tell
+        self._plan, self._group, self._tell = plan, group, tell
         *frozen, last = plan.graph.layers
         self._backbone = Graph(plan.graph.input_shape, tuple(frozen))
+        self._extractor = host.for_part(
+            dataclasses.replace(plan, graph=self._backbone, training=None)
+        )
         shape = frozen[-1].output_shape
         classifier = dataclasses.replace(
             plan.graph, input_shape=shape, layers=(last._replace(inputs=(INPUT,)),)
@@ -92,8 +95,8 @@ class FeatureBackend:
     def _computed(self, samples: Samples, weights: Mapping[str, Array]) -> Array:
         plan, instances = self._plan, self._group.size
         every = Validation(samples.size, Batch(_IMAGES_AT_ONCE, 1, instances, instances), 1, False)
-        part = dataclasses.replace(plan, graph=self._backbone, training=None)
-        scorer, times = self._host.for_part(part).outputs(every, samples), []
+        scorer = self._extractor.scorer(every, samples, lambda _, x: tf.cast(x, tf.float32))
+        times = []
 
         def progress(micro_batches: int) -> None:
             times.append(time.perf_counter())
@@ -119,6 +122,7 @@ class FeatureBackend:
             ipucli.__version__, tf.__version__, self.description, platform.node(), usable_cores(),
             self._group.size, config.precision, config.nanoo, config.eight_bit_transfer,
             dataset.image_shape, dataset.scaling, dataset.resizing, layers, files.digests,
+            self._extractor.scores_in_onnxruntime(files.size),
             [zlib.crc32(np.ascontiguousarray(array).data) for array in weights.values()],
         )  # fmt: skip
 

@@ -16,7 +16,6 @@ from ipucli.engine.backends.host.shortcuts import Shortcuts
 from ipucli.engine.backends.host.weights import FlatWeights
 from ipucli.engine.compat import tf
 from ipucli.engine.data.validation_images import ValidationImages
-from ipucli.engine.nn import losses
 from ipucli.engine.protocols import Batches, NamedTensors, Tensor
 from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
@@ -31,7 +30,7 @@ class HostScorer:
     def __init__(
         self, plan: Plan, validation: Validation, samples: Samples, device: str,
         precision: Precision, shortcuts: Shortcuts,
-        measure: Callable[[Tensor, Tensor], Tensor] = losses.scores,
+        measure: Callable[[Tensor, Tensor], Tensor],
     ) -> None:  # fmt: skip
         self._plan, self._validation, self._device = plan, validation, device
         self._precision, self._shortcuts, self._measure = precision, shortcuts, measure

@@ -1,52 +1,14 @@
-"""Freezing, and the parts of a modern recipe, against the model and the device."""
+"""The parts of a modern recipe against the run and the device."""
 
 from __future__ import annotations
 
-from fractions import Fraction
-
-from ipucli.core.words import count, did_you_mean, figure, quote
+from ipucli.core.words import count, figure
 from ipucli.datasets.catalogue import Storage
-from ipucli.models.fine_tuning import BACKBONE, NOTHING, first_trained_layer
 from ipucli.models.operations import DropBranch
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 
 RULES = Rules()
-
-
-@RULES.error("unknown-layer", spoils=("freeze",))
-def unknown_layer_to_freeze(draft: Draft) -> Problems:
-    """`freeze` names no layer of the model, or leaves none to train."""
-    if (freeze := draft.config.freeze) == NOTHING:
-        return
-    graph = draft.whole_graph
-    if (first := first_trained_layer(graph, freeze)) is None:
-        names = [NOTHING, BACKBONE, *(layer.name for layer in graph.layers)]
-        hint = did_you_mean(freeze, names) or "set freeze: backbone, or a name of `plan --layers`"
-        yield Problem("freeze", f"{draft.config.model_label} has no layer {quote(freeze)}", hint)
-    elif first > graph.classifier_number:
-        yield Problem("freeze", f"no layer from {freeze} on has weights", "set freeze: backbone")
-
-
-@RULES.warning("frozen-at-random")
-def frozen_at_random(draft: Draft) -> Problems:
-    """Layers are frozen, and neither `pretrained` nor `init-from` gives them weights."""
-    config = draft.config
-    if config.freeze != NOTHING and config.training and not (config.pretrained or config.init_from):
-        message = "the frozen layers would keep their random first weights"
-        yield Problem("freeze", message, "set freeze: none, or add pretrained or init-from")
-
-
-@RULES.note("saves-only-at-the-end")
-def saves_only_at_the_end(draft: Draft) -> Problems:
-    """Features are computed once, so an unset `ckpts-per-epoch` gives way to one save."""
-    is_chosen = any(map(draft.settled.is_set, ("ckpts-per-epoch", "save-checkpoint-steps")))
-    config = draft.config
-    if config.freeze == NOTHING or is_chosen or config.early_stopping:
-        return
-    if draft.computes_features_once and (epochs := config.num_epochs or config.max_steps or 1) > 1:
-        message = "an epoch on features is shorter than a save, so a host saves only at the end"
-        yield Problem("ckpts-per-epoch", message, becomes=Fraction(1, epochs))
 
 
 @RULES.error("classifier-epochs-exceed-run")
@@ -135,4 +97,4 @@ def stochastic_depth_on_ipu(draft: Draft) -> Problems:
     """`stochastic-depth` is on. An IPU's random numbers cannot be made again after a resume."""
     if draft.config.stochastic_depth and draft.graph.has(DropBranch):
         message = "stochastic-depth would draw on the device, so a resumed run could not repeat it"
-        yield Problem("stochastic-depth", message, "set stochastic-depth: 0, or backend: cpu")
+        yield Problem("stochastic-depth", message, "set stochastic-depth: 0, or train on a host")

@@ -1,0 +1,138 @@
+"""Real published models for their outputs, and tiny ones for all that is done with them."""
+
+import dataclasses
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ipucli import api
+from ipucli.checkpoints.file import read_whole
+from ipucli.checkpoints.lookup import open_checkpoint
+from ipucli.checkpoints.starting import pretrained_weights
+from ipucli.engine.backends.host.features import FeatureBackend
+from ipucli.engine.data.scaling import normalise
+from ipucli.engine.nn.keras_model import assign, build_model, named_weights
+from ipucli.planning.draft import Draft
+from tests.datasets.formats import write_classes
+from tests.engine.runs import assert_close
+from tests.engine.scenarios import after, assert_same_run, train_until
+from tests.helpers import IPUCLI, MPIRUN, need_mpi, plan_of
+from tests.models.tiny import write_tiny
+from tests.published_outputs import assert_gives_its_publishers_outputs, drawn, need_model
+
+# The first values that transformers gives for the drawn picture at 126 pixels.
+CLASS_TOKEN = [-0.21972, 1.17685, -1.33466, -1.7132, -1.62703, -2.11242, -0.22794, 2.16637]
+FINETUNE = {
+    "config": "finetune",
+    "dataset_path": "data",
+    "image_size": 32,
+    "micro_batch_size": 4,
+    "num_epochs": 3,
+    "seed": 1,
+    "lr_schedule_params": {"lr": 0.01},
+}
+
+
+@pytest.fixture(autouse=True)
+def pictures():
+    write_classes("data")
+
+
+def state_of(folder):
+    return read_whole(open_checkpoint(Path(folder)).path)[1]
+
+
+def test_resnet18_gives_timms_probabilities(cli, monkeypatch):
+    assert_gives_its_publishers_outputs(cli, monkeypatch, "timm/resnet18.a1_in1k")
+
+
+@pytest.mark.any_stack
+def test_dinov2_gives_transformers_class_token_at_another_size(monkeypatch):
+    need_model(monkeypatch, "facebook/dinov2-small")
+    plan = plan_of("finetune", image_size=126)
+    backbone = dataclasses.replace(plan.graph, layers=plan.graph.layers[:-1])
+    model = build_model(dataclasses.replace(plan, graph=backbone), 1, "float32")
+    assign(named_weights(model), pretrained_weights(plan))
+    token = model(normalise(np.float32(drawn(126)[None]), plan.dataset.scaling).astype("f4"))[0]
+    np.testing.assert_allclose(token[:8], CLASS_TOKEN, atol=2e-3)
+
+
+def test_a_checkpoint_needs_neither_the_model_nor_its_features(cli, monkeypatch):
+    options = {**FINETUNE, "pretrained": write_tiny("dinov2"), "max_updates_per_execution": 1}
+    score = api.train(**options, checkpoint_output_dir="whole")["records"][-1]
+    train_until(after(5), **options, checkpoint_output_dir="broken")
+    shutil.rmtree("dinov2")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("another cache").absolute()))
+    api.train(resume=True, checkpoint_output_dir="broken")
+    assert_same_run("whole", "broken")
+    assert score["accuracy"] == 1
+    assert api.evaluate("broken")["loss"] == pytest.approx(score["loss"], 1e-4)
+    assert "Pretrained  dinov2" in cli("ckpt", "show", "broken").stdout
+    cli("ckpt", "export", "broken", "model")
+
+
+@pytest.mark.any_stack
+def test_features_once_gives_the_same_classifier(monkeypatch):
+    options = {**FINETUNE, "pretrained": write_tiny("resnet")}
+    api.train(**options, checkpoint_output_dir="once")
+    with monkeypatch.context() as patched:
+        patched.delattr(FeatureBackend, "_computed")
+        api.train(**options, checkpoint_output_dir="cached")
+    monkeypatch.setattr(Draft, "computes_features_once", False)
+    api.train(**options, checkpoint_output_dir="always")
+    assert_same_run("once", "cached")
+    assert_close(state_of("once").weights, state_of("always").weights, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("family", "freeze", "precision"),
+    [("vit", "block2_norm1", "16.32"), ("resnet", "stage2_block1_1_conv", "32.32")],
+)
+def test_only_the_layers_from_freeze_on_are_trained(family, freeze, precision):
+    options = {
+        **FINETUNE,
+        "pretrained": write_tiny(family),
+        "freeze": freeze,
+        "precision": precision,
+    }
+    records = api.train(**options, checkpoint_output_dir="run")["records"]
+    plan, (weights, slots) = plan_of(**options, num_classes=2), state_of("run")
+    layers = [layer.name for layer in plan.graph.layers]
+    for name, first in pretrained_weights(plan).items():
+        is_frozen = layers.index(name.partition("/")[0]) < layers.index(freeze)
+        assert np.array_equal(weights[name], first) == is_frozen, name
+        assert not (is_frozen and f"{name}/velocity" in slots)
+    assert records[-2]["loss"] < records[0]["loss"]
+
+
+@pytest.mark.any_stack
+def test_a_published_classifier_is_scored_with_no_training():
+    name = write_tiny("vit", labels=["chat", "größe 1"])
+    assert api.evaluate(f"hf-hub:./{name}", dataset_path="data")["samples"] == 20
+
+
+@pytest.mark.any_stack
+def test_two_processes_share_the_features():
+    need_mpi()
+    options = {**FINETUNE, "pretrained": write_tiny("vit"), "num_replicas": 2}
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    command = [*MPIRUN, "-np", "2", *IPUCLI, "train", *flags, "--checkpoint-output-dir", "two"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    api.train(**options, checkpoint_output_dir="one")
+    assert_close(state_of("two").weights, state_of("one").weights, 1e-4)
+
+
+@pytest.mark.any_stack
+@pytest.mark.parametrize("on_device", [False, True])
+def test_onnxruntime_gives_tensorflows_features_and_scores(monkeypatch, on_device):
+    options = {**FINETUNE, "pretrained": write_tiny("dinov2"), "validation_split": 0.3}
+    options.update(accelerator_side_preprocess=on_device, eight_bit_transfer=on_device)
+    plain = api.train(**options)["records"][-1]
+    monkeypatch.setattr("ipucli.engine.backends.host.fast.onnx_scorer.LEAST_FLOPS", 0)
+    monkeypatch.setattr("ipucli.engine.backends.host.backend.HostScorer", None)
+    assert api.train(**options)["records"][-1]["loss"] == pytest.approx(plain["loss"], 1e-4)
+    assert api.evaluate(plain["checkpoint"])["loss"] == pytest.approx(plain["loss"], 1e-4)
