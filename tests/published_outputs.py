@@ -1,5 +1,6 @@
 """What timm and transformers give for one drawn picture, and the means to get ours."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from ipucli.models.pretrained import hub
 from ipucli.models.pretrained.files import hub_cache
 from tests.helpers import need
 
-# As it is before any test hides it, so that each model is downloaded once.
-USERS_CACHE = hub_cache()
+# As they are before any test changes them, so that each model is downloaded once.
+USERS_CACHE, USERS_HUB = hub_cache(), os.environ.get("HF_ENDPOINT", "https://huggingface.co")
 # The side that the model resizes to, and its likeliest labels with their probabilities.
 LIKELIEST = {
     "timm/resnet18.a1_in1k": (235, {619: 0.0357018, 858: 0.0288462, 644: 0.0265117, 904: 0.023654}),
@@ -24,6 +25,7 @@ LIKELIEST = {
 
 def need_model(monkeypatch, name):
     monkeypatch.setenv("HF_HUB_CACHE", str(USERS_CACHE))
+    monkeypatch.setenv("HF_ENDPOINT", USERS_HUB)
     try:
         hub.fetch(name)
     except IpucliError as error:

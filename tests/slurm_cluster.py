@@ -79,6 +79,7 @@ def private_cluster():
         wait_until((folder / "munge").exists)
         stack.enter_context(cluster.serving("slurmctld", "-D"))
         for node in ("one", "two"):
+            (folder / node).mkdir()
             stack.enter_context(cluster.serving("slurmd", "-D", "-N", node))
         wait_until(lambda: cluster.run("sinfo", "--noheader", "--format=%t %D") == "idle 2", 30)
         yield cluster

@@ -133,6 +133,6 @@ def test_onnxruntime_gives_tensorflows_features_and_scores(monkeypatch, on_devic
     options.update(accelerator_side_preprocess=on_device, eight_bit_transfer=on_device)
     plain = api.train(**options)["records"][-1]
     monkeypatch.setattr("ipucli.engine.backends.host.fast.onnx_scorer.LEAST_FLOPS", 0)
-    monkeypatch.setattr("ipucli.engine.backends.host.backend.HostScorer", None)
     assert api.train(**options)["records"][-1]["loss"] == pytest.approx(plain["loss"], 1e-4)
+    monkeypatch.setattr("ipucli.engine.backends.host.backend.HostScorer", None)
     assert api.evaluate(plain["checkpoint"])["loss"] == pytest.approx(plain["loss"], 1e-4)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-import logging
 import os
 from pathlib import Path
 from typing import Iterator
@@ -123,9 +122,9 @@ def _explaining(hub: HubName) -> Iterator[None]:
     name = hub.repository
     if not importlib.util.find_spec("huggingface_hub"):
         raise MachineError(f"downloading {name} needs huggingface_hub", install_hint("pretrained"))
-    from huggingface_hub import errors
+    from huggingface_hub import errors, logging
 
-    logging.getLogger("huggingface_hub").setLevel(logging.ERROR)  # It warns of each new try.
+    logging.set_verbosity_error()  # It warns of each new try.
     try:
         yield
     except IpucliError:
@@ -144,6 +143,8 @@ def _explaining(hub: HubName) -> Iterator[None]:
             f"`ipucli validate --pretrained {name} --download` on one that shares its HF_HOME"
         )
         cause = _first_line(error.__cause__ or error)
+        # Some releases close their own client when they cannot connect, and then use it again.
+        cause = "the Hub cannot be reached" if "client has been closed" in cause else cause
         raise MachineError(f"cannot download {name}: {cause}", hint) from None
 
 

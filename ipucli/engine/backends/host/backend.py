@@ -68,15 +68,16 @@ class HostBackend:
     ) -> Scorer:
         """`measure` turns targets and the model's outputs into a row for each image."""
         plan = self._plan
-        if self.scores_in_onnxruntime(validation.size):
+        if self.scores_in_onnxruntime:
             return OnnxScorer(plan, validation, samples, measure)
         shortcuts = self._shortcuts(validation.batch, 1)
         return HostScorer(
             plan, validation, samples, self._placed_on, self._precision, shortcuts, measure
         )
 
-    def scores_in_onnxruntime(self, images: int) -> bool:
-        return self._is_fast and suits_onnxruntime(self._plan, images)
+    @property
+    def scores_in_onnxruntime(self) -> bool:
+        return self._is_fast and suits_onnxruntime(self._plan)
 
     def for_part(self, plan: Plan) -> HostBackend:
         """The same device, for a plan whose graph is a part of this one's."""

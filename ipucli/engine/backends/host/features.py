@@ -122,7 +122,7 @@ class FeatureBackend:
             ipucli.__version__, tf.__version__, self.description, platform.node(), usable_cores(),
             self._group.size, config.precision, config.nanoo, config.eight_bit_transfer,
             dataset.image_shape, dataset.scaling, dataset.resizing, layers, files.digests,
-            self._extractor.scores_in_onnxruntime(files.size),
+            self._extractor.scores_in_onnxruntime,
             [zlib.crc32(np.ascontiguousarray(array).data) for array in weights.values()],
         )  # fmt: skip
 

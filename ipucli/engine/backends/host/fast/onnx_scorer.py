@@ -17,13 +17,13 @@ from ipucli.engine.protocols import Tensor
 from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
 
-# A few seconds of work. Less would not pay for writing the model.
-LEAST_FLOPS = 3 * 10**11
+# For each image. Smaller models are scored about as fast in TensorFlow's loop.
+LEAST_FLOPS = 5 * 10**8
 _IMAGES_PER_CALL = 32
 
 
-def suits_onnxruntime(plan: Plan, images: int) -> bool:
-    config, flops = plan.config, images * sum(layer.flops for layer in plan.graph.layers)
+def suits_onnxruntime(plan: Plan) -> bool:
+    config, flops = plan.config, sum(layer.flops for layer in plan.graph.layers)
     is_plain = config.precision == "32.32" and not config.fp_exceptions
     return is_plain and flops >= LEAST_FLOPS and not onnx_fault(plan.graph)
 
