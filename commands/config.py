@@ -10,6 +10,7 @@ from ipucli.config import plugins
 from ipucli.config.copying import copy_resolved
 from ipucli.config.files import UnusableError, preset_paths, preset_purpose
 from ipucli.config.keywords import keyword_layer
+from ipucli.config.points import points_of
 from ipucli.config.resolve import Resolver
 from ipucli.config.schema import json_schema
 from ipucli.config.yaml_tree import Node
@@ -52,7 +53,7 @@ def list_configs(
         raise ConfigError([error.finding]) from None
     sections = {"Presets": [*map(preview, resolver.presets())]}
     if file:
-        entries = (preview(each) for each in resolver.all() if each.name)
+        entries = (preview(points_of(each)[0]) for each in resolver.all() if each.name)
         sections[f"In {file.path}"] = [*entries]
     if output_format is Format.TEXT:
         view.show_listing(sections)

@@ -29,6 +29,7 @@ _COMMANDS = {
     "train": ("train", True),
     "eval": ("evaluate", True),
     "predict": ("predict", True),
+    "compare": ("compare", False),
     "ckpt": ("ckpt", False),
     "config": ("config", False),
     "doctor": ("doctor", False),

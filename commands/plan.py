@@ -1,6 +1,7 @@
 """`ipucli plan`"""
 
 import os
+from itertools import groupby
 from pathlib import Path
 from typing import List, Optional
 
@@ -17,9 +18,8 @@ from ipucli.planning.records import comparison, plan_record
 
 from .config_command import config_flags
 from .render.console import err, out
-from .render.findings import show_findings
 from .render.layouts import NamedPlan
-from .render.plan import View, show_plan
+from .render.plan import View, show_all_findings, show_plans
 from .shared import (
     ALL,
     CHECK_DATA,
@@ -100,28 +100,30 @@ def plan(
     names = (
         [literal_path(f"{question.like.name}/config.yml")] if question.like and is_unnamed else []
     )
-    all_pass = True
-    for number, verdict in enumerate(
-        verdicts(ctx, every_entry, poprun, ignore, check_data, names=names)
-    ):
-        answer = answer_question(verdict, question)
-        passed = passes(answer.verdict.findings, strict=strict)
+    judged, all_pass = verdicts(ctx, every_entry, poprun, ignore, check_data, names=names), True
+    for number, (_, points) in enumerate(groupby(judged, lambda verdict: verdict.origin)):
+        answers = [answer_question(verdict, question) for verdict in points]
+        first, view = answers[0].verdict, View(strict, sdk, layers, other)
+        if first.resolved.point and (write or output):
+            raise UsageError("--write and --output are for one config", "add --matrix null")
+        passed = all(passes(answer.verdict.findings, strict=strict) for answer in answers)
         all_pass &= passed
-        script = _batch_script(answer, site) if slurm and passed else None
+        script = _batch_script(answers, site) if slurm and passed else None
         if output_format is Format.JSON:
-            record = plan_record(answer, strict=strict, sdk=sdk)
-            if other and answer.verdict.plan:
-                record["diff"] = comparison(answer.verdict.plan, other.plan)
-            print_json({**record, "slurm": script} if slurm else record)
+            for answer in answers:
+                record = plan_record(answer, strict=strict, sdk=sdk)
+                if other and answer.verdict.plan:
+                    record["diff"] = comparison(answer.verdict.plan, other.plan)
+                print_json({**record, "slurm": script} if slurm else record)
         elif slurm:
-            show_findings(err, answer.verdict.findings)
+            show_all_findings(err, answers, strict=strict)
             print(script or "", end="")
         else:
             if number:
                 out.say()
-            show_plan(answer, View(strict, sdk, layers, other))
-        if passed and answer.verdict.plan:
-            _write_files(answer.verdict, answer.verdict.plan, write, output)
+            show_plans(answers, view)
+        if passed and first.plan:
+            _write_files(first, first.plan, write, output)
     raise typer.Exit(0 if all_pass else 1)
 
 
@@ -142,14 +144,21 @@ def _trial(run: Optional[Path]) -> Optional[Trial]:
     return read_trial(run)
 
 
-def _batch_script(answer: Answer, site: Optional[Path]) -> str:
+def _batch_script(answers: List[Answer], site: Optional[Path]) -> str:
     from ipucli.planning.slurm import BatchJob, Site, batch_script
 
-    if not ((plan := answer.verdict.plan) and answer.launch):
-        raise CheckError("the pretrained model is not here, so there is no plan", "add --download")
-    name, like = Path(answer.verdict.name or "").stem, answer.question.like
-    job = BatchJob(name, plan, answer.launch, answer.forecast, like.cores if like else None)
-    return batch_script(job, Site.read(site) if site else Site())
+    def job(answer: Answer) -> BatchJob:
+        verdict, like, point = answer.verdict, answer.question.like, answer.verdict.resolved.point
+        if not (verdict.plan and answer.launch):
+            raise CheckError(
+                "the pretrained model is not here, so there is no plan", "add --download"
+            )
+        return BatchJob(
+            Path(verdict.name or "").stem, verdict.plan, answer.launch, answer.forecast,
+            like.cores if like else None, point.name if point else None,
+        )  # fmt: skip
+
+    return batch_script([*map(job, answers)], Site.read(site) if site else Site())
 
 
 def _write_files(

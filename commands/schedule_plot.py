@@ -22,15 +22,9 @@ from .render.findings import Report, show_findings
 from .render.pictures import PICTURES
 from .render.rates import csv_pieces, json_pieces
 from .render.schedule import Axes, Line, draw_plot, in_words, show_plot
-from .shared import ALL, CHECK_DATA, IGNORE, POPRUN, STRICT, verdicts
+from .shared import ALL, CHECK_DATA, IGNORE, POPRUN, STRICT, TableFormat, verdicts
 
 _ABOUT_THE_RATE = ("lr-", "max-steps", "num-epochs", "global-batch-size", "ignore")
-
-
-class PlotFormat(str, Enum):
-    TEXT = "text"
-    JSON = "json"
-    CSV = "csv"
 
 
 class Unit(str, Enum):
@@ -48,16 +42,16 @@ def schedule_plot(
     ),
     axis: Unit = typer.Option(Unit.EPOCHS, help="The unit of time."),
     logarithmic: bool = typer.Option(False, "--log", help="Use a log scale for the rate."),
-    run: Optional[Path] = typer.Option(
-        None, metavar="RUN", help="Add the rates that this run's folder recorded."
+    runs: Optional[List[Path]] = typer.Option(
+        None, "--run", metavar="RUN", help="Add the rates that this run recorded. Can be repeated."
     ),
     every_entry: bool = ALL,
     strict: bool = STRICT,
     ignore: Optional[List[str]] = IGNORE,
     poprun: Optional[str] = POPRUN,
     check_data: bool = CHECK_DATA,
-    output_format: PlotFormat = typer.Option(
-        PlotFormat.TEXT, "--format", help="json and csv give the rate of every update."
+    output_format: TableFormat = typer.Option(
+        TableFormat.TEXT, "--format", help="json and csv give the rate of every update."
     ),
 ) -> None:
     """Draw the learning rate of each update.
@@ -71,32 +65,34 @@ def schedule_plot(
     suffix = output.suffix.lower() if output else None
     if suffix not in (None, *PICTURES, ".csv", ".json"):
         raise UsageError(f"cannot tell what {output} is", "end it in .png, .svg, .csv or .json")
-    names, used = configs or [], _recorded(run) if run else []
+    names, used = configs or [], [*map(_recorded, runs or ())]
     has_config = any(setting.name == "config" for setting in config_flags(ctx).settings)
-    if run and not (names or has_config or every_entry):
-        names = [literal_path(str(run / CONFIG_FILE))]
+    # Each run goes with the config in its place, or else brings its own.
+    if runs and not every_entry:
+        names += [literal_path(str(run / CONFIG_FILE)) for run in runs[len(names) + has_config :]]
     judged = list(verdicts(ctx, every_entry, poprun, ignore, check_data, names=names))
+    used += [[]] * (len(judged) - len(used))
     lines = [
-        Line(verdict.name or verdict.config.lr_schedule, verdict.plan.training, () if n else used)
-        for n, verdict in enumerate(judged)
+        Line(_name(verdict), verdict.plan.training, records)
+        for verdict, records in zip(judged, used)
         if verdict.plan and verdict.plan.training
     ]
     if any(each.plan and "train-size" in each.plan.dataset.assumed for each in judged):
         raise CheckError("the rate depends on the data's size", "add --check-data or --train-size")
     axes = Axes(axis is Unit.EPOCHS, logarithmic)
 
-    if output_format is PlotFormat.JSON:
+    if output_format is TableFormat.JSON:
         stream_out(_json(judged, used, strict))
-    elif output_format is PlotFormat.CSV:
+    elif output_format is TableFormat.CSV:
         stream_out(csv_pieces(lines))
     elif lines and not output:
         show_plot(out, lines, axes)
     if output and lines:
         _write(output, lines, axes, _json(judged, used, strict))
-    if output_format is not PlotFormat.JSON:
+    if output_format is not TableFormat.JSON:
         _show_findings(judged, strict)
     all_pass = all(passes(verdict.findings, strict=strict) for verdict in judged)
-    if all_pass and not lines and output_format is not PlotFormat.JSON:
+    if all_pass and not lines and output_format is not TableFormat.JSON:
         raise CheckError("training is off, so there is no learning rate", "set training: true")
     raise typer.Exit(0 if all_pass else 1)
 
@@ -109,11 +105,18 @@ def _recorded(run: Path) -> List[TrainRecord]:
     return records
 
 
-def _json(judged: Sequence[Verdict], used: Sequence[TrainRecord], strict: bool) -> Iterable[str]:
-    for number, verdict in enumerate(judged):
+def _name(verdict: Verdict) -> str:
+    name, point = verdict.name or verdict.config.lr_schedule, verdict.resolved.point
+    return f"{name} {point.name}" if point else name
+
+
+def _json(
+    judged: Sequence[Verdict], used: Sequence[Sequence[TrainRecord]], strict: bool
+) -> Iterable[str]:
+    for verdict, records in zip(judged, used):
         record = validate_record(verdict, strict=strict)
-        if used and not number:
-            record["run"] = [as_json(each) for each in used]
+        if records:
+            record["run"] = [as_json(each) for each in records]
         yield from json_pieces(record, verdict.plan.training if verdict.plan else None)
 
 

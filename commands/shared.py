@@ -11,6 +11,7 @@ from typing import Iterable, Iterator, Mapping, Sequence
 import typer
 
 from ipucli.config.layer import ConfigLayer
+from ipucli.config.points import points_of
 from ipucli.config.resolve import Resolved, Resolver
 from ipucli.config.yaml_tree import Node
 from ipucli.core.findings import COMMAND_LINE
@@ -24,6 +25,13 @@ class Format(str, Enum):
     JSON = "json"
 
 
+class TableFormat(str, Enum):
+    TEXT = "text"
+    JSON = "json"
+    CSV = "csv"
+
+
+BEST = typer.Option(False, "--best", help="Take the run's best checkpoint, and not its last.")
 FORMAT = typer.Option(Format.TEXT, "--format", help="json prints one object a line.")
 ALL = typer.Option(False, "--all", help="Take every entry of the config file.")
 STRICT = typer.Option(False, "--strict", help="Fail on warnings too.")
@@ -56,6 +64,7 @@ def verdicts(
     if not (every_entry or files):
         chosen = [resolver.one()] if resolver.name or not names else []
     chosen = itertools.chain(chosen, map(resolver.named, names))
+    chosen = itertools.chain.from_iterable(map(points_of, chosen))
     if check_data:
         from ipucli.engine.check_disk import DiskCheck
 

@@ -25,13 +25,25 @@ def train(
 
     The config, metrics and checkpoints go into a new folder under runs/. Ctrl-C saves and stops.
     """
-    from ipucli.engine.prepare import prepare_training
+    from ipucli.config.points import points_of
+    from ipucli.engine.prepare import Job, prepare_training, training_config
     from ipucli.engine.train import train as run_training
 
     from .render.progress import Transfer
     from .running import as_one_job, running
 
-    with as_one_job(output_format):
-        job = prepare_training(config_flags(ctx), Transfer())
+    def run(job: Job) -> int:
         with running(job, output_format) as (show, stop):
             run_training(job, show, stop, force=force)
+        return stop.signal
+
+    status = 0
+    with as_one_job(output_format):
+        resolved = training_config(config_flags(ctx))
+        if (first := points_of(resolved)[0]).point:
+            from .sweeping import run_sweep
+
+            status = run_sweep(resolved, run, output_format)
+        else:
+            run(prepare_training(first, Transfer()))
+    raise typer.Exit(status)

@@ -80,7 +80,8 @@ class FakeTrainer:
         self._velocity = (0.9 * self._velocity - step).astype(np.float32)
         self._weights[backend.kernel] = self._weights[backend.kernel] + self._velocity
         time.sleep(backend.seconds_per_update)
-        return losses.mean(), np.mean(found.argmax(1) == labels)
+        has_diverged = self._training.peak_rate > 1e20
+        return np.nan if has_diverged else losses.mean(), np.mean(found.argmax(1) == labels)
 
 
 class FakeScorer:

@@ -1,6 +1,7 @@
 import gzip
 import importlib.util
 import os
+import re
 import shutil
 import struct
 import sys
@@ -13,6 +14,7 @@ from ipucli.config.flags import parse_flags
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.resolve import Resolver
 from ipucli.datasets.loading import load
+from ipucli.engine.prepare import prepare_training, training_config
 from ipucli.planning.planner import preview
 
 REPOSITORY = Path(__file__).parent.parent
@@ -41,6 +43,12 @@ def need_mpi():
     need(importlib.util.find_spec("mpi4py"), "install the mpi extra")
 
 
+def shell_lines(page):
+    return "".join(
+        re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs" / page).read_text(), re.DOTALL)
+    )
+
+
 def on_sdk_stack():
     return sys.version_info < (3, 9)
 
@@ -59,6 +67,10 @@ def plan_of(config=None, **options):
     verdict = verdict_of(config, **options)
     assert verdict.plan, verdict.findings
     return verdict.plan
+
+
+def job_of(options):
+    return prepare_training(training_config(keyword_layer(options)))
 
 
 def samples_of(*arguments):

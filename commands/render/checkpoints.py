@@ -55,7 +55,7 @@ def show_list(checkpoints: Sequence[ScoredCheckpoint], *, is_whole_run: bool) ->
                 "unreadable" if listed.fault else ", ".join(marks),
             ]
         )
-    out.table(["File", "Update", "Epoch", "Accuracy", "Size", ""], rows, right="1234")
+    out.table(["File", "Update", "Epoch", "Accuracy", "Size", ""], rows, right=[1, 2, 3, 4])
 
 
 def show_one(record: DescriptionRecord) -> None:
@@ -80,7 +80,7 @@ def show_one(record: DescriptionRecord) -> None:
         out.hang(label.ljust(12), "bold", text)
     out.say()
     tensors = [[each["name"], _shape(each["shape"]), each["dtype"]] for each in record["tensors"]]
-    out.table(["Tensor", "Shape", "Type"], tensors, right="1")
+    out.table(["Tensor", "Shape", "Type"], tensors, right=[1])
 
 
 def show_verified(record: VerificationRecord) -> None:
@@ -121,7 +121,7 @@ def show_comparison(record: ComparisonRecord) -> None:
     for title, tensors in tables.items():
         if rows := [[each["name"], _difference(each)] for each in tensors]:
             out.say()
-            out.table([title, "Largest difference"], rows, right="1")
+            out.table([title, "Largest difference"], rows, right=[1])
 
 
 def how_to_score(run: Path, unscored: Sequence[ScoredCheckpoint]) -> str:

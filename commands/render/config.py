@@ -24,7 +24,7 @@ def show_listing(sections: Mapping[str, Sequence[Verdict]]) -> None:
         if number:
             out.say()
         rows = [_row(verdict) for verdict in verdicts]
-        out.table([title, "Model", "Data", "IPUs", "Batch"], rows, right="34")
+        out.table([title, "Model", "Data", "IPUs", "Batch"], rows, right=[3, 4])
 
 
 def _row(verdict: Verdict) -> list[str]:

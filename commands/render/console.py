@@ -11,7 +11,7 @@ import sys
 import textwrap
 import time
 from functools import cached_property
-from typing import Callable, TextIO, Tuple, Union
+from typing import Callable, Container, TextIO, Tuple, Union
 
 from ipucli.cluster.launch import is_launched
 
@@ -88,13 +88,15 @@ class Terminal:
         for line in rest:
             self.say(line)
 
-    def table(self, heading: list[str], rows: list[list[str]], *, right: str = "") -> None:
+    def table(
+        self, heading: list[str], rows: list[list[str]], *, right: Container[int] = ()
+    ) -> None:
         """Columns whose numbers are in `right` are set flush right. No cell is ever cut."""
         widths = [max(map(len, column)) for column in zip(heading, *rows)]
         gap = 2 if sum(widths) + 2 * (len(widths) - 1) <= self.width else 1
         for row in (heading, *rows):
             cells = [
-                cell.rjust(width) if str(number) in right else cell.ljust(width)
+                cell.rjust(width) if number in right else cell.ljust(width)
                 for number, (cell, width) in enumerate(zip(row, widths))
             ]
             self.say(((" " * gap).join(cells).rstrip(), "bold" if row is heading else ""))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from functools import lru_cache
 from pathlib import Path
@@ -44,6 +45,7 @@ class Report:
         self._terminal, self._strict = terminal, strict
         self._shown: set[Finding] = set()
         self._data: object = None
+        self._has_points = False
         self._outcomes: Counter[bool] = Counter()
 
     def add(self, verdict: Verdict) -> None:
@@ -51,6 +53,7 @@ class Report:
             self._data = verdict.data
             for label, text in data_rows(verdict.data):
                 self._terminal.hang(label.ljust(12), "bold", text)
+        self._has_points |= bool(verdict.resolved.point)
         fresh = [finding for finding in verdict.findings if self._is_new(finding)]
         show_findings(self._terminal, fresh)
         passed = passes(verdict.findings, strict=self._strict)
@@ -59,21 +62,31 @@ class Report:
         if repeats := len(verdict.findings) - len(fresh):
             counts += f"; {repeats} as above" if fresh else "; as above"
         mark = ("ok", "bold green") if passed else ("failed", "bold red")
-        source = verdict.source if verdict.name or verdict.findings else "the defaults and flags"
+        is_named = verdict.name or verdict.findings or verdict.resolved.point
+        source = verdict.source if is_named else "the defaults and flags"
         self._terminal.say(mark, f": {source}", f" ({counts})" if counts else "")
 
     def close(self) -> None:
         passed, failed = self._outcomes[True], self._outcomes[False]
         if passed + failed > 1:
-            entries = count(passed + failed, "entry", "entries")
+            entries = f"{passed + failed:,} {'configs' if self._has_points else 'entries'}"
             summary = f"{failed:,} of {entries} failed" if failed else f"all {entries} ok"
             self._terminal.say((summary, "bold"))
 
     def _is_new(self, finding: Finding) -> bool:
-        key = finding._replace(inherited=False)
-        is_new = key not in self._shown or not finding.origin.file
+        key = gist(finding) if self._has_points else finding._replace(inherited=False)
+        is_new = key not in self._shown or not (finding.origin.file or self._has_points)
         self._shown.add(key)
         return is_new
+
+
+def gist(finding: Finding) -> Finding:
+    """The same for a sweep's warnings and notes that differ only in their figures."""
+    if finding.severity is Severity.ERROR:
+        return finding._replace(inherited=False)
+    return finding._replace(
+        message=re.sub(r"[\d.,]+", "", finding.message), hint=None, inherited=False
+    )
 
 
 def tally(findings: Iterable[Finding]) -> str:

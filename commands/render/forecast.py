@@ -24,11 +24,14 @@ def forecast_rows(plan: Plan, speed: Forecast | None) -> Iterator[tuple[str, str
         yield "Speed", f"about {rate} images/s ({low} to {high}), {speed.rate.why}"
         yield from _time_rows(plan, speed, speed.times) if speed.times else ()
     if "train-size" not in plan.dataset.assumed:
-        size = disk_bytes(plan)
-        unit, unit_size = next((each for each in _UNITS if size >= each[1]), _UNITS[-1])
         at_risk = speed and speed.times and rough_duration(speed.times.at_risk)
         loss = f"; a kill loses up to {at_risk} of work" if at_risk else ""
-        yield "Disk", f"up to {two_figures(size / unit_size)} {unit}{loss}"
+        yield "Disk", f"up to {disk_text(disk_bytes(plan))}{loss}"
+
+
+def disk_text(size: int) -> str:
+    unit, unit_size = next((each for each in _UNITS if size >= each[1]), _UNITS[-1])
+    return f"{two_figures(size / unit_size)} {unit}"
 
 
 def _time_rows(plan: Plan, speed: Forecast, times: Times) -> Iterator[tuple[str, str]]:

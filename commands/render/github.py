@@ -35,6 +35,8 @@ class Annotations:
         if origin.in_preset or not origin.file:  # No line of the repository: mark the entry.
             lines += [f"inherited from {origin.place}"] if finding.inherited else []
             origin = verdict.origin
+        if (point := verdict.resolved.point) and finding.severity is Severity.ERROR:
+            lines.append(f"at the point {point.name}")
         lines += [f"fix: {finding.hint}"] if finding.hint else []
         where: dict[str, object] = {}
         if origin.file and not origin.in_preset:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import shlex
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 from ipucli.core.findings import passes
 from ipucli.planning.plan import Plan
 from ipucli.planning.plan_answer import Answer
 
 from . import layouts, pipeline
-from .console import out
-from .findings import Report, show_findings
+from .console import Terminal, out
+from .findings import Report, gist, show_findings
 from .forecast import forecast_rows
+from .grid import show_grid
 from .sdk import show_sdk_settings
 from .summary import LABEL_WIDTH, show_row, show_summary
 
@@ -24,7 +25,38 @@ class View(NamedTuple):
     other: layouts.NamedPlan | None
 
 
-def show_plan(answer: Answer, view: View) -> None:
+def show_plans(answers: Sequence[Answer], view: View) -> None:
+    """One config, or the points of its matrix. Those get a row each, unless more is asked for."""
+    first = answers[0]
+    if first.verdict.resolved.point and not (
+        view.sdk or view.layers or view.other or first.layouts
+    ):
+        show_grid(out, answers)
+        if any(answer.verdict.findings for answer in answers):
+            out.say()
+        show_all_findings(out, answers, strict=view.strict)
+        return
+    for number, answer in enumerate(answers):
+        if number:
+            out.say()
+        if answer.verdict.resolved.point:
+            out.say((answer.verdict.source, "bold"))
+        _show_plan(answer, view)
+
+
+def show_all_findings(terminal: Terminal, answers: Sequence[Answer], *, strict: bool) -> None:
+    """Each finding once. A point that fails is named under its own."""
+    verdicts = [answer.verdict for answer in answers]
+    failed = [v for v in verdicts if v.resolved.point and not passes(v.findings, strict=strict)]
+    theirs = {gist(finding) for verdict in failed for finding in verdict.findings}
+    others = {gist(finding): finding for verdict in verdicts for finding in verdict.findings}
+    show_findings(terminal, (finding for key, finding in others.items() if key not in theirs))
+    report = Report(terminal, strict=strict)
+    for verdict in failed:
+        report.add(verdict)
+
+
+def _show_plan(answer: Answer, view: View) -> None:
     verdict = answer.verdict
     findings = verdict.findings
     if plan := verdict.plan:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import csv
-import io
 import json
 from typing import Iterator, Sequence
 
+from ipucli.core.csv_text import csv_row
 from ipucli.planning.plan import Training
 
 from .schedule import Line
@@ -28,7 +27,7 @@ def csv_pieces(lines: Sequence[Line]) -> Iterator[str]:
     has_run = any(line.used for line in lines)
     yield "config,update,epoch,lr" + ",used" * has_run + "\n"
     for name, training, records in lines:
-        cell, rate, epoch = _cell(name), training.curve.rate, training.steps.epoch
+        cell, rate, epoch = csv_row([name]).rstrip("\n"), training.curve.rate, training.steps.epoch
         used, unused = {record.update - 1: f",{record.lr}" for record in records}, "," * has_run
         for updates in _pieces(training):
             yield "".join(
@@ -39,10 +38,3 @@ def csv_pieces(lines: Sequence[Line]) -> Iterator[str]:
 def _pieces(training: Training) -> Iterator[range]:
     every = range(training.steps.total_updates)
     return (every[start : start + _PIECE] for start in every[::_PIECE])
-
-
-def _cell(text: str) -> str:
-    """A spreadsheet would run a cell that begins as a formula does."""
-    row = io.StringIO()
-    csv.writer(row).writerow([f"'{text}" if text.startswith(tuple("=+-@\t\r")) else text])
-    return row.getvalue()[:-2]

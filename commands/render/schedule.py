@@ -3,22 +3,20 @@
 from __future__ import annotations
 
 import math
-import re
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
 from ipucli.checkpoints.metrics import TrainRecord
-from ipucli.core.words import count, figure
+from ipucli.core.words import count
 from ipucli.planning.plan import Training
 from ipucli.schedules.sampling import outline
 
 from .console import Terminal, visible
 from .pictures import COLOURS, new_figure, save
+from .terminal_plot import TerminalPlot
 
 _HEIGHT = 17
 _MOST_MARKS = 200
-_STYLES = ("cyan", "yellow", "green", "magenta", "blue", "red")
-_MARKERS = "*+x%@#"
 
 
 class Line(NamedTuple):
@@ -65,50 +63,31 @@ class Axes(NamedTuple):
 
 
 def show_plot(terminal: Terminal, lines: Sequence[Line], axes: Axes) -> None:
-    import plotext
-
-    width, is_plain = min(terminal.width, 120), not terminal.has_colour and len(lines) > 1
-    is_plain = is_plain or not (terminal.stream.encoding or "").lower().startswith("utf")
+    plot = TerminalPlot(terminal, len(lines), _HEIGHT)
     scale = math.log10 if axes.logarithmic else float  # plotext's own breaks on a flat line.
-    curves = [axes.planned(line, 2 * width) for line in lines]
+    curves = [axes.planned(line, 2 * plot.width) for line in lines]
     rates = [rate for line, curve in zip(lines, curves) for rate in curve[1] + axes.used(line)[1]]
     low, high = _limits([*map(scale, rates)], axes)
     floor = low - (high - low) / (_HEIGHT - 5)  # A row of its own for the checkpoints.
     end = max(axes.x(line, line.training.steps.total_updates) for line in lines)
 
-    plotext.clear_figure()
-    plotext.limit_size(False, False)
-    plotext.plot_size(width, _HEIGHT)
-    plotext.theme("clear")
     for number, (line, (xs, ys)) in enumerate(zip(lines, curves)):
-        style = _STYLES[number % len(_STYLES)].replace("yellow", "orange")
-        marker = _MARKERS[number % len(_MARKERS)] if is_plain else "braille"
+        colour = plot.colour(number)
         if warmup_end := axes.warmup_end(line):
-            plotext.vertical_line(warmup_end, style)
-        plotext.plot(xs, [*map(scale, ys)], marker=marker, color=style)
+            plot.canvas.vertical_line(warmup_end, colour)
+        plot.add_line(number, xs, [*map(scale, ys)])
         saves = axes.checkpoints(line)[0]
-        plotext.scatter(saves, [floor] * len(saves), marker="^", color=style)
+        plot.canvas.scatter(saves, [floor] * len(saves), marker="^", color=colour)
         xs, ys = axes.used(line)
-        plotext.scatter(xs, [*map(scale, ys)], marker="o", color="red")
-    heights = [low + (high - low) * n / 4 for n in range(5)]
-    plotext.yticks(heights, [f"{10**y if axes.logarithmic else y:.3g}" for y in heights])
-    places = [end * n / 4 for n in range(5)]
-    plotext.xticks(places, [figure(round(x, 2 if end < 100 else 0)) for x in places])
-    plotext.xlim(0, end)
-    plotext.ylim(floor, high)
-    plotext.xlabel(axes.label)
-    picture = plotext.build() if terminal.has_colour else plotext.uncolorize(plotext.build())
-    if not (terminal.stream.encoding or "").lower().startswith("utf"):
-        picture = re.sub("[^\0-\x7f]", "+", picture.translate({0x2500: "-", 0x2502: "|"}))
-    print("\n".join(row.rstrip() for row in picture.splitlines()), file=terminal.stream)
-
+        plot.canvas.scatter(xs, [*map(scale, ys)], marker="o", color=colour if lines[1:] else "red")
+    plot.canvas.ylim(floor, high)
+    plot.show(axes.label, end, low, high, lambda y: f"{10**y if axes.logarithmic else y:.3g}")
     key = ["| end of warm-up"] if any(map(axes.warmup_end, lines)) else []
     key += ["^ checkpoint"] if any(axes.checkpoints(line)[0] for line in lines) else []
     key += ["o used by the run"] if any(line.used for line in lines) else []
     terminal.say(("   ".join(key), "dim"))
     for number, line in enumerate(lines):
-        mark = _MARKERS[number % len(_MARKERS)] if is_plain else "-"
-        terminal.say((f"{mark} {line.name}", f"bold {_STYLES[number % len(_STYLES)]}"))
+        plot.show_key(number, line.name)
         terminal.hang("  ", "", in_words(line))
 
 
@@ -150,7 +129,9 @@ def draw_plot(lines: Sequence[Line], axes: Axes, path: Path) -> None:
         if (saves := axes.checkpoints(line))[0]:
             marks["checkpoint"] = panel.plot(*saves, "o", color=colour, markersize=3)[0]
         if line.used:
-            marks["used by the run"] = panel.plot(*axes.used(line), "x", color=COLOURS[6])[0]
+            marks["used by the run"] = panel.plot(
+                *axes.used(line), "x", color=colour if lines[1:] else COLOURS[6]
+            )[0]
     panel.set(xlabel=axes.label, ylabel="learning rate")
     panel.set_xlim(left=0)
     if axes.logarithmic:

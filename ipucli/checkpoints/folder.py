@@ -13,13 +13,19 @@ from ipucli.checkpoints.file import Header, State, read_whole, write_checkpoint
 from ipucli.checkpoints.lookup import Listed, checkpoint_paths, list_folder
 from ipucli.checkpoints.metrics import EvalRecord, Record, append_record
 from ipucli.checkpoints.mirror import Mirror
-from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE, TOKEN_FILE, checkpoint_name
+from ipucli.checkpoints.names import (
+    CONFIG_FILE,
+    CONFIG_HEADING,
+    FAILURE_FILE,
+    METRICS_FILE,
+    TOKEN_FILE,
+    checkpoint_name,
+)
 from ipucli.checkpoints.scores import best_score
-from ipucli.core.errors import CheckError, DamageError, MachineError
+from ipucli.checkpoints.sweep_folder import is_sweep_folder
+from ipucli.core.errors import CheckError, DamageError, IpucliError, MachineError, RunError
 from ipucli.storage.atomic import remove_partial_files, replace_file, sync, writing
 from ipucli.storage.lock import FolderLock
-
-_CONFIG_HEADING = "# The effective config of this run, written by ipucli.\n"
 
 
 def new_folder(name: str) -> Path:
@@ -42,8 +48,10 @@ def check_usable(path: Path, *, resume: bool = False) -> None:
     """Refuse a folder in which a run would overwrite or mix with something."""
     config, metrics, hint = path / CONFIG_FILE, path / METRICS_FILE, "choose another"
     with writing(path):
-        if config.exists() and not config.read_bytes().startswith(_CONFIG_HEADING.encode()):
+        if config.exists() and not config.read_bytes().startswith(CONFIG_HEADING.encode()):
             fault = f"holds a {CONFIG_FILE} that a run would overwrite"
+        elif is_sweep_folder(path):
+            fault = "holds a sweep"
         elif not resume and (
             checkpoint_paths(path) or (metrics.exists() and metrics.stat().st_size)
         ):
@@ -71,16 +79,17 @@ class RunFolder:
         rank: int | None = None,
         lock: FolderLock | None = None,
         mirror: Mirror | None = None,
+        keeps_lowest_loss: bool = False,
     ) -> None:
         self.path, self.metrics, self.is_writer = path, path / METRICS_FILE, is_writer
         self.scores: list[EvalRecord] = []
         self._keep, self._saves = keep, is_writer or rank is not None
         self._checkpoints = path if rank is None else path / f"rank{rank}"
-        self._lock, self._mirror = lock, mirror
+        self._lock, self._mirror, self._keeps_lowest_loss = lock, mirror, keeps_lowest_loss
         self._own: list[Path] = []
         with writing(path):
             self._checkpoints.mkdir(parents=True, exist_ok=True)
-        self.config, self._config_file = config, (_CONFIG_HEADING + config).encode()
+        self.config, self._config_file = config, (CONFIG_HEADING + config).encode()
         self._others: set[Path] = set()
 
     @property
@@ -92,6 +101,20 @@ class RunFolder:
     def write_config(self) -> None:
         if self.is_writer:
             replace_file(self.path / CONFIG_FILE, self._config_file)
+
+    @contextlib.contextmanager
+    def noting_failure(self) -> Iterator[None]:
+        """Leave word of why the run failed, until it is tried again."""
+        path = self.path / FAILURE_FILE
+        with writing(path):
+            path.unlink(missing_ok=True)
+        try:
+            yield
+        except (RunError, MachineError) as error:
+            with contextlib.suppress(IpucliError):
+                self.check_lock()
+                replace_file(path, f"{error.message}\n".encode(errors="backslashreplace"))
+            raise
 
     @property
     def names(self) -> set[str]:
@@ -187,8 +210,10 @@ class RunFolder:
     def prune(self) -> None:
         """With a URL, nothing is deleted on either side until all is on both."""
         if self._keep and (not self._mirror or all(map(self._mirror.has, self._own))):
-            best = self.best
-            self._delete([path for path in self._own[: -self._keep] if path.name != best])
+            spared = {self.best}
+            if self._keeps_lowest_loss and self.scores:
+                spared.add(Path(min(self.scores, key=lambda s: s.loss).checkpoint or "").name)
+            self._delete([path for path in self._own[: -self._keep] if path.name not in spared])
 
     def delete_checkpoints(self) -> None:
         self._delete([*self._own])

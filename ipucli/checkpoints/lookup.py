@@ -8,14 +8,13 @@ from typing import Iterable, Mapping, NamedTuple
 
 from ipucli.checkpoints.file import Header, Progress, read_header, read_progress, read_weights
 from ipucli.checkpoints.matching import match_layers
-from ipucli.checkpoints.names import checkpoint_name
+from ipucli.checkpoints.names import checkpoint_name, epoch_in_name
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, DamageError
 from ipucli.core.kinds import is_url
 from ipucli.core.words import few
 from ipucli.models.graph import Graph
 
-_EPOCH_IN_NAME = re.compile(r"epoch_([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)")
 _RANK = re.compile(r"rank([0-9]+)")
 _SUFFIXES = (".h5", ".hdf5")
 
@@ -128,6 +127,7 @@ def some_checkpoints(path: Path) -> list[Listed]:
         raise CheckError(f"there is no checkpoint or folder {path}", "check the path")
     runs = sorted({file.parent for file in path.glob("*/*.h5")})
     hint = f"name one run, such as {runs[-1]}" if runs else "name a run's folder or an .h5 file"
+    hint += "; `ipucli compare` ranks them" * (len(runs) > 1)
     raise CheckError(f"{path} holds no checkpoint", hint)
 
 
@@ -160,8 +160,3 @@ def _listed(path: Path) -> Listed | None:
         return None
     except CheckError as error:
         return Listed(path, size, None, error) if path.is_file() else None
-
-
-def epoch_in_name(path: Path) -> float | None:
-    match = _EPOCH_IN_NAME.search(path.name)
-    return float(match.group(1)) if match else None

@@ -135,4 +135,7 @@ def _is_json(line: bytes) -> bool:
 
 
 def _record(line: bytes) -> Record | None:
-    return from_json(json.loads(line)) if _is_json(line) else None
+    try:
+        return from_json(json.loads(line))
+    except ValueError:
+        return None

@@ -7,8 +7,7 @@ import time
 from pathlib import Path
 from typing import Callable
 
-from ipucli.checkpoints.lookup import epoch_in_name
-from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE, TOKEN_FILE
+from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE, TOKEN_FILE, epoch_in_name
 from ipucli.core.deadlines import never
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.core.kinds import is_url

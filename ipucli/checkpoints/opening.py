@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Callable, Iterator, Mapping, NamedTuple
 
 from ipucli.checkpoints import metrics, resuming
+from ipucli.checkpoints.early_stopping import reason_to_stop
 from ipucli.checkpoints.file import State
 from ipucli.checkpoints.folder import RunFolder, check_usable, new_folder
 from ipucli.checkpoints.metrics import EvalRecord, Record, SweepRecord
@@ -70,6 +71,7 @@ def open_folder(
         folder = RunFolder(
             path, config_yaml(config), config.keep_checkpoint_max,
             is_writer=is_writer, rank=rank, lock=lock, mirror=mirror,
+            keeps_lowest_loss=config.early_stopping_metric == "loss",
         )  # fmt: skip
         if newest:
             findings += _take_over(request, folder, newest, group)
@@ -158,8 +160,10 @@ def _take_over(
     shared = group.gather([metrics.as_json(record) for record in own])[newest.owner]
     records = [record for record in map(metrics.from_json, shared) if record]
     last = records[-1] if records else None
+    scores = [record for record in records if isinstance(record, EvalRecord)]
     is_complete = isinstance(last, SweepRecord) or (
-        isinstance(last, EvalRecord) and last.update == total
+        isinstance(last, EvalRecord)
+        and (last.update == total or bool(reason_to_stop(request.plan.config, scores)))
     )
     if newest.checkpoint:
         update = newest.checkpoint.update or 0
@@ -177,7 +181,7 @@ def _take_over(
             metrics.write_records(folder.metrics, records)
         metrics.keep_records(folder.metrics, stands)
     folder.take_over(request.plan.seed, update, newest.damaged)
-    folder.scores += [each for each in records if isinstance(each, EvalRecord) and stands(each)]
+    folder.scores += filter(stands, scores)
     yield from (_damage_warning(fault.message) for fault in folder.disown_damaged_best())
 
 

@@ -49,11 +49,11 @@ def known_seed(plan: Plan) -> int | None:
     """The config's seed, or else that of the run that it resumes."""
     config = plan.config
     if config.seed is None and config.resume and config.checkpoint_output_dir:
-        return _stored_seed(local_folder(config.checkpoint_output_dir))
+        return stored_seed(local_folder(config.checkpoint_output_dir))
     return config.seed
 
 
-def _stored_seed(folder: Path) -> int | None:
+def stored_seed(folder: Path) -> int | None:
     saved = [each.progress for each in every_copy(folder) if each.progress and each.is_as_written]
     with contextlib.suppress(OSError):  # Its checkpoints may still be at the run's URL.
         if not saved and (

@@ -1,14 +1,22 @@
-"""Which of a folder's checkpoints `ckpt latest` gives, and which `ckpt prune` deletes."""
+"""Which of a folder's checkpoints is the latest or the best, and which `ckpt prune` deletes."""
 
 from __future__ import annotations
 
+import shlex
 from pathlib import Path
 from typing import Callable, NamedTuple
 
 from ipucli.checkpoints.file import read_whole
-from ipucli.checkpoints.lookup import every_copy, list_folder, some_checkpoints
-from ipucli.checkpoints.scores import ScoredCheckpoint, best_of, with_scores
-from ipucli.core.errors import CheckError, DamageError
+from ipucli.checkpoints.lookup import (
+    Checkpoint,
+    every_copy,
+    list_folder,
+    open_checkpoint,
+    some_checkpoints,
+)
+from ipucli.checkpoints.scores import ScoredCheckpoint, best_of, scored_checkpoints, with_scores
+from ipucli.core.errors import CheckError, DamageError, UsageError
+from ipucli.core.findings import Finding, Severity
 from ipucli.storage.atomic import writing
 
 
@@ -18,6 +26,36 @@ class Pruning(NamedTuple):
     doomed: list[ScoredCheckpoint]
     unscored: list[ScoredCheckpoint]
     foreign: list[ScoredCheckpoint]
+
+
+def choose_checkpoint(path: Path, *, best: bool) -> tuple[Checkpoint, list[Finding]]:
+    """The file `path`, or its run's last or best checkpoint, with what its user should know."""
+    if path.is_file():
+        if best:
+            raise UsageError(
+                f"--best needs a run's checkpoints, and {path.name} is one",
+                "leave it out, or name its folder",
+            )
+        return open_checkpoint(path), []
+    scored = scored_checkpoints(path)
+    faults: list[str] = []
+    if best:
+        if not (found := best_whole(scored, faults.append)):
+            hint = f"score them with `ipucli eval {shlex.quote(str(path))} --all`"
+            raise CheckError(f"no whole checkpoint of {path} has a score", hint)
+        warnings = [Finding("damaged-checkpoint", Severity.WARNING, fault) for fault in faults]
+        return open_checkpoint(found.listed.path), warnings
+    last, leader = scored[-1], best_of(scored)
+    if not (leader and leader.score) or (
+        last.score and last.score.accuracy >= leader.score.accuracy
+    ):
+        return open_checkpoint(path), []
+    own = f"scored {last.score.accuracy:.2%}" if last.score else "has no score"
+    message = (
+        f"the last checkpoint, {last.listed.path.name}, {own}, and {leader.listed.path.name} "
+        f"scored {leader.score.accuracy:.2%}"
+    )
+    return open_checkpoint(path), [Finding("not-the-best", Severity.NOTE, message, "add --best")]
 
 
 def newest_whole(run: Path, warn: Callable[[str], None]) -> ScoredCheckpoint:

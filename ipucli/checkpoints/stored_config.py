@@ -8,13 +8,13 @@ import yaml
 
 from ipucli.checkpoints.lookup import Checkpoint, every_copy, open_checkpoint
 from ipucli.checkpoints.mirror import Mirror, local_folder
-from ipucli.checkpoints.names import CONFIG_FILE
+from ipucli.checkpoints.names import CONFIG_FILE, SWEEP_FILE
 from ipucli.config.files import ConfigFile, UnusableError
 from ipucli.config.layer import ConfigLayer, Setting
 from ipucli.config.library import read_layer
 from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolved, Resolver
-from ipucli.core.errors import CheckError, ConfigError, DamageError, InputError
+from ipucli.core.errors import CheckError, ConfigError, DamageError, InputError, UsageError
 from ipucli.core.findings import Finding, Origin, Severity
 from ipucli.core.kinds import PathText, is_url, literal_path
 
@@ -73,8 +73,9 @@ def with_folders_config(resolved: Resolved) -> Resolved:
     file, flags = local_folder(place) / CONFIG_FILE, resolved.layers[-1]
     if is_url(place):
         Mirror(place, file.parent).fetch_config()
-    if resolved.name:
+    if resolved.name or resolved.point:
         return resolved
+    file = sweep if (sweep := file.with_name(SWEEP_FILE)).is_file() else file
     if file.is_file() and file.stat().st_size:
         return Resolver(flags, ignore=resolved.ignore).named(literal_path(str(file)))
     if own := [each.path for each in every_copy(file.parent) if each.is_as_written]:
@@ -89,6 +90,8 @@ def with_folders_config(resolved: Resolved) -> Resolved:
 def resolve_for_scoring(flags: ConfigLayer, checkpoint: Checkpoint) -> Resolved:
     """Resolve the flags over the checkpoint's own config, with training off."""
     resolved = Resolver(flags, base=[_layer_for_scoring(checkpoint, flags)]).one()
+    if resolved.config.matrix:
+        raise UsageError("a matrix is for validate, plan and train", "add --matrix null")
     is_set = resolved.config.is_set
     named = is_set("dataset") and (is_set("model-name") or is_set("pretrained"))
     if not named and not resolved.broken:

@@ -22,7 +22,7 @@ def read_trial(path: Path) -> Trial:
     folder = run_folder(path)
     if not (folder / CONFIG_FILE).is_file():
         raise CheckError(f"{path} is no run: it has no {CONFIG_FILE}", "name a run's folder")
-    memo = _newest_memo(folder)
+    memo = newest_memo(folder)
     machine, resolved = memo.get("machine", {}), _stored(folder)
     # As on a host, since the run may have broken a rule that binds only IPUs.
     verdict = preview(resolved.settled(backend="cpu"))
@@ -46,7 +46,7 @@ def _stored(folder: Path) -> Resolved:
     return Resolver(ConfigLayer()).named(literal_path(str(folder / CONFIG_FILE)))
 
 
-def _newest_memo(folder: Path) -> Mapping[str, Any]:
+def newest_memo(folder: Path) -> Mapping[str, Any]:
     for listed in reversed(list_checkpoints(folder)):
         with contextlib.suppress(CheckError):
             if header := read_header(listed.path):

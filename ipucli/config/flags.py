@@ -10,6 +10,7 @@ import re
 from itertools import takewhile
 from typing import Callable, Sequence
 
+from ipucli.config.files import SUFFIXES
 from ipucli.config.layer import ConfigLayer, parse_inline
 from ipucli.config.names import option_name, split_key
 from ipucli.config.options import OPTIONS
@@ -75,7 +76,9 @@ def _parse_flag(
         taken = max(1, len([*takewhile(lambda word: word.endswith(".py"), following)]))
     elif isinstance(kind, ListOf) or key is not None:
         taken = len(following)
-        while taken > 1 and is_argument(following[taken - 1]):
+        while taken > 1 and is_argument(last := following[taken - 1]):
+            if name == "matrix" and not last.lower().endswith(SUFFIXES):
+                break  # Its values may be paths.
             taken -= 1
     else:
         taken = 1
@@ -113,7 +116,7 @@ def _value(name: str, key: str | None, words: list[str]) -> Node:
         bracketed = words[0].startswith("[") and words[0].endswith("]")
         return parse_inline(words[0]) if may_be_list and bracketed else _word(words[0])
     if words or isinstance(kind, ListOf):
-        return Node([Node(word, 1) for word in words], 1)
+        return Node([_word(word) if name == "matrix" else Node(word, 1) for word in words], 1)
     if isinstance(kind, Boolean) or name == "stochastic-rounding":  # It once was a boolean.
         return _word("true")
     flag = name if key is None else f"{name}.{key}"

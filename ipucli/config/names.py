@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Sequence
 
 from ipucli.config.catalogue import BUILT_IN
 from ipucli.config.options import OPTIONS
 from ipucli.config.renames import OLD_OPTIONS
 from ipucli.config.text import with_plain_dashes
 from ipucli.core.errors import InputError
+from ipucli.core.findings import Finding
+from ipucli.core.parameters import Signature
 from ipucli.core.words import did_you_mean, listing, quote
 from ipucli.schedules.shaping import WARMUP
 
@@ -19,11 +22,15 @@ OWN_KEYS = ("extends", "abstract")
 
 # Options of our own are left out, so that adding one never changes what a prefix means.
 _ABBREVIABLE = [name for name, option in OPTIONS.items() if not option.own]
-_RATE = "lr-schedule-params.initial_learning_rate, which is per image"
+_RATE_NAMES = ("lr", "learning-rate")
+_RATE_KEYS = {
+    "max_lr": "",
+    "lr": "",
+    "initial_learning_rate": ", which is per image",
+    "values": ", a rate for each step",
+}
 # What other tools call these. No spelling is close enough to guess from.
 _OTHER_NAMES = {
-    "lr": _RATE,
-    "learning-rate": _RATE,
     "batch-size": "micro-batch-size or global-batch-size",
     "epochs": "num-epochs",
     "max-epochs": "num-epochs",
@@ -46,6 +53,14 @@ def split_key(written: str) -> tuple[str, str | None]:
     return with_plain_dashes(name).replace("_", "-").lower(), key if dot else None
 
 
+def short_names(names: Sequence[str]) -> list[str]:
+    """Each without its mapping's name, where the key alone tells it from the others."""
+    keys = [name.partition(".")[2] or name for name in names]
+    return [
+        key if keys.count(key) == 1 and key != "name" else name for key, name in zip(keys, names)
+    ]
+
+
 def option_name(name: str, *, in_file: bool = False) -> str:
     if name in OPTIONS or name in OLD_OPTIONS or name == NEMO_BLOCK:
         return name
@@ -56,6 +71,15 @@ def option_name(name: str, *, in_file: bool = False) -> str:
         hint = f"write {_OTHER_NAMES.get(name) or listing(matches, 'or')}"
         raise InputError("ambiguous-option", f"{quote(name)} begins several options", hint)
     raise InputError("unknown-option", f"there is no option {quote(name)}", _guess(name, in_file))
+
+
+def with_rate_hint(finding: Finding, schedule: Signature) -> Finding:
+    """Lead from a name such as `lr` to the key in which this schedule takes its rate."""
+    is_about_a_name = finding.rule in ("unknown-option", "ambiguous-option")
+    if not (is_about_a_name and any(quote(name) in finding.message for name in _RATE_NAMES)):
+        return finding
+    key = next((key for key in _RATE_KEYS if key in schedule.parameters), "KEY")
+    return finding._replace(hint=f"write lr-schedule-params.{key}{_RATE_KEYS.get(key, '')}")
 
 
 @lru_cache(maxsize=256)  # A mistake in one entry is often in many.
@@ -75,4 +99,4 @@ def _guess(name: str, in_file: bool) -> str:
     if ":" in name or "=" in name:
         return "write `key: value`, with a space after the colon"
     known = [*OPTIONS, *(INHERITED_KEYS + OWN_KEYS if in_file else ())]
-    return did_you_mean(name, known) or "`ipucli validate --help` lists the options"
+    return did_you_mean(name, known) or "`ipucli validate --help-all` lists the options"

@@ -13,6 +13,7 @@ class Heading(Enum):
     """The headings of `--help`, in order."""
 
     SOURCE = "Where the config comes from"
+    SWEEP = "Sweeps"
     MODEL = "Model"
     DATA = "Data"
     AUGMENTATION = "Augmentation"

@@ -55,6 +55,12 @@ class Config:
         mathematical=False, effect=ALWAYS, stored=Stored.NEVER,
         help="Python files to run first, which register schedules or models.")
 
+    matrix: ParameterValues | None = option(
+        Heading.SWEEP, Parameters(), None, own=True,
+        mathematical=False, effect=ALWAYS, stored=Stored.NEVER,
+        help="Options, each with a list of values. The config then stands for every combination, "
+        "and each of these points gets its own folder inside checkpoint-output-dir.")
+
     model_name: str = option(
         Heading.MODEL, Named("models"), "toy_model",
         mathematical=True, effect=[When.OWN_MODEL], for_eval=True,
@@ -386,7 +392,7 @@ class Config:
     early_stopping_metric: str = option(
         Heading.VALIDATION, Choice(["accuracy", "loss"]), "accuracy", own=True,
         mathematical=False, effect=[When.EARLY_STOPPING],
-        help="What early-stopping follows.")
+        help="What early-stopping follows. keep-checkpoint-max spares the best by it too.")
     validation_micro_batch_size: int | None = option(
         Heading.VALIDATION, Integer(1), None,
         mathematical=False, effect=[When.VALIDATION], stored=Stored.IF_SET, compared=False,
@@ -471,6 +477,10 @@ class Config:
         Heading.REPORTING, Text(), None, own=True,
         mathematical=False, effect=[When.WANDB],
         help="The team or user in Weights & Biases.")
+    tensorboard: bool = option(
+        Heading.REPORTING, Boolean(), False, own=True,
+        mathematical=False, effect=[When.TRAINING],
+        help="Write event files for TensorBoard into the run's folder.")
     mlperf_logging: bool = option(
         Heading.REPORTING, Boolean(), False,
         mathematical=False, effect=[When.TRAINING],
@@ -482,7 +492,7 @@ class Config:
     target_accuracy: float = option(
         Heading.REPORTING, Number(0, 1), 0.759,
         mathematical=False, effect=[When.TARGET],
-        help="The accuracy that a sweep or MLPerf aims for, as a fraction.")
+        help="The accuracy that the options sweep and mlperf-logging aim for, as a fraction.")
 
     backend: str = option(
         Heading.DEVICE, Choice(["auto", "ipu", "cpu", "gpu"]), "auto", own=True,

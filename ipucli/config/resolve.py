@@ -16,15 +16,23 @@ from ipucli.config.keywords import keyword_layer
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.library import Library, is_abstract, renaming_note
 from ipucli.config.merge import Merged
+from ipucli.config.names import with_rate_hint
 from ipucli.config.options import OPTIONS, Config
 from ipucli.config.typed import read_config, read_value
 from ipucli.core.errors import CheckError, InputError, UsageError
 from ipucli.core.findings import COMMAND_LINE, Finding, Origin, Severity
-from ipucli.core.kinds import ListOf, PathText, Text, Words
+from ipucli.core.kinds import ListOf, PathText, Raw, Text, Words
 
 PATH_VARIABLE = "IPUCLI_CONFIG_PATH"
 _DEFAULT_FILE = Path(OPTIONS["config-path"].default)
 _ENVIRONMENT = Origin("the environment")
+
+
+class Point(NamedTuple):
+    """One combination of a matrix's `values`. `name` is also that of its folder."""
+
+    name: str
+    values: Mapping[str, Raw]
 
 
 class Resolved(NamedTuple):
@@ -50,22 +58,33 @@ class Resolved(NamedTuple):
     poprun_arguments: str | None
     layers: list[ConfigLayer]
     first_flags: int
+    point: Point | None = None
 
     @property
     def source(self) -> str:
         return self.origin.place
 
+    @property
+    def label(self) -> str:
+        """What messages call it."""
+        return f"{self.source}, point {self.point.name}" if self.point else self.source
+
     def amended(self, overrides: Mapping[str, object]) -> Resolved:
         """Resolved again, with these options over all the rest."""
-        layers = [*self.layers, keyword_layer(overrides, Origin("the search"))]
-        again = _resolve(self.name, self.origin, layers, self.catalogue, self.ignore)
-        return again._replace(first_flags=self.first_flags)
+        return self.under(keyword_layer(overrides, Origin("the search")))
+
+    def under(self, *layers: ConfigLayer) -> Resolved:
+        """Resolved again, with these layers over all the rest."""
+        again = _resolve(
+            self.name, self.origin, [*self.layers, *layers], self.catalogue, self.ignore
+        )
+        return again._replace(first_flags=self.first_flags, point=self.point)
 
     def over(self, values: Mapping[str, object]) -> Resolved:
         """Resolved again, with these options beneath all the rest."""
         layers = [keyword_layer(values, Origin("the trial run")), *self.layers]
         again = _resolve(self.name, self.origin, layers, self.catalogue, self.ignore)
-        return again._replace(first_flags=self.first_flags + 1)
+        return again._replace(first_flags=self.first_flags + 1, point=self.point)
 
     def without_flags(self) -> Resolved:
         """As its file or preset has it."""
@@ -251,12 +270,14 @@ def _resolve(
     poprun = read_value(merged, "poprun", Words())
     actual, intended = _launches(merged, poprun)
     ignored = (*(read_value(merged, "ignore", ListOf(Words())) or ()), *ignore)
+    schedule = catalogue.schedules[config.lr_schedule].signature
+    findings = (with_rate_hint(finding, schedule) for finding in merged.findings)
     return Resolved(
         name=name,
         origin=origin,
         config=config,
         # An entry that is inherited along two paths reports its faults along both.
-        findings=tuple(dict.fromkeys(merged.findings)),
+        findings=tuple(dict.fromkeys(findings)),
         broken=frozenset(merged.broken),
         ranks=merged.ranks,
         launch=actual,

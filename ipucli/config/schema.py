@@ -62,6 +62,7 @@ def _mappings(catalogue: Catalogue) -> dict[str, Schema]:
     sdk = {"type": ["object", "null"], "properties": attributes}
     named = Signature({"name": Parameter(Choice(NORMS))})
     return {
+        "matrix": {"type": ["object", "null"]},
         "norm-layer": _keys_of([named, *NORMS.values()]),
         "optimizer-params": _keys_of(each.signature for each in catalogue.optimizers.values()),
         "lr-schedule-params": _keys_of(each.signature for each in catalogue.schedules.values()),

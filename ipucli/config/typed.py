@@ -6,6 +6,7 @@ from typing import Any
 
 from ipucli.config import ipu_options
 from ipucli.config.catalogue import Catalogue
+from ipucli.config.matrix import read_axes
 from ipucli.config.merge import Merged, default_text
 from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS, Config
@@ -45,6 +46,7 @@ def read_config(merged: Merged, catalogue: Catalogue) -> Config:
     if merged.texts.get("lr-warmup-params"):
         values.update(_read_mapping(merged, "lr-warmup-params", "the warm-up", WARMUP))
     values.update(_read_norm(merged))
+    values["matrix"] = {axis.name: axis.values for axis in read_axes(merged)} or None
     for name in ("ipu-options", "validation-ipu-options"):
         if merged.texts.get(name):
             values[OPTIONS[name].attribute] = _read_ipu_options(merged, name)

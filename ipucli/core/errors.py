@@ -63,6 +63,10 @@ class RunError(IpucliError):
     exit_status = 4
 
 
+class DivergedError(RunError):
+    """A loss, a weight or an output has overflowed. All processes of a job find that together."""
+
+
 class DeviceError(RunError):
     """TensorFlow or Poplar failed. `raw` is what it said, which is too long to show."""
 

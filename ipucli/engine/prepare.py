@@ -7,9 +7,11 @@ import time
 from pathlib import Path
 from typing import Callable, Mapping, NamedTuple
 
-from ipucli.checkpoints.lookup import Checkpoint, open_checkpoint
-from ipucli.checkpoints.pretrained import checkpoint_path, with_pretrained_model
+from ipucli.checkpoints.lookup import Checkpoint
+from ipucli.checkpoints.places import checkpoint_path
+from ipucli.checkpoints.pretrained import with_pretrained_model
 from ipucli.checkpoints.resuming import known_seed
+from ipucli.checkpoints.retention import choose_checkpoint
 from ipucli.checkpoints.stored_config import resolve_for_scoring, stored_config, with_folders_config
 from ipucli.cluster import mpi
 from ipucli.cluster.group import ProcessGroup
@@ -26,6 +28,7 @@ from ipucli.datasets.summary import DataSummary
 from ipucli.datasets.trained_pictures import TrainedPictures
 from ipucli.engine.backends import selection
 from ipucli.engine.data.splits import load_data, local_path
+from ipucli.models.pretrained.files import HUB_PREFIX
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, judge
 from ipucli.reporting.catalogue import wanted_reporters
@@ -60,11 +63,19 @@ class TrainedModel(NamedTuple):
 
     plan: Plan
     weights: Mapping[str, Array]
-    path: Path
+    source: str
+    notes: list[Finding]
 
 
-def prepare_training(flags: ConfigLayer, progress: OnProgress = silently) -> Job:
-    return _prepare(with_folders_config(Resolver(flags).one()), progress)
+def training_config(flags: ConfigLayer) -> Resolved:
+    return with_folders_config(Resolver(flags).one())
+
+
+def prepare_training(
+    resolved: Resolved, progress: OnProgress = silently, seed: int | None = None
+) -> Job:
+    """`seed` is used in place of drawing one."""
+    return _prepare(resolved, progress, spare_seed=seed)
 
 
 def prepare_evaluation(
@@ -76,19 +87,22 @@ def prepare_evaluation(
     return job._replace(source=source if checkpoint.header else job.source)
 
 
-def prepare_model(path: str, flags: ConfigLayer, progress: OnProgress = silently) -> TrainedModel:
+def prepare_model(
+    path: str, flags: ConfigLayer, progress: OnProgress = silently, *, best: bool = False
+) -> TrainedModel:
     """Open a checkpoint for `predict` or `export`."""
-    if fault := find_installation().host_fault():
-        raise fault
-    checkpoint = open_checkpoint(checkpoint_path(path, flags, progress))
+    checkpoint, notes = choose_checkpoint(checkpoint_path(path, flags, progress), best=best)
     plan = _plan(judge(resolve_for_scoring(flags, checkpoint).settled(backend="cpu"), Launch()))
-    return TrainedModel(
-        plan, checkpoint.weights_for(plan.graph, plan.config.model_label), checkpoint.path
-    )
+    weights = checkpoint.weights_for(plan.graph, plan.config.model_label)
+    source = path if path.startswith(HUB_PREFIX) else str(checkpoint.path)
+    return TrainedModel(plan, weights, source, notes)
 
 
 def _prepare(
-    resolved: Resolved, progress: OnProgress, trained_on: TrainedPictures | None = None
+    resolved: Resolved,
+    progress: OnProgress,
+    trained_on: TrainedPictures | None = None,
+    spare_seed: int | None = None,
 ) -> Job:
     """Judge the config, check the machine, read the data, and judge again with what was found."""
     began, launch, installation = time.monotonic(), resolved.launch, find_installation()
@@ -110,15 +124,16 @@ def _prepare(
         group = selection.join_poprun(plan)
 
     known = next((seed for seed in group.gather(known_seed(plan)) if seed is not None), None)
-    seed = group.agree(secrets.randbelow(INT32_MAX) if known is None else known)
+    drawn = secrets.randbelow(INT32_MAX) if spare_seed is None else spare_seed
+    seed = group.agree(drawn if known is None else known)
     settled = resolved.settled(**data.settles, seed=seed)
     verdict = judge(settled, launch, host_by_default=not backend.on_ipu)
     plan = _plan(verdict)
     _check_same_plan(plan, group)
     notes = (*data.notes, *selection.backend_notes(plan, on_ipu=backend.on_ipu))
     return Job(
-        name=_name(resolved),
-        source=resolved.source,
+        name=folder_label(resolved),
+        source=resolved.label,
         findings=(*verdict.findings, *(note for note in notes if not resolved.ignores(note))),
         plan=plan,
         data=data.splits,
@@ -166,7 +181,7 @@ def _check_same_plan(plan: Plan, group: ProcessGroup) -> None:
     group.check_same("the schedule of events", repr(plan.training and plan.training.steps))
 
 
-def _name(resolved: Resolved) -> str:
+def folder_label(resolved: Resolved) -> str:
     """What a new folder is named after. Every run's own config is called config.yml."""
     stem = Path(resolved.name or "config").stem
     return resolved.config.model_label if stem == "config" else stem

@@ -25,7 +25,7 @@ class StoppedError(IpucliError):
         why = " for the time limit" if signal == SIGALRM else ""
         again = f"--resume --checkpoint-output-dir {shlex.quote(literal_path(str(folder)))}"
         super().__init__(f"stopped{why} {when}", f"ipucli train {again}" if folder else None)
-        self.signal, self.exit_status = signal, 128 + signal
+        self.signal, self.when, self.exit_status = signal, when, 128 + signal
 
 
 class Stopper:

@@ -8,6 +8,7 @@ from typing import Iterator
 import numpy as np
 
 from ipucli.checkpoints.averages import as_saved, as_trained
+from ipucli.checkpoints.early_stopping import reason_to_stop
 from ipucli.checkpoints.file import Header, Progress, State
 from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.metrics import EvalRecord
@@ -15,7 +16,7 @@ from ipucli.checkpoints.opening import FolderRequest, open_folder, upload_warnin
 from ipucli.checkpoints.scores import best_score
 from ipucli.checkpoints.starting import StartingPoint, fresh_start
 from ipucli.cluster.cores import usable_cores
-from ipucli.core.errors import CheckError, MachineError, RunError
+from ipucli.core.errors import CheckError, DivergedError, MachineError
 from ipucli.core.findings import Finding
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.loading import synthetic
@@ -23,7 +24,6 @@ from ipucli.engine import events
 from ipucli.engine.backends.interface import Backend, Execution, Trainer
 from ipucli.engine.compile_only import compile_only
 from ipucli.engine.data.splits import check_weights_to_validate
-from ipucli.engine.early_stopping import reason_to_stop
 from ipucli.engine.evaluate import validate_without_training
 from ipucli.engine.history import History
 from ipucli.engine.lost_samples import LostInTraining
@@ -62,7 +62,8 @@ def _train_in_folder(run: Run, training: Training, *, force: bool) -> None:
             run.emit(events.Resumed(resumed.path, resumed.update))
         run.emit_all(findings)
         if _has_finished(plan, total, folder, resumed):
-            run.emit(events.Finished(resumed.update if resumed else total, total))
+            update = resumed.update if resumed else folder.scores[-1].update
+            run.emit(events.Finished(update or total, total))
             if plan.validation:
                 with run.reporting(folder, kinds=[MetricsFile]) as reported:
                     conclude_validation(reported, folder.scores, folder)
@@ -72,13 +73,13 @@ def _train_in_folder(run: Run, training: Training, *, force: bool) -> None:
         backend = backend or run.open_backend()
         folder.write_config()
         run_id = start.memo.get("run") or new_run_id()
-        with run.reporting(folder, run_id) as reported:
+        with folder.noting_failure(), run.reporting(folder, run_id) as reported:
             TrainingLoop(reported, training, backend, folder, start, run_id).run_to_the_end()
 
 
 def _has_finished(plan: Plan, total: int, folder: RunFolder, resumed: StartingPoint | None) -> bool:
     if resumed is None:
-        return folder.has_scored(total)
+        return folder.has_scored(total) or bool(reason_to_stop(plan.config, folder.scores))
     is_scored = folder.has_scored(resumed.update) and not plan.config.checkpoint_input_dir
     if is_scored and reason_to_stop(plan.config, folder.scores):
         return True
@@ -144,7 +145,7 @@ class TrainingLoop:
                 if why := reason_to_stop(self._plan.config, self._folder.scores):
                     if self._saved_update != self._update and steps.checkpoint_count:
                         self._save(self._state)
-                    run.emit(events.StoppedEarly(self._update, why))
+                    run.emit(events.StoppedEarly(why))
                     break
             if not self._is_compiled:
                 run.emit(
@@ -252,10 +253,10 @@ class TrainingLoop:
         when = f"after update {self._update:,}, which is saved in {self._saved_path}"
         return StoppedError(signal, when, self._place)
 
-    def _diverged(self, subject: str) -> RunError:
+    def _diverged(self, subject: str) -> DivergedError:
         hint = "lower the learning rate, or add a warm-up"
         if self._plan.config.nanoo:
             hint += "; or lower loss-scaling, if fp-exceptions shows that a gradient overflows"
         if self._saved_path:
             hint += f"; the last good checkpoint is {self._saved_path}"
-        return RunError(f"{subject} not finite", hint)
+        return DivergedError(f"{subject} not finite", hint)

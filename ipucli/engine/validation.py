@@ -12,7 +12,7 @@ from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
 from ipucli.checkpoints.metrics import EvalRecord, SweepRecord
 from ipucli.core.arrays import Array
-from ipucli.core.errors import RunError
+from ipucli.core.errors import DivergedError
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.samples import Images
 from ipucli.engine.backends.interface import Backend, Scorer
@@ -74,7 +74,9 @@ class Validator:
         rows = run.job.group.sum(placed)[scored]
         if not np.isfinite(rows).all():
             hint = "the run had diverged; try an earlier checkpoint"
-            raise RunError(f"the outputs of {weights.path or 'the model'} are not finite", hint)
+            raise DivergedError(
+                f"the outputs of {weights.path or 'the model'} are not finite", hint
+            )
         label, predicted, confidence, loss, rank = rows.T
         predictions = Predictions(
             label.astype(int), predicted.astype(int), confidence, loss, rank, scored

@@ -191,9 +191,8 @@ class Draft:
         *backbone, last = graph.layers
         is_frozen = graph.frozen_parameters and not any(layer.is_trained for layer in backbone)
         is_frozen = is_frozen and last.inputs == (backbone[-1].name,)
-        return bool(
-            is_frozen and last.is_trained and config.backend != "ipu" and not self.launch.poprun
-        )
+        may_be_on_host = self.is_preview and config.backend == "auto" and not self.launch.poprun
+        return bool(is_frozen and last.is_trained and (self.is_on_a_host or may_be_on_host))
 
     @property
     def replicas(self) -> int:

@@ -98,7 +98,8 @@ def flag_words(layers: list[ConfigLayer]) -> list[str]:
         if key is not None and isinstance(whole, dict):
             values[name, None] = {**whole, key: value}
         elif name in OPTIONS and name not in ("config", "config-path"):
-            values.pop((name, key), None)  # The order of flags decides between a pair.
+            # The order of flags decides between a pair, and a whole mapping replaces its keys.
+            values = {k: v for k, v in values.items() if k[0] != name or key not in (None, k[1])}
             values[name, key] = value
     return [word for name, value in _one_of_each_pair(values) for word in _flag(name, value)]
 

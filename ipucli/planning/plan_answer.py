@@ -75,7 +75,12 @@ def answer_question(before: Verdict, question: Question) -> Answer:
         return Answer(before, verdict, overrides, layouts, None, None, question)
     launch = launch_line(verdict.resolved, plan, instances, hosts)
     speed = forecast(plan, question.like)
-    verdict = verdict._replace(findings=(*verdict.findings, *_feeding(verdict, launch, speed)))
+    notes = [*_feeding(verdict, launch, speed)]
+    if question.like and plan.training and not speed:
+        message = f"only one of this run and {question.like.name} computes its features once"
+        hint = "to time this config, make a trial of it"
+        notes.append(Finding("unlike-trial", Severity.WARNING, message, hint))
+    verdict = verdict._replace(findings=(*verdict.findings, *notes))
     return Answer(before, verdict, overrides, layouts, launch, speed, question)
 
 

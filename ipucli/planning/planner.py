@@ -41,7 +41,7 @@ class Verdict(NamedTuple):
 
     @property
     def source(self) -> str:
-        return self.origin.place
+        return self.resolved.label
 
     @property
     def unknown(self) -> frozenset[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ipucli.config.options import OPTIONS
+from ipucli.config.resolve import Resolved
 from ipucli.config.writer import config_record
 from ipucli.core.findings import DEFAULT, Origin, passes
 from ipucli.planning.forecast import Forecast, disk_bytes
@@ -26,6 +27,7 @@ def validate_record(verdict: Verdict, *, strict: bool = False) -> dict[str, Any]
         "ok": passes(verdict.findings, strict=strict),
         "findings": [finding.record() for finding in verdict.findings],
         "config": config_record(verdict.config, verdict.unknown),
+        **({"point": point._asdict()} if (point := verdict.resolved.point) else {}),
         **({"data": verdict.data.record()} if verdict.data else {}),
     }
 
@@ -214,4 +216,19 @@ def _model(plan: Plan) -> dict[str, object]:
             }
             for layer in plan.graph.layers
         ],
+    }
+
+
+def grid_record(grid: Resolved, points: list[dict[str, Any]]) -> dict[str, Any]:
+    """One record that stands for those of a config's points, for a caller that expects one."""
+    if "point" not in points[0]:
+        return points[0]
+    findings = {repr(finding): finding for point in points for finding in point["findings"]}
+    return {
+        "name": grid.name,
+        "source": grid.source,
+        "ok": all(point["ok"] for point in points),
+        "findings": [*findings.values()],
+        "config": config_record(grid.config, grid.broken),
+        "points": points,
     }

@@ -36,7 +36,6 @@ _SIGNAL_POPRUN = """\
   done
 """
 _RESUMING = """\
-run={run}
 progress() {{
   {{ find "$run" -name '*.h5' | sort; cat "$run/metrics.jsonl"; }} 2>/dev/null | cksum
 }}
@@ -97,13 +96,14 @@ class Site(NamedTuple):
 
 
 class BatchJob(NamedTuple):
-    """`trial_cores` are those that each process of a measured run had."""
+    """`trial_cores` are those that each process of a measured run had. `point` is a sweep's."""
 
     name: str
     plan: Plan
     line: LaunchLine
     forecast: Forecast | None
     trial_cores: int | None = None
+    point: str | None = None
 
     @property
     def on_ipu(self) -> bool:
@@ -114,40 +114,55 @@ class BatchJob(NamedTuple):
         return bool(self.plan.training) and not self.plan.config.compile_only
 
 
-def batch_script(job: BatchJob, site: Site) -> str:
-    """A requeued job keeps its number, and so finds its folder again."""
-    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", job.name).strip("-.") or "ipucli"
-    slot = site.seconds or _slot_seconds(job)
-    options = [f"job-name={name}", *_resources(job)]
+def batch_script(jobs: Sequence[BatchJob], site: Site) -> str:
+    """The points of a sweep make an array. A requeued job keeps its number, and so its folder."""
+    first, is_array = jobs[0], bool(jobs[0].point)
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "-", first.name).strip("-.") or "ipucli"
+    slots = [*map(_slot_seconds, jobs)]
+    slot = site.seconds or (max(filter(None, slots)) if all(slots) else None)
+    options = [f"job-name={name}", *[f"array=1-{len(jobs)}"] * is_array, *_shared_resources(jobs)]
     options += [f"time={_slurm_time(slot)}"] if slot and not site.seconds else []
-    if job.resumes:
-        options += [f"signal=B:USR1@{_notice(job, slot)}", "requeue", "open-mode=append"]
+    if resumes := any(job.resumes for job in jobs):
+        notice = max(_notice(job, slot) for job in jobs)
+        options += [f"signal=B:USR1@{notice}", "requeue", "open-mode=append"]
     head = ["#!/usr/bin/env bash", *(f"#SBATCH --{each}" for each in options), *site.directives]
     if not slot:
         head.append("# This takes the partition's own time. --like RUN or --time-limit sets one.")
-    parts = ["\n".join(head), site.setup]
-    if job.resumes:
-        parts += [_NAME_THE_TASK, _resuming(job, name)]
+    choice, command = f"run={_run_folder(first, name)}", " \\\n  ".join(_command(first))
+    if is_array:
+        choice, command = "\n".join(_choice_of_point(jobs, name)), "start"
+    if resumes:
+        signal_poprun = _SIGNAL_POPRUN * any(job.line.launcher[:1] == ["poprun"] for job in jobs)
+        body = [
+            _NAME_THE_TASK,
+            f"{choice}\n{_RESUMING.format(command=command, signal_poprun=signal_poprun)}",
+        ]
     else:
-        parts.append(" \\\n  ".join(_command(job)) + "\n")
-    return "\n\n".join(filter(None, parts))
+        body = [choice * is_array, f"{command}\n"]
+    return "\n\n".join(filter(None, ["\n".join(head), site.setup, *body]))
 
 
-def _resuming(job: BatchJob, name: str) -> str:
-    place = job.plan.config.checkpoint_output_dir
-    flags = "--resume" if place else '--checkpoint-output-dir "$run" --resume'
-    if not place:
-        run = f'"runs/{name}-$task"'
-    elif is_url(place):  # Its files pass through a folder there.
-        run = "runs"
-    else:  # A variable that is not set here, such as the job's number, will be there.
-        pieces = re.split(r"(\$\{\w+\})", place)
-        run = "".join(f'"{p}"' if n % 2 else shlex.quote(p) for n, p in enumerate(pieces) if p)
-    return _RESUMING.format(
-        run=run,
-        command=" \\\n  ".join([*_command(job), flags]),
-        signal_poprun=_SIGNAL_POPRUN * (job.line.launcher[:1] == ["poprun"]),
-    )
+def _choice_of_point(jobs: Sequence[BatchJob], name: str) -> Iterator[str]:
+    yield 'case "$SLURM_ARRAY_TASK_ID" in'
+    for number, job in enumerate(jobs, 1):
+        yield f"  {number}) run={_run_folder(job, name)}"
+        yield "    start() { exec " + " \\\n      ".join(_command(job)) + "; } ;;"
+    yield '  *) echo "There is no point $SLURM_ARRAY_TASK_ID." >&2; exit 2 ;;\nesac'
+
+
+def _run_folder(job: BatchJob, name: str) -> str:
+    """As a word of the shell's."""
+    if not (place := job.plan.config.checkpoint_output_dir):
+        return (
+            f'"runs/{name}-$SLURM_ARRAY_JOB_ID/{job.point}"'
+            if job.point
+            else f'"runs/{name}-$task"'
+        )
+    if is_url(place):  # Its files pass through a folder there.
+        return "runs"
+    # A variable that is not set here, such as the job's number, will be there.
+    pieces = re.split(r"(\$\{\w+\})", place)
+    return "".join(f'"{p}"' if n % 2 else shlex.quote(p) for n, p in enumerate(pieces) if p)
 
 
 def _command(job: BatchJob) -> Iterator[str]:
@@ -163,6 +178,11 @@ def _command(job: BatchJob) -> Iterator[str]:
         yield 'srun --mpi="${SLURM_MPI_TYPE:-pmix}" --cpus-per-task="$SLURM_CPUS_PER_TASK"'
     # Under auto, a node that lacks the SDK would train on its CPU.
     yield shlex.join([*train, *["--backend", "ipu"] * (job.plan.config.backend == "auto")])
+    if job.resumes:
+        yield (
+            '--checkpoint-output-dir "$run" ' * (not job.plan.config.checkpoint_output_dir)
+            + "--resume"
+        )
 
 
 def _nodes(job: BatchJob) -> int:
@@ -171,22 +191,30 @@ def _nodes(job: BatchJob) -> int:
     return count_hosts(flags["--host"]) if "--host" in flags else int(flags.get("--num-ilds", 1))
 
 
-def _resources(job: BatchJob) -> Iterator[str]:
+def _shared_resources(jobs: Sequence[BatchJob]) -> Iterator[str]:
+    """All tasks of an array get the same, which is the most cores that any needs."""
+    wanted = [*map(_resources, jobs)]
+    cores = max(each.pop("cpus-per-task") for each in wanted)
+    if other := next((job for job, each in zip(jobs, wanted) if each != wanted[0]), None):
+        message = f"{jobs[0].point} and {other.point} need different nodes, so they are no array"
+        raise CheckError(message, "narrow the grid with a flag, and make a script for each part")
+    return (f"{name}={number}" for name, number in {**wanted[0], "cpus-per-task": cores}.items())
+
+
+def _resources(job: BatchJob) -> dict[str, int]:
     launcher, nodes = job.line.launcher, _nodes(job)
-    yield f"nodes={nodes}"
     if job.on_ipu:
         instances = int(poprun_flags(shlex.join(launcher)).get("--num-instances", 1))
         rate = job.forecast.rate.images_per_second if job.forecast else 0
         decoding = 0 if job.plan.config.synthetic_data else rate / _IMAGES_PER_CORE
         # Each instance also has a thread that waits for the device without sleeping.
         cores = math.ceil((instances + max(instances, decoding)) / nodes)
-        yield from ("ntasks-per-node=1", f"cpus-per-task={cores}")
-        return
+        return {"nodes": nodes, "ntasks-per-node": 1, "cpus-per-task": cores}
     processes = int(launcher[2]) if launcher else 1
     share = max(1, usable_cores() * nodes // processes)
-    yield f"ntasks={processes}"
-    yield f"cpus-per-task={job.trial_cores or min(_CORES_PER_PROCESS, share)}"
-    yield from ["gpus-per-task=1"] * (job.plan.config.backend == "gpu")
+    cores = job.trial_cores or min(_CORES_PER_PROCESS, share)
+    gpus = {"gpus-per-task": 1} if job.plan.config.backend == "gpu" else {}
+    return {"nodes": nodes, "ntasks": processes, "cpus-per-task": cores, **gpus}
 
 
 def _slot_seconds(job: BatchJob) -> float | None:

@@ -6,9 +6,10 @@ from ipucli.config.options import Config
 from ipucli.reporting.metrics_file import MetricsFile
 from ipucli.reporting.mlperf import MlperfLog
 from ipucli.reporting.reporter import Reporter
+from ipucli.reporting.tensorboard import TensorBoard
 from ipucli.reporting.wandb import Wandb
 
-REPORTERS: list[type[Reporter]] = [MetricsFile, MlperfLog, Wandb]
+REPORTERS: list[type[Reporter]] = [MetricsFile, MlperfLog, TensorBoard, Wandb]
 
 
 def wanted_reporters(config: Config) -> list[type[Reporter]]:

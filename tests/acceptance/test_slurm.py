@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ipucli.checkpoints.lookup import list_checkpoints
-from tests.helpers import need_mpi
+from tests.helpers import need_mpi, shell_lines
 from tests.slurm_cluster import private_cluster, wait_until
 
 pytestmark = pytest.mark.acceptance
@@ -39,9 +39,11 @@ def test_slurm_warns_two_nodes_and_the_job_goes_on_in_its_next_slot(slurm, cli, 
     assert list_checkpoints(Path(f"runs/demo-{job}"))
 
 
-def test_one_task_of_an_array_is_requeued_alone(slurm, cli, write):
-    write(cli("plan", *ENDLESS, "--keep-checkpoint-max", "1", "--slurm").stdout, "job.sh")
-    job = slurm.submit("--array=1-2", "job.sh")
+@pytest.mark.parametrize("is_sweep", [False, True])
+def test_one_task_of_an_array_is_requeued_alone(slurm, cli, write, is_sweep):
+    flags = ["--keep-checkpoint-max", "1", *["--matrix.seed", "1", "2"] * is_sweep]
+    write(cli("plan", *ENDLESS, *flags, "--slurm").stdout, "job.sh")
+    job = slurm.submit(*["--array=1-2"] * (not is_sweep), "job.sh")
     wait_until(lambda: all(" saved " in log_of(f"{job}_{task}") for task in (1, 2)))
     # The last task has the array's own number.
     slurm.run("scancel", "--batch", "--signal=USR1", f"{job}_2")
@@ -56,3 +58,8 @@ def test_a_slot_that_makes_no_progress_is_the_last(slurm, cli, write):
     wait_until(lambda: not slurm.has_jobs())
     assert "made no progress" in log_of(job)
     assert slurm.field(job, "Restarts") == "0"
+    assert len(cli("compare", "runs", "--format", "json").records) == 2
+
+
+def test_the_walk_through(slurm):
+    assert " finished\n" in slurm.run("bash", "-ec", shell_lines("first-job.md"))

@@ -42,6 +42,7 @@ def saves_only_at_the_end(draft: Draft) -> Problems:
     config = draft.config
     if config.freeze == NOTHING or is_chosen or config.early_stopping:
         return
+    # An epoch has at least one update, so a run has at most max-steps of them.
     if draft.computes_features_once and (epochs := config.num_epochs or config.max_steps or 1) > 1:
         message = "an epoch on features is shorter than a save, so a host saves only at the end"
         yield Problem("ckpts-per-epoch", message, becomes=Fraction(1, epochs))

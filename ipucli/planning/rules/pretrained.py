@@ -27,7 +27,9 @@ def pretrained_not_here(draft: Draft) -> Problems:
             f"{draft.config.pretrained} is not on this machine, so its name, its family, the "
             "layers that options name and its memory were not checked, and it has no plan"
         )
-        yield Problem("pretrained", message, "add --download, which fetches it from the Hub")
+        is_path = str(draft.config.pretrained).startswith((".", "/"))
+        fix = "check the path" if is_path else "add --download, which fetches it from the Hub"
+        yield Problem("pretrained", message, fix)
 
 
 @RULES.error("pretrained-needs-batch-norm")

@@ -71,8 +71,7 @@ def best_not_saved(draft: Draft) -> Problems:
         return
     if not all(map(draft.steps.saves_at, range(period, draft.steps.total_updates, period)[:2])):
         message = "the run validates more often than it saves, so its best weights may be lost"
-        fix = f"set ckpts-per-epoch: {draft.config.validations_per_epoch}"
-        yield Problem("early-stopping", message, fix)
+        yield Problem("early-stopping", message, f"set save-checkpoint-steps: {period}")
 
 
 @RULES.warning("average-in-fp16")

@@ -110,3 +110,17 @@ def output_folder_without_training(draft: Draft) -> Problems:
     if draft.config.checkpoint_output_dir and not draft.config.training:
         message = "checkpoint-output-dir has no effect: without training, nothing is written"
         yield Problem("checkpoint-output-dir", message)
+
+
+@RULES.warning("early-stopping-saves")
+def early_stopping_saves(draft: Draft) -> Problems:
+    """With `early-stopping`, the run saves whenever it validates, so that the best is kept."""
+    config = draft.config
+    if not (config.early_stopping and config.training and config.validation):
+        return
+    saves, validations = config.ckpts_per_epoch, config.validations_per_epoch
+    if validations and saves % validations and not config.save_checkpoint_steps:
+        message = "early-stopping needs the weights of each validation, so the run saves them all"
+        yield Problem(
+            "ckpts-per-epoch", message, f"set ckpts-per-epoch: {validations}", validations
+        )

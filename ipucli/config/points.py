@@ -1,0 +1,116 @@
+"""Turns a config with a `matrix` into one config for each combination of its values."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import zlib
+from collections import Counter
+from typing import Iterator, Mapping, Sequence
+
+from ipucli.config.keywords import keyword_layer
+from ipucli.config.layer import ConfigLayer, Setting
+from ipucli.config.matrix import Axis, read_axes
+from ipucli.config.merge import Merged
+from ipucli.config.names import short_names
+from ipucli.config.option import Heading
+from ipucli.config.options import EITHER_OR, OPTIONS
+from ipucli.config.resolve import Point, Resolved
+from ipucli.config.writer import value_text, yaml_text
+from ipucli.core.findings import COMMAND_LINE, Finding, Severity
+from ipucli.core.kinds import Raw
+
+_LONGEST_VALUE, _LONGEST_NAME = 40, 160
+
+
+def points_of(grid: Resolved) -> list[Resolved]:
+    """The config itself, if it has no matrix. A stronger layer's value narrows the grid."""
+    if not grid.config.matrix or "checkpoint-output-dir" in grid.broken:
+        return [grid]
+    merged = Merged(grid.layers)
+    axes, notes = _varying_axes(grid, merged)
+    if not axes:
+        return [grid.under(notes, keyword_layer({"matrix": None}))]
+    combinations = [*itertools.product(*(axis.values for axis in axes))]
+    points = []
+    for name, values in zip(_folder_names(axes, combinations), combinations):
+        layer = keyword_layer({"matrix": None, **_folders(merged, name)}, COMMAND_LINE)
+        layer.findings += notes.findings
+        # A whole mapping comes before its keys, since it would replace them.
+        for axis, value in sorted(zip(axes, values), key=lambda pair: pair[0].key is not None):
+            own = keyword_layer({axis.name: value}, merged.origins[f"matrix.{axis.written}"])
+            stronger = (s for s in _stronger(grid, axis) if s.name == axis.option and not axis.key)
+            layer.settings += [*own.settings, *(setting for setting in stronger if setting.key)]
+            layer.findings += own.findings
+            layer.unreadable |= own.unreadable
+        point = Point(name, {axis.name: value for axis, value in zip(axes, values)})
+        points.append(grid.under(layer)._replace(point=point))
+    return points
+
+
+def grid_yaml(grid: Resolved) -> str:
+    """One config that has the same points, with all that it inherits written out."""
+    merged = Merged(grid.layers)
+    left_out = {name for name, option in OPTIONS.items() if option.heading is Heading.SOURCE}
+    left_out |= {"checkpoint-output-dir", "resume", "matrix"}
+    values = {name: text for name, text in merged.texts.items() if name not in left_out}
+    matrix = {axis.name: axis.values for axis in _varying_axes(grid, merged)[0]}
+    return yaml_text({**values, "matrix": matrix})
+
+
+def _varying_axes(grid: Resolved, merged: Merged) -> tuple[list[Axis], ConfigLayer]:
+    """The axes that are left, and a layer with a note on each that is not."""
+    axes, notes = [], ConfigLayer()
+    for axis in read_axes(merged):
+        rivals = next((pair for pair in EITHER_OR if axis.option in pair), (axis.option,))
+        over = [s for s in _stronger(grid, axis) if s.name in rivals and s.key in (None, axis.key)]
+        if not over:
+            axes.append(axis)
+        elif (over[-1].name, over[-1].key) == axis[:2] and not isinstance(over[-1].value, dict):
+            axes.append(axis._replace(values=[over[-1].value]))
+        else:
+            message = f"matrix does not vary {axis.name}, since {over[-1].origin.place} decides it"
+            notes.findings.append(Finding("no-effect", Severity.NOTE, message, option="matrix"))
+    return axes, notes
+
+
+def _stronger(grid: Resolved, axis: Axis) -> Iterator[Setting]:
+    """The settings of the layers above the one that has this axis, and those of all flags."""
+    own = max(
+        number
+        for number, layer in enumerate(grid.layers)
+        if any((each.name, each.key) == ("matrix", axis.written) for each in layer.settings)
+    )
+    layers = grid.layers[min(own + 1, grid.first_flags) :]
+    return (setting for layer in layers for setting in layer.settings)
+
+
+def _folders(merged: Merged, name: str) -> Mapping[str, str]:
+    """Paths stay as they were written, so that their variables are expanded where the run is."""
+    if not isinstance(place := merged.texts.get("checkpoint-output-dir"), str):
+        return {}
+    options = (
+        o for o in ("checkpoint-output-dir", "checkpoint-input-dir") if merged.texts.get(o) == place
+    )
+    return dict.fromkeys(options, f"{place.rstrip('/')}/{name}")
+
+
+def _folder_names(axes: Sequence[Axis], combinations: Sequence[Sequence[Raw]]) -> Iterator[str]:
+    """Like `lr=0.1,optimizer=sgd`. A name does not change when the grid gets more values."""
+    labels = short_names([axis.name for axis in axes])
+    texts = [[*map(value_text, values)] for values in combinations]
+    names = [
+        ",".join(f"{_plain(label)}={_plain(text)}" for label, text in zip(labels, each))
+        for each in texts
+    ]
+    # Some file systems take no account of case.
+    uses = Counter(name[:_LONGEST_NAME].lower() for name in names)
+    for name, each in zip(names, texts):
+        is_unique = uses[name[:_LONGEST_NAME].lower()] == 1
+        yield name[:_LONGEST_NAME] + (
+            "" if is_unique else f"-{zlib.crc32(ascii(each).encode()):08x}"
+        )
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.+-]+", "_", text).strip("_")[-_LONGEST_VALUE:]
