@@ -18,7 +18,8 @@ acceptance: $(VENV)/.has-host,test
 	$(BIN)/pytest -m acceptance -rP $(TESTS)
 
 benchmarks: $(VENV)/.has-host,test,benchmark
-	for name in startup speed_model splits checkpoints imagenet training finetune large_batch; do \
+	for name in startup speed_model splits checkpoints imagenet training finetune after_training \
+		large_batch; do \
 		$(BIN)/python benchmarks/$$name.py || exit; \
 	done
 

@@ -10,8 +10,8 @@ from ipucli.core.words import count
 
 from .config_command import ConfigCommand, config_flags
 from .render import checkpoints as view
-from .render.console import out
-from .shared import FORMAT, Format, print_json
+from .render.console import err, out
+from .shared import BEST, FORMAT, Format, print_json
 
 if TYPE_CHECKING:
     from ipucli.checkpoints.scores import ScoredCheckpoint
@@ -84,7 +84,7 @@ def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
 
 @ckpt.command()
 def best(run: Path = RUN, output_format: Format = FORMAT) -> None:
-    """Print the path of the checkpoint with the highest validation accuracy."""
+    """Print the path of the most accurate checkpoint."""
     from ipucli.checkpoints.retention import best_whole
 
     checkpoints = _scored(run)
@@ -125,7 +125,7 @@ def prune(
 
 @ckpt.command()
 def diff(one: Path = CHECKPOINT, other: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
-    """Show the largest difference in each tensor, and the options that differ."""
+    """Show how two checkpoints' tensors and options differ."""
     from ipucli.checkpoints.inspection import compare
 
     record = compare(one, other)
@@ -139,30 +139,36 @@ def diff(one: Path = CHECKPOINT, other: Path = CHECKPOINT, output_format: Format
 def export(
     ctx: typer.Context,
     path: str = CHECKPOINT,
-    folder: Path = typer.Argument(metavar="FOLDER", help="The SavedModel to make."),
+    target: Path = typer.Argument(metavar="OUT", help="A .onnx or .tflite file, or a new folder."),
+    best: bool = BEST,
     output_format: Format = FORMAT,
 ) -> None:
-    """Write a SavedModel that takes raw pixels, then reload and compare it.
+    """Write the model as ONNX, TFLite or a SavedModel.
 
     \b
     Examples:
-      ipucli ckpt export runs/demo-20260101-120000 model
+      ipucli ckpt export runs/demo-20260101-120000 model.onnx --best
       ipucli ckpt export epoch_4.0.h5 model --model cifar_resnet8 --dataset cifar10
+
+    It takes raw pixels, and carries the classes' names and how to resize a picture. It is reloaded
+    and compared with the checkpoint before it gets its name.
     """
+    from ipucli.engine.export import export as write_model
+    from ipucli.engine.export import format_for
     from ipucli.engine.prepare import prepare_model
 
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise CheckError(f"{folder} is already there", "name a new folder")
-    model = prepare_model(path, config_flags(ctx))
+    from .render.findings import show_findings
+    from .render.progress import Transfer
 
-    from ipucli.engine.export import export as write_saved_model
-
-    apart, shape = write_saved_model(model, folder), [None, *model.plan.dataset.image_shape]
+    kind = format_for(target)
+    model = prepare_model(path, config_flags(ctx), Transfer(), best=best)
+    show_findings(err, model.notes)
+    apart, shape = write_model(model, target), [None, *model.plan.dataset.image_shape]
     if output_format is Format.JSON:
-        paths = {"path": str(folder), "checkpoint": str(model.path)}
+        paths = {"path": str(target), "checkpoint": model.source, "format": kind}
         print_json({**paths, "input_shape": shape, "largest_difference": apart})
     else:
-        out.hang("", "", f"Wrote {folder} from {model.path}.")
+        out.hang("", "", f"Wrote {target} from {model.source}.")
         what = f"It takes images, uint8 {shape}, and gives probabilities."
         out.hang("", "", f"{what} Reloaded, they differ by {apart:.2g}.")
 

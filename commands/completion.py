@@ -5,15 +5,19 @@ import os
 import shlex
 from enum import Enum
 from pathlib import Path
-from typing import List, Optional
+from typing import Iterator, List, Optional
 
 import typer
 
-from ipucli.config.files import UnusableError, preset_paths
+from ipucli.config.files import SUFFIXES, ConfigFile, UnusableError, preset_paths
 from ipucli.config.flags import parse_flags
+from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolver
 from ipucli.core.errors import IpucliError, UsageError
+from ipucli.core.findings import COMMAND_LINE
+from ipucli.models.norms import NORMS
 from ipucli.planning.draft import Draft, UndecidableError
+from ipucli.schedules.shaping import WARMUP
 from ipucli.storage.atomic import write_output, writing
 
 from .render.console import out
@@ -84,6 +88,8 @@ def _names(wanted: str, line: str) -> List[str]:
     # Pressing Tab must not run anybody's code.
     flags.settings = [setting for setting in flags.settings if setting.name != "plugin"]
     resolver = Resolver(flags)
+    if wanted == "keys":
+        return _mapping_keys(resolver)
     if wanted == "layers":
         resolved = resolver.one()
         with contextlib.suppress(UndecidableError, IpucliError):
@@ -95,4 +101,29 @@ def _names(wanted: str, line: str) -> List[str]:
         file = resolver.file()
         entries = [*file.entries] if file and not file.is_one_config else []
     names_a_file = any(setting.name == "config-path" for setting in flags.settings)
-    return [*dict.fromkeys([*entries, *(() if names_a_file else preset_paths())])]
+    presets = () if names_a_file else preset_paths()
+    return [*dict.fromkeys([*entries, *presets, *_entries_by_file(words)])]
+
+
+def _entries_by_file(words: List[str]) -> Iterator[str]:
+    """FILE.yml:NAME for each entry of a file that stands before a colon on the line."""
+    for file in (word.rpartition("=")[2].rpartition(":")[0] for word in words):
+        if file.lower().endswith(SUFFIXES):
+            with contextlib.suppress(UnusableError):
+                read = ConfigFile.read(Path(file).expanduser(), COMMAND_LINE)
+                yield from (f"{file}:{name}" for name in read.entries if not read.is_one_config)
+
+
+def _mapping_keys(resolver: Resolver) -> List[str]:
+    """Flags such as --lr-schedule-params.lr, for the schedule and the optimizer in use."""
+    resolved = resolver.one()
+    config, catalogue = resolved.config, resolved.catalogue
+    signatures = {
+        "lr-schedule-params": catalogue.schedules[config.lr_schedule].signature,
+        "optimizer-params": catalogue.optimizers[config.optimizer].signature,
+        "lr-warmup-params": WARMUP,
+        "norm-layer": NORMS[config.norm_layer["name"]],
+    }
+    keys = [f"{name}.{key}" for name, each in signatures.items() for key in each.parameters]
+    keys += ["norm-layer.name"]
+    return [f"--{key}" for key in (*keys, *(f"matrix.{name}" for name in (*OPTIONS, *keys)))]

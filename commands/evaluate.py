@@ -8,7 +8,7 @@ import typer
 from ipucli.core.errors import CheckError
 
 from .config_command import config_flags
-from .shared import FORMAT, Format
+from .shared import BEST, FORMAT, Format
 
 
 def evaluate(
@@ -21,6 +21,10 @@ def evaluate(
     predictions: Optional[Path] = typer.Option(
         None, metavar="FILE", dir_okay=False, help="Write each image's prediction to this CSV."
     ),
+    report: Optional[Path] = typer.Option(
+        None, metavar="FOLDER", help="Write a page on the mistakes, and every prediction by name."
+    ),
+    best: bool = BEST,
     min_accuracy: Optional[float] = typer.Option(
         None, metavar="0.X", min=0, max=1, help="Exit with 1 if no checkpoint reaches this share."
     ),
@@ -31,7 +35,7 @@ def evaluate(
     \b
     Examples:
       ipucli eval runs/demo-20260101-120000 --min-accuracy 0.96
-      ipucli eval runs/demo-20260101-120000 --all
+      ipucli eval runs/demo-20260101-120000 --best --report report
       ipucli eval epoch_4.0.h5 --model cifar_resnet8 --dataset cifar10
 
     The config comes from the checkpoint, and flags override it. A checkpoint of Graphcore's
@@ -43,10 +47,12 @@ def evaluate(
     from .render.progress import Transfer
     from .running import as_one_job, running
 
-    request = EvalRequest(path, every, per_class, predictions)
+    request = EvalRequest(path, every, per_class, predictions, report, best)
     with as_one_job(output_format):
         opened = open_request(request, config_flags(ctx), Transfer())
         with running(opened.job, output_format) as (show, stop):
-            best = max(each.accuracy for each in score(opened, show, stop))
-        if min_accuracy is not None and not best >= min_accuracy:
-            raise CheckError(f"the accuracy is {best:.4f}, below --min-accuracy {min_accuracy:g}")
+            accuracy = max(each.accuracy for each in score(opened, show, stop))
+        if min_accuracy is not None and not accuracy >= min_accuracy:
+            raise CheckError(
+                f"the accuracy is {accuracy:.4f}, below --min-accuracy {min_accuracy:g}"
+            )

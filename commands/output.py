@@ -55,10 +55,15 @@ def open_outlets() -> Outlet:
     return outlets[0]
 
 
+def is_read() -> bool:
+    """Whether anybody still reads standard output."""
+    outlet = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
+    return not (isinstance(outlet, Outlet) and outlet.is_lost)
+
+
 def stream_out(pieces: Iterable[str]) -> None:
     """Print them, but make no more once nobody reads."""
-    outlet = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
     for piece in pieces:
         sys.stdout.write(piece)
-        if isinstance(outlet, Outlet) and outlet.is_lost:
+        if not is_read():
             return

@@ -6,41 +6,41 @@ from typing import List
 import typer
 
 from .config_command import config_flags
-from .render.console import err, out
-from .shared import FORMAT, Format, print_json
+from .render.console import err
+from .render.findings import show_findings
+from .shared import BEST, TableFormat
 
 
 def predict(
     ctx: typer.Context,
-    run: str = typer.Argument(metavar="RUN", help="A checkpoint, or a run's folder for its last."),
-    images: List[Path] = typer.Argument(metavar="IMAGE...", help="Picture files."),
+    run: str = typer.Argument(metavar="RUN", help="A checkpoint, a run's folder, or hf-hub:NAME."),
+    images: List[Path] = typer.Argument(metavar="IMAGE...", help="Pictures, or folders of them."),
     top: int = typer.Option(1, metavar="N", min=1, help="Give the N likeliest classes."),
-    output_format: Format = FORMAT,
+    best: bool = BEST,
+    output_format: TableFormat = typer.Option(
+        TableFormat.TEXT, "--format", help="json and csv give a line for each picture."
+    ),
 ) -> None:
-    """Name the class of each picture, with the model's confidence.
+    """Name the class of each picture in files and folders.
 
     \b
     Examples:
-      ipucli predict runs/photos-20260101-120000 cat.jpg dog.png --top 3
+      ipucli predict runs/finetune-20260101-120000 cat.jpg dog.png --top 3
+      ipucli predict runs/finetune-20260101-120000 new --best --format csv > new.csv
+      ipucli predict hf-hub:timm/resnet18.a1_in1k cat.jpg
 
-    Exits with 1 if a picture cannot be read.
+    A picture that cannot be read gets its reason, the rest go on, and the status is then 1.
     """
+    from ipucli.engine.predict import list_pictures
+    from ipucli.engine.predict import predict as classify
     from ipucli.engine.prepare import prepare_model
 
+    from .render.predictions import show_predictions
     from .render.progress import Transfer
 
-    model = prepare_model(run, config_flags(ctx), Transfer())
-
-    from ipucli.engine.predict import predict as classify
-
-    all_read = True
-    for record in classify(model, images, top):
-        all_read &= not record["problem"]
-        if output_format is Format.JSON:
-            print_json(record)
-        elif record["problem"]:
-            err.hang("error: ", "bold red", record["problem"], indent=2)
-        else:
-            likely = (f"{each['name']} {each['confidence']:.1%}" for each in record["classes"])
-            out.say(f"{record['image']}: ", (", ".join(likely), "bold"))
-    raise typer.Exit(0 if all_read else 1)
+    model = prepare_model(run, config_flags(ctx), Transfer(), best=best)
+    err.say(("Checkpoint  ", "bold"), model.source)
+    show_findings(err, model.notes)
+    wanted, top = [*list_pictures(images)], min(top, model.plan.dataset.classes)
+    unread = show_predictions(classify(model, wanted, top), len(wanted), top, output_format)
+    raise typer.Exit(1 if unread else 0)

@@ -3,26 +3,29 @@
 _ipucli_command() {
   case "$1" in
     '') takes_options= values=''
-      children=(validate plan schedule-plot train eval predict ckpt config doctor completion)
+      children=(validate plan schedule-plot train eval predict compare ckpt config doctor completion)
       flags=(--help --version) ;;
     validate) takes_options=yes values=@files
       children=()
-      flags=(--help --all --strict --ignore --poprun --check-data --format) ;;
+      flags=(--help --help-all --all --strict --ignore --poprun --check-data --format) ;;
     plan) takes_options=yes values=''
       children=()
-      flags=(--help --split --ipus --row --like --write --layers --sdk --diff --output --instances --hosts --slurm --site --all --strict --ignore --poprun --check-data --format) ;;
+      flags=(--help --help-all --split --ipus --row --like --write --layers --sdk --diff --output --instances --hosts --slurm --site --all --strict --ignore --poprun --check-data --format) ;;
     schedule-plot) takes_options=yes values=@configs
       children=()
-      flags=(--help --output --axis --log --run --all --strict --ignore --poprun --check-data --format) ;;
+      flags=(--help --help-all --output --axis --log --run --all --strict --ignore --poprun --check-data --format) ;;
     train) takes_options=yes values=''
       children=()
-      flags=(--help --force --format) ;;
+      flags=(--help --help-all --force --format) ;;
     eval) takes_options=yes values=@files
       children=()
-      flags=(--help --all --per-class --predictions --min-accuracy --format) ;;
+      flags=(--help --help-all --all --per-class --predictions --report --best --min-accuracy --format) ;;
     predict) takes_options=yes values=@files
       children=()
-      flags=(--help --top --format) ;;
+      flags=(--help --help-all --top --best --format) ;;
+    compare) takes_options= values=@files
+      children=()
+      flags=(--help --output --format) ;;
     ckpt) takes_options= values=''
       children=(list show verify latest best prune diff export)
       flags=(--help) ;;
@@ -49,7 +52,7 @@ _ipucli_command() {
       flags=(--help --format) ;;
     'ckpt export') takes_options=yes values=@files
       children=()
-      flags=(--help --format) ;;
+      flags=(--help --help-all --best --format) ;;
     config) takes_options= values=''
       children=(list show copy schema)
       flags=(--help) ;;
@@ -58,7 +61,7 @@ _ipucli_command() {
       flags=(--help --config-path --plugin --format) ;;
     'config show') takes_options=yes values=@configs
       children=()
-      flags=(--help --diff --changed --format) ;;
+      flags=(--help --help-all --diff --changed --format) ;;
     'config copy') takes_options= values='demo fashion finetune finetune_all lenet photos r50 resnet50_16ipus_16k_bn_pipeline resnet50_16ipus_8k_bn_pipeline resnet50_16ipus_8k_gn_pipeline resnet50_infer_bs1 resnet50_infer_bs16 resnet50_infer_bs32 resnet50_infer_test resnet50_mlperf_bs16 resnet50_mlperf_pod16_bs20 resnet50_mlperf_pod16_lars resnet50_mlperf_pod4_bs20 resnet56_16ipus_8k_bn_pipeline resnet8_16ipus_bn resnet8_test resnet8_test_lars'
       children=()
       flags=(--help --name) ;;
@@ -76,7 +79,7 @@ _ipucli_command() {
 }
 
 _ipucli_options() {
-  flags+=(--config --config-path --plugin --model-name --pretrained --pretrained-record --freeze --stochastic-depth --norm-layer --dbn-replica-group-size --stable-norm --no-stable-norm --dataset --dataset-path --download --no-download --download-mirror --staging-time-limit --image-size --validation-split --split-seed --class-names --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --no-deterministic --accelerator-side-preprocess --no-accelerator-side-preprocess --eight-bit-transfer --no-eight-bit-transfer --fused-preprocessing --no-fused-preprocessing --pipeline-num-parallel --prefetch-depth --augment --no-augment --trivial-augment --no-trivial-augment --random-erasing --mixup --cutmix --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --limit-train-batches --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --no-lr-staircase --weight-decay --l2-regularization --label-smoothing --class-weights --balance-classes --no-balance-classes --decay-kernels-only --no-decay-kernels-only --clip-gradient-norm --classifier-epochs --first-layer-rate --ema-decay --precision --loss-scaling --auto-loss-scaling --no-auto-loss-scaling --stochastic-rounding --half-partials --no-half-partials --fp-exceptions --no-fp-exceptions --nanoo --no-nanoo --pipeline-splits --device-mapping --pipeline-schedule --recomputation --no-recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validations-per-epoch --early-stopping --early-stopping-metric --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --no-pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --resume --no-resume --init-from --ckpt-all-instances --no-ckpt-all-instances --clean-dir --no-clean-dir --logs-per-epoch --accelerator-side-reduction --no-accelerator-side-reduction --wandb --no-wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --mlperf-logging --no-mlperf-logging --sweep --no-sweep --target-accuracy --backend --chip --max-updates-per-execution --time-limit --on-demand --no-on-demand --compile-only --no-compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --no-conv-dithering --gather-conv-output --no-gather-conv-output --ipu-options --validation-ipu-options)
+  flags+=(--config --config-path --plugin --matrix --model-name --pretrained --pretrained-record --freeze --stochastic-depth --norm-layer --dbn-replica-group-size --stable-norm --no-stable-norm --dataset --dataset-path --download --no-download --download-mirror --staging-time-limit --image-size --validation-split --split-seed --class-names --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --no-deterministic --accelerator-side-preprocess --no-accelerator-side-preprocess --eight-bit-transfer --no-eight-bit-transfer --fused-preprocessing --no-fused-preprocessing --pipeline-num-parallel --prefetch-depth --augment --no-augment --trivial-augment --no-trivial-augment --random-erasing --mixup --cutmix --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --limit-train-batches --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --no-lr-staircase --weight-decay --l2-regularization --label-smoothing --class-weights --balance-classes --no-balance-classes --decay-kernels-only --no-decay-kernels-only --clip-gradient-norm --classifier-epochs --first-layer-rate --ema-decay --precision --loss-scaling --auto-loss-scaling --no-auto-loss-scaling --stochastic-rounding --half-partials --no-half-partials --fp-exceptions --no-fp-exceptions --nanoo --no-nanoo --pipeline-splits --device-mapping --pipeline-schedule --recomputation --no-recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validations-per-epoch --early-stopping --early-stopping-metric --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --no-pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --resume --no-resume --init-from --ckpt-all-instances --no-ckpt-all-instances --clean-dir --no-clean-dir --logs-per-epoch --accelerator-side-reduction --no-accelerator-side-reduction --wandb --no-wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --tensorboard --no-tensorboard --mlperf-logging --no-mlperf-logging --sweep --no-sweep --target-accuracy --backend --chip --max-updates-per-execution --time-limit --on-demand --no-on-demand --compile-only --no-compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --no-conv-dithering --gather-conv-output --no-gather-conv-output --ipu-options --validation-ipu-options)
 }
 
 _ipucli_flag() {
@@ -84,7 +87,7 @@ _ipucli_flag() {
     validate:--ignore | \
     plan:--ignore | \
     schedule-plot:--ignore)
-      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch adamw-in-fp16 als-mixed-precision als-momentum als-needs-const-schedule als-needs-plain-updates als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option average-in-fp16 batch-exceeds-dataset batch-norm-in-pipeline batch-norm-of-one best-not-saved blank-pictures checks-skipped ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts class-weights-length classes-not-counted classifier-epochs-exceed-run compile-only-disables-on-demand compile-only-on-host config-changed conflicting-parameters damaged-checkpoint dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles decay-cut-short decay-never-begins decay-too-fast deep-pictures deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed doubtful-classes duplicate-key early-stopping-needs-validation eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun folder-left-out fp16-gradients fp16-outputs frozen-at-random fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels host-bound idle-ipus image-too-small initial-weights input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-exceeds-ipu memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value mixing-one-image model-fails no-dataset-path no-effect no-layout not-under-poprun nothing-checked nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range own-keras-model phases-exceed-run picture-in-both-splits pipeline-accumulation pipeline-validation-without-splits plateau-mode plateau-needs-validation plugin-failed poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined pretrained-needs-batch-norm processes-not-dividing-replicas processes-set-replicas rare-class rate-is-zero recomputation-needs-pipeline resume-needs-folder rounding-needs-prng-stability saves-only-at-the-end schedule-disagrees-with-run schedule-ends-early schedule-fails scored-on-noise scored-pictures scores-not-recorded single-device-call smoothing-too-strong splits-out-of-order starts-afresh stepped-staircase-late stochastic-depth-on-ipu synthetic-by-flag test-as-validation time-limit-too-short too-few-classes too-many-checkpoints uneven-patches unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unlabelled-pictures unreadable-picture unset-variable unusable-checkpoints unusable-data unusable-pretrained unusual-image-size upload-failed validation-batch-too-large wandb-failed warmup-exceeds-run wrong-dataset-size' ;;
+      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch adamw-in-fp16 als-mixed-precision als-momentum als-needs-const-schedule als-needs-plain-updates als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option average-in-fp16 batch-exceeds-dataset batch-norm-in-pipeline batch-norm-of-one best-not-saved blank-pictures checks-skipped ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts class-weights-length classes-not-counted classifier-epochs-exceed-run compile-only-disables-on-demand compile-only-on-host config-changed conflicting-parameters damaged-checkpoint dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles decay-cut-short decay-never-begins decay-too-fast deep-pictures deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed doubtful-classes duplicate-key early-stopping-needs-validation early-stopping-saves eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun folder-left-out fp16-gradients fp16-outputs frozen-at-random fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels host-bound idle-ipus image-too-small initial-weights input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-exceeds-ipu memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value mixing-one-image model-fails no-dataset-path no-effect no-layout not-the-best not-under-poprun nothing-checked nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range own-keras-model phases-exceed-run picture-in-both-splits pipeline-accumulation pipeline-validation-without-splits plateau-mode plateau-needs-validation plugin-failed poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined pretrained-needs-batch-norm processes-not-dividing-replicas processes-set-replicas rare-class rate-is-zero recomputation-needs-pipeline resume-needs-folder rounding-needs-prng-stability saves-only-at-the-end schedule-disagrees-with-run schedule-ends-early schedule-fails scored-on-noise scored-pictures scores-not-recorded single-device-call smoothing-too-strong splits-out-of-order starts-afresh stepped-staircase-late stochastic-depth-on-ipu synthetic-by-flag test-as-validation time-limit-too-short too-few-classes too-many-checkpoints uneven-patches unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unlabelled-pictures unlike-trial unreadable-picture unset-variable unusable-checkpoints unusable-data unusable-pretrained unusual-image-size upload-failed validation-batch-too-large wandb-failed warmup-exceeds-run wrong-dataset-size' ;;
     validate:--poprun | \
     plan:--split | \
     plan:--ipus | \
@@ -97,6 +100,7 @@ _ipucli_flag() {
     predict:--top | \
     'ckpt prune:--keep' | \
     'config copy:--name' | \
+    *:--matrix | \
     *:--pretrained-record | \
     *:--freeze | \
     *:--stochastic-depth | \
@@ -165,6 +169,8 @@ _ipucli_flag() {
     schedule-plot:--output | \
     schedule-plot:--run | \
     eval:--predictions | \
+    eval:--report | \
+    compare:--output | \
     'config list:--config-path' | \
     'config list:--plugin' | \
     'config schema:--plugin' | \
@@ -182,7 +188,7 @@ _ipucli_flag() {
     plan:--format | \
     train:--format | \
     eval:--format | \
-    predict:--format | \
+    compare:--format | \
     'ckpt list:--format' | \
     'ckpt show:--format' | \
     'ckpt verify:--format' | \
@@ -197,7 +203,8 @@ _ipucli_flag() {
       [ $3 = 1 ] && values='text json' ;;
     schedule-plot:--axis)
       [ $3 = 1 ] && values='epochs updates' ;;
-    schedule-plot:--format)
+    schedule-plot:--format | \
+    predict:--format)
       [ $3 = 1 ] && values='text json csv' ;;
     *:--plugin | \
     *:--class-names | \
@@ -234,6 +241,7 @@ _ipucli_flag() {
     *:--clean-dir | \
     *:--accelerator-side-reduction | \
     *:--wandb | \
+    *:--tensorboard | \
     *:--mlperf-logging | \
     *:--sweep | \
     *:--on-demand | \
@@ -271,9 +279,16 @@ _ipucli_flag() {
   esac
 }
 
+_ipucli_ask() {
+  local word
+  while IFS= read -r word; do
+    offered+=("$word")
+  done < <("${1/#\~/$HOME}" completion --list "$2" --line "$COMP_LINE" 2>/dev/null)
+}
+
 _ipucli() {
   local cur=${COMP_WORDS[COMP_CWORD]} command='' flag='' distance=0 first=1 i word
-  local takes_options values children flags
+  local takes_options values children flags last=$COMP_CWORD file=''
   COMPREPLY=()
   _ipucli_command ''
   while [ ${#children[@]} -gt 0 ] && [ $first -lt "$COMP_CWORD" ]; do
@@ -281,7 +296,15 @@ _ipucli() {
     _ipucli_command "$command" || return 0
     first=$((first + 1))
   done
-  for ((i = first; i < COMP_CWORD; i++)); do
+  # Since version 4, bash makes three words of FILE.yml:NAME.
+  if [ "$cur" = : ]; then
+    last=$((last - 1)) cur='' file=${COMP_WORDS[last]}:
+  elif [ "${COMP_WORDS[last - 1]}" = : ]; then
+    last=$((last - 2)) file=${COMP_WORDS[last]}:
+  elif [[ $cur == [!-]*:* ]]; then
+    file=${cur%:*}: cur=${cur##*:}
+  fi
+  for ((i = first; i < last; i++)); do
     case ${COMP_WORDS[i]} in
       --*) flag=${COMP_WORDS[i]//_/-} distance=1 ;;
       =) ;; # Since version 4, bash makes three words of --flag=value.
@@ -294,7 +317,9 @@ _ipucli() {
   esac
 
   local offered=() typed=${cur//[\\\'\"]/}
-  if [[ $cur == -* ]]; then
+  if [[ $cur == --*.* && -n $takes_options ]]; then
+    _ipucli_ask "$1" keys
+  elif [[ $cur == -* ]]; then
     [ -n "$takes_options" ] && _ipucli_options
     offered=("${flags[@]}") typed=${typed//_/-}
   elif [ ${#children[@]} -gt 0 ]; then
@@ -304,16 +329,14 @@ _ipucli() {
     _ipucli_flag "$command" "$flag" $distance || [ -n "$flag" ] || [ $distance = 0 ] || values=@files
     case $values in
       @files) return 0 ;; # With no replies, bash completes paths itself.
-      @configs | @layers)
-        while IFS= read -r word; do
-          offered+=("$word")
-        done < <("${1/#\~/$HOME}" completion --list "${values#@}" --line "$COMP_LINE" 2>/dev/null) ;;
+      @configs | @layers) _ipucli_ask "$1" "${values#@}" ;;
       @*) ;;
       *) read -ra offered <<<"$values" ;;
     esac
   fi
   for word in ${offered[@]+"${offered[@]}"}; do
-    if [[ $word == "$typed"* ]]; then
+    if [[ $word == "$file$typed"* ]]; then
+      word=${word#"$file"}
       [[ $cur == [\'\"]* && $word != *[\'\"\$\`\\!]* ]] || printf -v word %q "$word"
       COMPREPLY+=("$word")
     fi

@@ -5,36 +5,39 @@ Options are keywords, with underscores for dashes:
     >>> from ipucli import api
     >>> api.plan("r50", num_replicas=16)["config"]["gradient_accumulation_count"]
     32
+
+For a config with a `matrix`, the result of `validate`, `plan` and `train` has `points`, which holds
+the result for each.
 """
 
 from __future__ import annotations
 
 import os
 from pathlib import Path
-from typing import Any, Callable, Mapping
+from typing import Any, Callable, Iterable, Mapping
 
 from ipucli.config import plugins
 from ipucli.config.keywords import keyword_layer
+from ipucli.config.points import points_of
 from ipucli.config.resolve import Resolver
 from ipucli.core.errors import ConfigError, InputError, IpucliError, UsageError
-from ipucli.core.findings import Finding
 from ipucli.core.kinds import Choice
 from ipucli.models.network import Network
 from ipucli.planning.plan_answer import Question, answer_question
 from ipucli.planning.planner import Verdict, preview
-from ipucli.planning.records import plan_record, validate_record
+from ipucli.planning.records import grid_record, plan_record, validate_record
 from ipucli.schedules import custom
 from ipucli.schedules.curve import Horizon
 
 __all__ = [
-    "ConfigError", "Horizon", "IpucliError", "Network", "evaluate", "get_scheduler", "keras",
-    "plan", "register_model", "register_scheduler", "train", "validate",
+    "ConfigError", "Horizon", "IpucliError", "Network", "compare", "evaluate", "get_scheduler",
+    "keras", "plan", "predict", "register_model", "register_scheduler", "train", "validate",
 ]  # fmt: skip
 
 
 def validate(config: str | None = None, *, strict: bool = False, **options: Any) -> dict[str, Any]:
     """The record of `ipucli validate`. A bad config is no exception: its `ok` is False."""
-    return validate_record(_preview(config, options), strict=strict)
+    return _for_each_point(config, options, lambda verdict: validate_record(verdict, strict=strict))
 
 
 def plan(
@@ -56,8 +59,11 @@ def plan(
         from ipucli.checkpoints.trials import read_trial
 
         question = question._replace(like=read_trial(Path(like)))
-    answer = answer_question(_preview(config, options), question)
-    return plan_record(answer, strict=strict, sdk=sdk)
+    return _for_each_point(
+        config,
+        options,
+        lambda each: plan_record(answer_question(each, question), strict=strict, sdk=sdk),
+    )
 
 
 def train(
@@ -68,36 +74,22 @@ def train(
     On a CPU it sets the allocator, the garbage collector and TensorFlow's threads for the whole
     process, as the command does. `tune_process=False` leaves them alone. Raises IpucliError.
     """
-    from ipucli.checkpoints.metrics import RECORDS, as_json
-    from ipucli.engine import events
-    from ipucli.engine.prepare import prepare_training
-    from ipucli.engine.stopping import StopFlag
-    from ipucli.engine.train import train as run_training
+    from ipucli.engine.silent import train_in_silence
 
-    job = prepare_training(keyword_layer({"config": config, **options}))
-    findings = [finding.record() for finding in job.findings]
-    result: dict[str, Any] = {"folder": None, "findings": findings, "records": []}
-
-    def keep(event: events.Event) -> None:
-        if isinstance(event, RECORDS):
-            result["records"].append(as_json(event))
-        elif isinstance(event, Finding):
-            findings.append(event.record())
-        elif isinstance(event, events.FolderChosen):
-            result["folder"] = str(event.path)
-
-    run_training(job._replace(tune_process=tune_process), keep, StopFlag(), force=force)
-    return result
+    flags = keyword_layer({"config": config, **options})
+    return train_in_silence(flags, force=force, tune_process=tune_process)
 
 
 def evaluate(
     path: str | os.PathLike[str],
     *,
     predictions: str | os.PathLike[str] | None = None,
+    report: str | os.PathLike[str] | None = None,
+    best: bool = False,
     tune_process: bool = True,
     **options: Any,
 ) -> dict[str, Any]:
-    """Score a checkpoint, or the last one of a run's folder. Raises IpucliError.
+    """Score a checkpoint, or the last or `best` one of a run's folder. Raises IpucliError.
 
     `tune_process` is as for `train`.
     """
@@ -106,10 +98,40 @@ def evaluate(
     from ipucli.engine.evaluate import evaluate as score
     from ipucli.engine.stopping import StopFlag
 
-    request = EvalRequest(os.fspath(path), predictions=Path(predictions) if predictions else None)
+    table, folder = (Path(place) if place else None for place in (predictions, report))
+    request = EvalRequest(os.fspath(path), predictions=table, report=folder, best=best)
     opened = open_request(request, keyword_layer(options))
     opened = opened._replace(job=opened.job._replace(tune_process=tune_process))
     return as_json(score(opened, lambda _: None, StopFlag())[0])
+
+
+def predict(
+    run: str | os.PathLike[str],
+    *images: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    top: int = 1,
+    best: bool = False,
+    **options: Any,
+) -> list[dict[str, Any]]:
+    """A record for each picture in these files and folders. Raises IpucliError.
+
+    A picture that cannot be read is no exception: its record has a `problem`.
+    """
+    from ipucli.engine import predict as naming
+    from ipucli.engine.prepare import prepare_model
+
+    if top < 1:
+        raise UsageError(f"top is {top}", "ask for at least one class")
+    model = prepare_model(os.fspath(run), keyword_layer(options), best=best)
+    return [*map(dict, naming.predict(model, [*naming.list_pictures(_paths(images))], top))]
+
+
+def compare(
+    *runs: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+) -> list[dict[str, Any]]:
+    """A record for each run in these folders, best first. Raises IpucliError."""
+    from ipucli.checkpoints.comparison import compare_runs
+
+    return [*compare_runs(_paths(runs)).records()]
 
 
 def register_scheduler(
@@ -159,5 +181,20 @@ def keras() -> Any:
     return module
 
 
-def _preview(config: str | None, options: Mapping[str, Any]) -> Verdict:
-    return preview(Resolver(keyword_layer({"config": config, **options})).one())
+def _for_each_point(
+    config: str | None, options: Mapping[str, Any], record: Callable[[Verdict], dict[str, Any]]
+) -> dict[str, Any]:
+    grid = Resolver(keyword_layer({"config": config, **options})).one()
+    return grid_record(grid, [record(preview(point)) for point in points_of(grid)])
+
+
+def _paths(given: Iterable[Any]) -> list[Path]:
+    """From paths, and from lists of them."""
+    lists = (
+        each if isinstance(each, Iterable) and not isinstance(each, str) else [each]
+        for each in given
+    )
+    try:
+        return [Path(path) for paths in lists for path in paths]
+    except TypeError:
+        raise UsageError("only paths can be given", "save a picture as a file first") from None

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import threading
 import time
+from typing import Iterable, Iterator, TypeVar
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.progress_bar import ProgressBar as Bar
 from rich.spinner import Spinner
 from rich.table import Table
@@ -17,9 +19,10 @@ from ipucli.core.words import duration
 from ipucli.engine import events
 from ipucli.planning.plan import Plan
 
-from .console import Terminal, err, visible
+from .console import Terminal, err, out, visible
 
 _SPEED_SMOOTHING = 0.8
+Item = TypeVar("Item")
 
 
 class ProgressBar:
@@ -131,6 +134,23 @@ class Transfer:
             line = visible(f"{activity}: {done / max(total, 1):.0%}")
             in_place = err.is_terminal and done < total and len(line) < err.width
             print(line, end="\r" if in_place else "\n", file=err.stream, flush=True)
+
+
+def counting(items: Iterable[Item], activity: str, total: int) -> Iterator[Item]:
+    """Pass the items on, and show on standard error how far they have got."""
+    if not err.is_terminal:
+        progress = Transfer()
+        for done, item in enumerate(items, 1):
+            yield item
+            progress(activity, done, total)
+        return
+    columns = ("{task.description}", BarColumn(None), MofNCompleteColumn(), TimeRemainingColumn())
+    console = Console(file=err.stream, force_terminal=True, soft_wrap=True)
+    # Rich keeps the bar below what is printed meanwhile. Output into a file must stay as it is.
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=out.is_terminal
+    ) as bar:
+        yield from bar.track(items, total, description=activity)
 
 
 def _bar(label: str, done: int, total: int, status: str) -> Table:

@@ -20,6 +20,7 @@ from .findings import show_findings
 from .progress import ProgressBar, Reminder
 from .summary import show_row, show_summary
 
+_NAMED = 3
 _HEADING = (
     events.FolderChosen,
     events.Resumed,
@@ -93,6 +94,8 @@ class _Lines:
             terminal.say(f"epoch_to_target: {reached}, optimization_metric: {metric or 0:.6g}")
         elif isinstance(event, events.PerClass):
             self._show_classes(event)
+        elif isinstance(event, events.Weaknesses):
+            self._show_weaknesses(event)
         elif isinstance(event, events.Resumed):
             show_row(terminal, "Resumed", f"after update {event.update:,}, from {event.path}")
         elif isinstance(event, events.Summary):
@@ -119,7 +122,7 @@ class _Lines:
         elif isinstance(event, events.Extracting) and event.done == event.total:
             terminal.say(f"features of {event.total:,} images took {duration(event.seconds)}")
         elif isinstance(event, events.StoppedEarly):
-            terminal.hang("", "", f"Stopped early, after update {event.update:,}: {event.why}.")
+            terminal.say(f"Stopped early: {event.why}.")
         elif isinstance(event, events.Compiled):
             terminal.say(f"Compilation Time: {event.seconds:.1f} s")
         elif isinstance(event, events.Saved):
@@ -182,17 +185,26 @@ class _Lines:
             classes = [each._asdict() for each in event.classes]
             print_json({"event": "classes", "checkpoint": event.checkpoint, "classes": classes})
             return
-        names = self._job.plan.dataset.class_names
+        name = self._job.plan.dataset.class_name
         rows = [
-            [
-                names[label] if names else str(label),
-                f"{samples:,}",
-                f"{accuracy:.2%}",
-                "-" if rival is None else names[rival] if names else str(rival),
-            ]
+            [name(label), f"{samples:,}", f"{accuracy:.2%}", "-" if rival is None else name(rival)]
             for label, samples, accuracy, rival in event.classes
         ]
-        self.terminal.table(["Class", "Images", "Accuracy", "Most taken for"], rows, right="12")
+        self.terminal.table(["Class", "Images", "Accuracy", "Most taken for"], rows, right=[1, 2])
+
+    def _show_weaknesses(self, event: events.Weaknesses) -> None:
+        if not event.pairs:
+            return
+        name = self._job.plan.dataset.class_name
+        missed = sorted(
+            (c for c in event.classes if c.images and c.recall < 1), key=lambda c: c.recall
+        )
+        worst = (f"{name(c.label)} ({c.recall:.0%} of {c.images:,} right)" for c in missed[:_NAMED])
+        pairs = (
+            f"{name(p.label)} for {name(p.predicted)} ({p.images:,})" for p in event.pairs[:_NAMED]
+        )
+        show_row(self.terminal, "Worst", ", ".join(worst))
+        show_row(self.terminal, "Mistakes", ", ".join(pairs))
 
     def _show_score(self, record: EvalRecord) -> None:
         right = round(record.accuracy * record.samples)

@@ -1,6 +1,13 @@
+_ipucli_ask() {
+  local word
+  while IFS= read -r word; do
+    offered+=("$word")
+  done < <("${1/#\~/$HOME}" completion --list "$2" --line "$COMP_LINE" 2>/dev/null)
+}
+
 _ipucli() {
   local cur=${COMP_WORDS[COMP_CWORD]} command='' flag='' distance=0 first=1 i word
-  local takes_options values children flags
+  local takes_options values children flags last=$COMP_CWORD file=''
   COMPREPLY=()
   _ipucli_command ''
   while [ ${#children[@]} -gt 0 ] && [ $first -lt "$COMP_CWORD" ]; do
@@ -8,7 +15,15 @@ _ipucli() {
     _ipucli_command "$command" || return 0
     first=$((first + 1))
   done
-  for ((i = first; i < COMP_CWORD; i++)); do
+  # Since version 4, bash makes three words of FILE.yml:NAME.
+  if [ "$cur" = : ]; then
+    last=$((last - 1)) cur='' file=${COMP_WORDS[last]}:
+  elif [ "${COMP_WORDS[last - 1]}" = : ]; then
+    last=$((last - 2)) file=${COMP_WORDS[last]}:
+  elif [[ $cur == [!-]*:* ]]; then
+    file=${cur%:*}: cur=${cur##*:}
+  fi
+  for ((i = first; i < last; i++)); do
     case ${COMP_WORDS[i]} in
       --*) flag=${COMP_WORDS[i]//_/-} distance=1 ;;
       =) ;; # Since version 4, bash makes three words of --flag=value.
@@ -21,7 +36,9 @@ _ipucli() {
   esac
 
   local offered=() typed=${cur//[\\\'\"]/}
-  if [[ $cur == -* ]]; then
+  if [[ $cur == --*.* && -n $takes_options ]]; then
+    _ipucli_ask "$1" keys
+  elif [[ $cur == -* ]]; then
     [ -n "$takes_options" ] && _ipucli_options
     offered=("${flags[@]}") typed=${typed//_/-}
   elif [ ${#children[@]} -gt 0 ]; then
@@ -31,16 +48,14 @@ _ipucli() {
     _ipucli_flag "$command" "$flag" $distance || [ -n "$flag" ] || [ $distance = 0 ] || values=@files
     case $values in
       @files) return 0 ;; # With no replies, bash completes paths itself.
-      @configs | @layers)
-        while IFS= read -r word; do
-          offered+=("$word")
-        done < <("${1/#\~/$HOME}" completion --list "${values#@}" --line "$COMP_LINE" 2>/dev/null) ;;
+      @configs | @layers) _ipucli_ask "$1" "${values#@}" ;;
       @*) ;;
       *) read -ra offered <<<"$values" ;;
     esac
   fi
   for word in ${offered[@]+"${offered[@]}"}; do
-    if [[ $word == "$typed"* ]]; then
+    if [[ $word == "$file$typed"* ]]; then
+      word=${word#"$file"}
       [[ $cur == [\'\"]* && $word != *[\'\"\$\`\\!]* ]] || printf -v word %q "$word"
       COMPREPLY+=("$word")
     fi

@@ -9,9 +9,18 @@ function __ipucli_after -d 'Whether this is the last flag so far'
     test "$flags[-1]" = $argv[1]
 end
 
+function __ipucli_in_key -d 'Whether the word so far is like --lr-schedule-params.l'
+    __ipucli_takes_options; and string match -qr -- '^--[^=]*\.[^=]*$' (commandline -ct)
+end
+
 function __ipucli_ask
     set -l program (string replace -r '^~' $HOME -- (commandline -opc)[1])
     $program completion --list $argv[1] --line (commandline -p | string collect) 2>/dev/null
+end
+
+function __ipucli_configs -d 'Names, and files unless one has been chosen'
+    __ipucli_ask configs
+    string match -q -- '*:*' (commandline -ct); or __fish_complete_path (commandline -ct)
 end
 
 complete -c ipucli -f

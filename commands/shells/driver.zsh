@@ -1,3 +1,9 @@
+_ipucli_ask() {
+  local program=${${(Q)words[1]}/#\~/$HOME}
+  offered=(${(f)"$($program completion --list $1 --line "$words" 2>/dev/null)"})
+  compadd -V names -a offered
+}
+
 _ipucli() {
   local command='' flag='' distance=0 first=2 i takes_options values
   local -a children flags offered
@@ -16,6 +22,9 @@ _ipucli() {
   if [[ $PREFIX == --*=* ]]; then
     flag=${${PREFIX%%=*}//_/-} distance=1
     compset -P 1 '*='
+  elif [[ $PREFIX == --*.* && -n $takes_options ]]; then
+    _ipucli_ask keys
+    return
   elif [[ $PREFIX == -* ]]; then
     [[ -n $takes_options ]] && _ipucli_options
     _describe -t options flag flags -M 'm:_=-'
@@ -29,10 +38,7 @@ _ipucli() {
   _ipucli_flag "$command" "$flag" $distance || [[ -n $flag ]] || (( ! distance )) || values=@files
   case $values in
     @files) _files ;;
-    @configs | @layers)
-      local program=${${(Q)words[1]}/#\~/$HOME}
-      offered=(${(f)"$($program completion --list ${values#@} --line "$words" 2>/dev/null)"})
-      compadd -V names -a offered || { [[ $values == @configs ]] && _files } ;;
+    @configs | @layers) _ipucli_ask ${values#@} || { [[ $values == @configs ]] && _files } ;;
     @*) _message value ;;
     *) compadd -- ${=values} ;;
   esac

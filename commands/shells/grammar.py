@@ -71,6 +71,8 @@ def _walk(command: Any, context: Any, path: str) -> Iterator[Command]:
     names = command.list_commands(context) if hasattr(command, "list_commands") else []
     children = {name: command.get_command(context, name) for name in names}
     flags, arguments = [Flag("--help", "Show the help", "")], []
+    if isinstance(command, ConfigCommand):
+        flags.append(Flag("--help-all", "Show the help with every option", ""))
     for parameter in command.params:
         if parameter.param_type_name == "argument":
             arguments.append(_parameter_values(parameter))

@@ -66,6 +66,7 @@ def _fish_lines(every: list[Command]) -> Iterator[str]:
     yield f"function __ipucli_takes_options\n    __ipucli_in {paths}\nend"
     for flag in option_flags():
         yield f"complete -c ipucli -n __ipucli_takes_options {_fish_flag(flag)}"
+    yield "complete -c ipucli -n __ipucli_in_key -f -a '(__ipucli_ask keys)'"
     yield f"complete -c ipucli -n '__ipucli_after --pipeline-splits' {_fish_values(LAYERS)}"
 
 
@@ -78,7 +79,7 @@ def _fish_flag(flag: Flag) -> str:
 
 def _fish_values(values: str) -> str:
     if values in (CONFIGS, LAYERS):
-        return f"{'-F' if values == CONFIGS else '-f'} -k -a '(__ipucli_ask {values[1:]})'"
+        return f"-f -k -a '({'__ipucli_configs' if values == CONFIGS else '__ipucli_ask layers'})'"
     return {FILES: "-F", ANYTHING: "-f"}.get(values) or f"-f -a {_fish(values)}"
 
 

@@ -6,6 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple, Union
 
 from ipucli.models.preparation import (
+    BICUBIC,
     IMAGENET_DEVIATION,
     IMAGENET_MEAN,
     ChannelScaling,
@@ -86,9 +87,13 @@ class Dataset(NamedTuple):
         return self._replace(
             image_shape=(side, side, 3),
             scaling=Scaling.IMAGENET if scaling == (IMAGENET_MEAN, IMAGENET_DEVIATION) else scaling,
-            resizing=preparation.resizing,
+            # Small images in memory are enlarged whole.
+            resizing=preparation.resizing if self.source.resizes else Resizing(BICUBIC, 1.0),
             stored_shape=None if self.source.resizes else self.image_shape,
         )
+
+    def class_name(self, label: int) -> str:
+        return self.class_names[label] if 0 <= label < len(self.class_names) else str(label)
 
     def size(self, split: Split) -> int:
         return self.train_size if split is Split.TRAIN else self.validation_size

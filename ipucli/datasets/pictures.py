@@ -83,8 +83,6 @@ def fault_of(path: Path) -> str | None:
 
 def explain_fault(path: Path, error: Exception) -> str:
     """Words that follow the file's name."""
-    if isinstance(error, IsADirectoryError):
-        return f"is a folder: name the pictures in it, as in {path}/*"
     if isinstance(error, Image.DecompressionBombError):
         return f"has more than {MOST_PIXELS:,} pixels: save it smaller"
     if not isinstance(error, UnidentifiedImageError):

@@ -40,7 +40,12 @@ class DiskCheck:
         verdict = preview_with_model(resolved, self._progress)
         resolved = verdict.resolved
         if not (plan := verdict.plan):
-            return verdict
+            hint = "the data is read once the rest is in order"
+            said = (
+                f._replace(hint=hint) if "--check-data" in (f.hint or "") else f
+                for f in verdict.findings
+            )
+            return verdict._replace(findings=tuple(said))
         if isinstance(data := self._data(plan), LoadedData):
             found = data.notes
             sizes = {name: size for name, size in data.settles.items() if name != "dataset_path"}

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from ipucli.checkpoints.file import read_header
-from ipucli.checkpoints.lookup import Checkpoint, open_checkpoint, run_folder, some_checkpoints
+from ipucli.checkpoints.lookup import Checkpoint, run_folder, some_checkpoints
 from ipucli.checkpoints.metrics import EvalRecord, append_record
 from ipucli.checkpoints.names import METRICS_FILE
-from ipucli.checkpoints.pretrained import checkpoint_path
+from ipucli.checkpoints.places import checkpoint_path
+from ipucli.checkpoints.retention import choose_checkpoint
 from ipucli.checkpoints.scores import recorded_scores
 from ipucli.checkpoints.starting import fresh_start
 from ipucli.checkpoints.stored_config import stored_config
@@ -17,7 +18,9 @@ from ipucli.config.layer import ConfigLayer
 from ipucli.core.errors import CheckError, DamageError, MachineError, UsageError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.kinds import is_url
-from ipucli.engine.events import Emit, PerClass, Saved
+from ipucli.datasets.catalogue import Split
+from ipucli.datasets.samples import Images
+from ipucli.engine.events import Emit, PerClass, Saved, Weaknesses
 from ipucli.engine.prepare import Job, prepare_evaluation
 from ipucli.engine.run import Run
 from ipucli.engine.stopping import StopFlag
@@ -29,7 +32,9 @@ from ipucli.engine.validation import (
     conclude_validation,
 )
 from ipucli.planning.batch import Validation
-from ipucli.reporting.predictions import check_csv_place
+from ipucli.reporting.error_report import TABLE, Scored, check_report_place, write_report
+from ipucli.reporting.mistakes import class_qualities, confused_pairs
+from ipucli.reporting.predictions import Predictions, check_csv_place
 from ipucli.storage.cache import OnProgress, silently
 
 
@@ -40,6 +45,8 @@ class EvalRequest(NamedTuple):
     every: bool = False
     per_class: bool = False
     predictions: Path | None = None
+    report: Path | None = None
+    best: bool = False
 
 
 class EvalJob(NamedTuple):
@@ -52,15 +59,30 @@ def open_request(
     request: EvalRequest, flags: ConfigLayer, progress: OnProgress = silently
 ) -> EvalJob:
     """Find the checkpoints, and prepare a Job with the config that they hold."""
-    if request.every and request.predictions:
-        raise UsageError("--predictions is for one checkpoint", "leave out --all")
+    for flag in ("predictions", "report", "best"):
+        if request.every and getattr(request, flag):
+            raise UsageError(f"--{flag} is for one checkpoint", "leave out --all")
     if request.predictions:
         check_csv_place(request.predictions)
+    if request.report:
+        check_report_place(request.report)
+        if (
+            request.predictions
+            and request.predictions.resolve() == (request.report / TABLE).resolve()
+        ):
+            raise UsageError(
+                f"the report writes its own {request.predictions}", "name another file"
+            )
     path = checkpoint_path(request.path, flags, progress)
-    checkpoints = _every_checkpoint(path) if request.every else [open_checkpoint(path)]
-    return EvalJob(
-        request, checkpoints, prepare_evaluation(flags, _with_config(checkpoints), progress)
-    )
+    notes: list[Finding] = []
+    if request.every:
+        checkpoints = _every_checkpoint(path)
+    else:
+        checkpoint, notes = choose_checkpoint(path, best=request.best)
+        checkpoints = [checkpoint]
+    job = prepare_evaluation(flags, _with_config(checkpoints), progress)
+    findings = (*job.findings, *(note for note in notes if not job.ignores(note)))
+    return EvalJob(request, checkpoints, job._replace(findings=findings))
 
 
 def evaluate(opened: EvalJob, emit: Emit, stop: StopFlag) -> list[EvalRecord]:
@@ -76,6 +98,10 @@ def evaluate(opened: EvalJob, emit: Emit, stop: StopFlag) -> list[EvalRecord]:
         records.append(record)
         if request.per_class:
             run.emit(PerClass(record.checkpoint, predictions.by_class()))
+        elif not request.every:
+            run.emit(Weaknesses(class_qualities(predictions), confused_pairs(predictions)))
+        if request.report and is_first:
+            run.emit(Saved(write_report(request.report, _scored(job, record, predictions))))
         if request.predictions and is_first:
             predictions.write_csv(request.predictions)
             run.emit(Saved(request.predictions))
@@ -124,6 +150,14 @@ def validate_without_training(run: Run, validation: Validation) -> None:
         else:  # Untrained weights are scored only on synthetic data, to measure the speed.
             validator.validate(WeightsToScore(fresh_start(plan).state.weights, 0, 0.0, None))
         conclude_validation(reported, validator.scores)
+
+
+def _scored(job: Job, record: EvalRecord, predictions: Predictions) -> Scored:
+    plan, samples = job.plan, job.data[Split.VALIDATION]
+    skipped = [*job.data_summary.skipped] if job.data_summary else []
+    skipped += [] if isinstance(samples, Images) else [fault.why for fault in samples.lost.values()]
+    model = plan.config.model_label
+    return Scored(record.checkpoint or "", model, plan.dataset, samples, predictions, skipped)
 
 
 def _as_one_error(faults: list[DamageError]) -> DamageError:

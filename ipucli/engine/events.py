@@ -7,6 +7,7 @@ from typing import Callable, NamedTuple, Union
 
 from ipucli.checkpoints.metrics import EvalRecord, Record, TrainRecord
 from ipucli.core.findings import Finding
+from ipucli.reporting.mistakes import ClassQuality, ConfusedPair
 from ipucli.reporting.predictions import ClassScore
 
 
@@ -60,6 +61,13 @@ class PerClass(NamedTuple):
     classes: list[ClassScore]
 
 
+class Weaknesses(NamedTuple):
+    """Both lists have the worst first."""
+
+    classes: list[ClassQuality]
+    pairs: list[ConfusedPair]
+
+
 class Trained(NamedTuple):
     """The device has returned. `recent` covers the updates since it last did."""
 
@@ -84,7 +92,6 @@ class Extracting(NamedTuple):
 
 
 class StoppedEarly(NamedTuple):
-    update: int
     why: str
 
 
@@ -95,6 +102,7 @@ class Validating(NamedTuple):
 
 Event = Union[
     Waiting, Compiled, DeviceChosen, FolderChosen, Trained, EpochEnded, Saved, Validating,
-    Extracting, StoppedEarly, Resumed, Finished, Began, Summary, PerClass, Finding, Record,
+    Extracting, StoppedEarly, Resumed, Finished, Began, Summary, PerClass, Weaknesses, Finding,
+    Record,
 ]  # fmt: skip
 Emit = Callable[[Event], None]

@@ -1,51 +1,79 @@
-"""`ckpt export`: writes a checkpoint as a SavedModel that takes raw pixels."""
+"""`ckpt export`: writes a checkpoint as a model that takes raw pixels, and checks what it wrote."""
 
 from __future__ import annotations
 
-import os
-import shutil
+import json
+import tempfile
 from pathlib import Path
 
 import numpy as np
+from PIL.Image import Resampling
 
-from ipucli.core.errors import MachineError, RunError
-from ipucli.engine.compat import tf
-from ipucli.engine.nn.classifier import Classifier
+from ipucli.core.errors import CheckError, RunError
+from ipucli.datasets.catalogue import Dataset, Storage
+from ipucli.engine.onnx.limits import onnx_fault
 from ipucli.engine.prepare import TrainedModel
-from ipucli.engine.protocols import Tensor
+from ipucli.models.preparation import BILINEAR, Resizing
 from ipucli.storage.atomic import writing
+from ipucli.system.installation import need_tensorflow
 
-_TOLERANCE = 1e-5
+# Another runtime adds in another order.
+_TOLERANCES = {"saved_model": 1e-5, "onnx": 1e-4, "tflite": 1e-4}
+# Of other programs' models. A SavedModel under such a name would mislead.
+_FOREIGN_SUFFIXES = (".h5", ".keras", ".pb", ".pt", ".pth", ".safetensors", ".mlmodel", ".ort")
+
+
+def format_for(path: Path) -> str:
+    """Raises an error if the model may not be written there."""
+    suffix = path.suffix.lower()
+    if suffix in _FOREIGN_SUFFIXES:
+        raise CheckError(
+            f"there is no export to {suffix}", "name a .onnx or .tflite file, or a folder"
+        )
+    kind = suffix[1:] if suffix in (".onnx", ".tflite") else "saved_model"
+    with writing(path):
+        if path.exists() and not (
+            kind == "saved_model" and path.is_dir() and not any(path.iterdir())
+        ):
+            raise CheckError(f"{path} is already there", "remove it, or choose another name")
+    return kind
 
 
 def export(model: TrainedModel, path: Path) -> float:
-    """Write the SavedModel, reload it, and return how far its outputs are from the original's."""
-    shape, classifier = model.plan.dataset.image_shape, Classifier(model.plan, model.weights)
+    """Write the model, reload it, and return how far its outputs are from the checkpoint's."""
+    plan, kind = model.plan, format_for(path)
+    if kind == "onnx" and (fault := onnx_fault(plan.graph)):
+        raise fault
+    need_tensorflow()
+    from ipucli.engine.export_formats import WRITERS
+    from ipucli.engine.nn.classifier import Classifier
 
-    def classify(images: Tensor) -> dict[str, Tensor]:
-        return {"probabilities": classifier.probabilities(images)}
-
-    # Only the variables are tracked, so that loading it needs nothing of Keras or of ipucli.
-    module = tf.Module()
-    module.weights = list(classifier.model.weights)
-    signature = [tf.TensorSpec([None, *shape], tf.uint8, "images")]
-    module.classify = tf.function(classify, input_signature=signature, autograph=False)
-    images = tf.constant(np.random.RandomState(0).randint(0, 256, (3, *shape), np.uint8))
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
-    try:
-        with writing(path):
-            partial.mkdir(parents=True)
-        tf.saved_model.save(module, str(partial), signatures=module.classify)
-        reloaded = tf.saved_model.load(str(partial))
-        served = reloaded.signatures["serving_default"](images=images)["probabilities"]
-        apart = float(np.abs(served.numpy() - classifier.probabilities(images).numpy()).max())
-        if not apart <= _TOLERANCE:
+    images = np.random.RandomState(0).randint(0, 256, (3, *plan.dataset.image_shape), np.uint8)
+    classifier = Classifier(plan, model.weights)
+    # On the same disk, so that it can be renamed into place. Folders are made only on success.
+    above = next(folder for folder in path.absolute().parents if folder.exists())
+    with writing(path), tempfile.TemporaryDirectory(".partial", f".{path.name}.", above) as scratch:
+        partial = Path(scratch, "model")
+        reloaded = WRITERS[kind](model, classifier, _description(plan.dataset), partial)
+        apart = float(np.abs(reloaded(images) - classifier(images)).max())
+        if not apart <= _TOLERANCES[kind]:
             message = f"once reloaded, the model's outputs differ by {apart:.3g}"
             raise RunError(message, "check the checkpoint with `ipucli ckpt verify`")
-        with writing(path):
-            partial.rename(path)
-    except tf.errors.OpError as error:
-        raise MachineError(f"cannot write {path}: {error.message}", "check for room") from error
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.rename(path)
     return apart
+
+
+def _description(dataset: Dataset) -> dict[str, str]:
+    """As JSON: the classes' names, and how a picture becomes the model's input."""
+    side, _, channels = dataset.image_shape
+    share = 224 / 256 if dataset.source.storage is Storage.RECORDS else 1.0
+    resizing = dataset.resizing or Resizing(BILINEAR, share)
+    preprocessing = {
+        "mode": "RGB" if channels == 3 else "L",
+        "side": side,
+        "crop_share": resizing.crop_share,
+        "filter": Resampling(resizing.filter).name,
+    }
+    labels = [*map(dataset.class_name, range(dataset.classes))]
+    return {"labels": json.dumps(labels), "preprocessing": json.dumps(preprocessing)}

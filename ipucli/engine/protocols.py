@@ -151,6 +151,7 @@ class TensorFlow(_Makers[Tensor], Protocol):
     errors: Any
     function: Any
     is_tensor: Callable[[object], bool]
+    lite: Any
     nest: Any
     numpy_function: Any
     saved_model: Any

@@ -91,6 +91,11 @@ def find_wheel(name: str) -> Wheel | None:
     return Wheel(name, found.version, folder, is_fork)
 
 
+def need_tensorflow() -> None:
+    if fault := find_installation().host_fault():
+        raise fault
+
+
 def missing_extra(what: str, extra: str) -> MachineError:
     return MachineError(what, install_hint(extra))
 

@@ -1,11 +1,13 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
-from tests.datasets.formats import split_flowers
-from tests.helpers import need
+from tests.datasets.formats import split_flowers, write_classes
+from tests.helpers import need, shell_lines
 from tests.published_outputs import LIKELIEST, assert_gives_its_publishers_outputs, need_model
 
 pytestmark = pytest.mark.acceptance
@@ -38,3 +40,21 @@ def test_flowers(cli, monkeypatch, flowers, preset, model, floor):
     print(preset, score["accuracy"])
     assert score["samples"] == 1000
     assert score["accuracy"] >= floor
+
+
+@pytest.mark.parametrize("suffix", ["onnx", "tflite"])
+@pytest.mark.parametrize("name", LIKELIEST)
+def test_a_published_model_exports(cli, monkeypatch, name, suffix):
+    need_model(monkeypatch, name)
+    done = cli("ckpt", "export", f"hf-hub:{name}", f"model.{suffix}", "--format", "json")
+    print(name, suffix, done.records[0]["largest_difference"])
+    assert done.records[0]["largest_difference"] < 1e-5
+
+
+def test_the_walk_through(monkeypatch):
+    need_model(monkeypatch, "facebook/dinov2-small")
+    monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}:{os.environ['PATH']}")
+    write_classes("pictures")
+    subprocess.run(["bash", "-ec", shell_lines("first-model.md")], check=True)
+    assert all(Path(name).exists() for name in ("report/index.html", "model.onnx"))
+    assert Path("names.csv").read_text().count("JPG,chat,") == 10

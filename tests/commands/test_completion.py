@@ -20,6 +20,8 @@ HOSTILE = "odd $(touch ran) `touch ran`; name"
 # What is typed before Tab, and the word that it becomes.
 STATIC = [
     ("val", "validate"),
+    ("compa", "compare"),
+    ("eval --rep", "--report"),
     ("config sch", "schema"),
     ("config copy len", "lenet"),
     ("completion fi", "fish"),
@@ -44,6 +46,11 @@ DYNAMIC = [
     ("plan --config r50 --pipeline-splits conv2_block1_out avg", "avg_pool"),
     ("plan --model toy_model --pipeline-splits fla", "flatten"),
     ("plan --config od", HOSTILE),
+    ("plan --config other.yml:", "other.yml:theirs"),
+    ("config show other.yml:th", "other.yml:theirs"),
+    ("train --config r50 --lr-schedule-params.ep", "--lr-schedule-params.epochs_to_total_decay"),
+    ("train --lr-schedule StepLR --lr-schedule-params.g", "--lr-schedule-params.gamma"),
+    ("plan --matrix.micro", "--matrix.micro-batch-size"),
 ]
 
 

@@ -26,7 +26,7 @@ def test_a_view_fits_one_screen_and_promises_nothing(cli, arguments):
 
 def test_the_printed_line_can_be_pasted(cli):
     text = cli("plan", "--config", "r50", "--split", "8", "--wandb-run-name", "a $b").stdout
-    line = text.partition("Launch")[2].partition("\n\n")[0].replace("\\\n", "")
+    line = text.partition("Launch")[2].replace("\\\n", "").splitlines()[0]
     assert shlex.split(line) == api.plan("r50", wandb_run_name="a $b", split=8)["launch"]
 
 

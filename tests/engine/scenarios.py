@@ -10,14 +10,12 @@ import pytest
 from ipucli import api
 from ipucli.checkpoints.file import read_whole
 from ipucli.checkpoints.lookup import checkpoints_in, open_checkpoint
-from ipucli.config.keywords import keyword_layer
 from ipucli.engine import events
-from ipucli.engine.prepare import prepare_training
 from ipucli.engine.stopping import StopFlag, StoppedError
 from ipucli.engine.train import train
 from ipucli.models.initial_weights import initial_weights
 from tests.engine.runs import SMALL
-from tests.helpers import plan_of, write_cifar
+from tests.helpers import job_of, plan_of, write_cifar
 from tests.schedules.examples import EXAMPLES
 
 TWELVE = {**SMALL, "synthetic_data": "host", "train_size": 16, "num_epochs": 3, "validation": False}
@@ -65,7 +63,7 @@ def train_until(is_time, **options):
         stop.signal = stop.signal or signal.SIGTERM * is_time(event)
 
     with pytest.raises(StoppedError) as stopped:
-        train(prepare_training(keyword_layer(options)), listen, stop)
+        train(job_of(options), listen, stop)
     assert stopped.value.exit_status == 143
 
 

@@ -12,11 +12,14 @@ from ipucli import api
 from ipucli.checkpoints.file import read_whole
 from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.checkpoints.starting import pretrained_weights
+from ipucli.datasets.cropping import square
 from ipucli.engine.backends.host.features import FeatureBackend
+from ipucli.engine.data.records import middle
 from ipucli.engine.data.scaling import normalise
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
+from ipucli.models.preparation import BICUBIC, BILINEAR, Resizing
 from ipucli.planning.draft import Draft
-from tests.datasets.formats import write_classes
+from tests.datasets.formats import encoded, write_classes
 from tests.engine.runs import assert_close
 from tests.engine.scenarios import after, assert_same_run, train_until
 from tests.helpers import IPUCLI, MPIRUN, need_mpi, plan_of
@@ -136,3 +139,11 @@ def test_onnxruntime_gives_tensorflows_features_and_scores(monkeypatch, on_devic
     assert api.train(**options)["records"][-1]["loss"] == pytest.approx(plain["loss"], 1e-4)
     monkeypatch.setattr("ipucli.engine.backends.host.backend.HostScorer", None)
     assert api.evaluate(plain["checkpoint"])["loss"] == pytest.approx(plain["loss"], 1e-4)
+
+
+@pytest.mark.parametrize("resizing", [Resizing(BICUBIC, 0.8), Resizing(BILINEAR, None)])
+def test_a_record_is_resized_as_a_picture_file_is(resizing):
+    y, x, channel = np.ogrid[:80, :120, :3]
+    Path("a.png").write_bytes(encoded(pixels := np.uint8(x + y + 20 * channel), "PNG"))
+    expected = square(Path("a.png"), 32, resizing=resizing)
+    np.testing.assert_allclose(middle(pixels, 32, resizing), expected, atol=1.5)

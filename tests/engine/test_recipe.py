@@ -7,16 +7,19 @@ import pytest
 
 from ipucli import api
 from ipucli.checkpoints.averages import as_saved
+from ipucli.checkpoints.file import Header, Progress, State
+from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.lookup import list_checkpoints
+from ipucli.checkpoints.metrics import EvalRecord
 from ipucli.datasets.samples import GREY, Images
 from ipucli.engine.compat import tf
 from ipucli.engine.data.augmentations import Examples, erase, mix
 from tests.engine.runs import first_state, host_trainer, small_plan, train_on_host, training_batches
 from tests.engine.scenarios import assert_resumes_exactly
+from tests.models.tiny import write_tiny
 
 PLAIN_SGD = {"model_name": "toy_model", "optimizer_params": {"momentum": 0}}
 EVERYTHING = {
-    "model_name": "cifar_resnet8",
     "stochastic_depth": 0.3,
     "trivial_augment": True,
     "random_erasing": 0.5,
@@ -44,7 +47,7 @@ def length(move):
 
 @pytest.mark.any_stack
 def test_all_of_them_together_resume_exactly():
-    assert_resumes_exactly(**EVERYTHING)
+    assert_resumes_exactly(**EVERYTHING, pretrained=write_tiny("vit", num_hidden_layers=1))
 
 
 def test_clipping_a_falling_rate_and_spared_biases():
@@ -108,3 +111,18 @@ def test_early_stopping_ends_the_run_for_good(fake_backend):
     assert scores.index(max(scores)) == len(scores) - 3 < 47
     assert api.train("demo", **options)["records"] == []
     assert list_checkpoints(Path("run"))[-1].epoch == len(scores)
+
+
+def test_a_run_that_stopped_early_and_kept_nothing_has_finished(fake_backend):
+    options = {"num_epochs": 50, "validations_per_epoch": 1, "ckpts_per_epoch": 0, "seed": 1}
+    options.update(early_stopping=1, checkpoint_output_dir="run", resume=True)
+    assert api.train("demo", **options)["records"][-1]["epoch"] < 50
+    assert api.train("demo", **options)["records"] == []
+
+
+def test_stopping_by_loss_keeps_the_checkpoint_with_the_lowest():
+    folder = RunFolder(Path("run"), "", 1, keeps_lowest_loss=True)
+    for epoch, loss, accuracy in [(1, 3, 0.1), (2, 1, 0.2), (3, 2, 0.9), (4, 2, 0.3), (5, 2, 0.3)]:
+        path = folder.save(Header("", Progress(0, epoch, epoch)), State({}, {}))
+        folder.add_score(EvalRecord(epoch, epoch, loss, accuracy, 1, str(path)))
+    assert [each.epoch for each in list_checkpoints(Path("run"))] == [2, 3, 5]

@@ -8,10 +8,8 @@ import pytest
 from ipucli import api
 from ipucli.checkpoints.file import read_weights
 from ipucli.checkpoints.lookup import open_checkpoint
-from ipucli.config.keywords import keyword_layer
 from ipucli.core.errors import CheckError
 from ipucli.engine import events
-from ipucli.engine.prepare import prepare_training
 from ipucli.engine.stopping import StopFlag, StoppedError
 from ipucli.engine.train import train
 from tests.engine.scenarios import (
@@ -23,6 +21,7 @@ from tests.engine.scenarios import (
     records,
     train_until,
 )
+from tests.helpers import job_of
 from tests.schedules.examples import EXAMPLES
 
 RUN = {**TWELVE, "validation": True, "checkpoint_output_dir": "run", "resume": True}
@@ -130,7 +129,7 @@ def test_the_best_outlives_pruning_and_a_resume():
 def test_a_time_limit_saves_and_stops(fake_backend):
     """On this clock an update takes a second, and a run needs 3 s to exit."""
     options, done = {**RUN, "num_epochs": 10**6, "ckpts_per_epoch": 0, "time_limit": "21s"}, [0]
-    job = prepare_training(keyword_layer(options))._replace(clock=lambda: done[-1])
+    job = job_of(options)._replace(clock=lambda: done[-1])
 
     def listen(event):
         if isinstance(event, events.Trained):
@@ -141,9 +140,7 @@ def test_a_time_limit_saves_and_stops(fake_backend):
     assert stopped.value.exit_status == 142
     assert open_checkpoint(Path("run")).update == 20
     with pytest.raises(CheckError, match="passed before training began"):
-        train(
-            prepare_training(keyword_layer(options))._replace(clock=lambda: 19), print, StopFlag()
-        )
+        train(job_of(options)._replace(clock=lambda: 19), print, StopFlag())
 
 
 @pytest.mark.parametrize("change", [{"loss_scaling": 1024}, {"nanoo": True}])

@@ -11,18 +11,16 @@ from PIL import Image
 
 from ipucli import api
 from ipucli.cluster.launch import Launch
-from ipucli.config.keywords import keyword_layer
 from ipucli.core.errors import MachineError
 from ipucli.datasets import cropping
 from ipucli.datasets.catalogue import DATASETS, Split
 from ipucli.engine.data.pipeline import validation_input
-from ipucli.engine.prepare import prepare_training
 from ipucli.engine.stopping import StopFlag
 from ipucli.engine.train import train
 from tests.datasets.formats import encoded, photographs, write_classes, write_imagenet, write_shards
 from tests.engine.runs import small_plan, training_batches
 from tests.engine.scenarios import after, assert_same_run, train_until
-from tests.helpers import on_sdk_stack, samples_of
+from tests.helpers import job_of, on_sdk_stack, samples_of
 
 DATA, IMAGENET = Path("data"), DATASETS["imagenet"]
 QUICK = {"dataset_path": "data", "precision": "32.32", "micro_batch_size": 2, "seed": 1}
@@ -170,7 +168,7 @@ def test_validation_pictures_are_decoded_once(monkeypatch):
     opened, square = [], cropping.square
     monkeypatch.setattr(cropping, "square", lambda *a: opened.append(a[0]) or square(*a))
     options = {**QUICK, "dataset": "folder", "image_size": 32, "validations_per_epoch": 1}
-    job = prepare_training(keyword_layer({**options, "num_epochs": 3}))
+    job = job_of({**options, "num_epochs": 3})
     train(job, lambda _: None, StopFlag())
     assert [opened.count(Path(path)) for path in job.data[Split.VALIDATION].paths] == [1, 1]
 
@@ -197,7 +195,7 @@ def test_check_data_reads_every_record(cli):
 def test_a_run_outlives_a_picture_and_scores_other_folders_whole():
     write_classes(DATA)
     options = {**QUICK, "dataset": "folder", "image_size": 32, "checkpoint_output_dir": "run"}
-    job, heard = prepare_training(keyword_layer(options)), []
+    job, heard = job_of(options), []
     Path(gone := job.data[Split.TRAIN].paths[0]).unlink()
     train(job, heard.append, StopFlag())
     assert str(heard).count(f"{gone} cannot be read") == 1

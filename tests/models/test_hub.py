@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from ipucli import api
+from ipucli.models.pretrained import files
 from tests.helpers import IPUCLI, rules, verdict_of
 from tests.models.tiny import write_tiny
 
@@ -128,3 +129,11 @@ def test_planning_a_known_model_loads_nothing_heavy():
         "print({'tensorflow', 'huggingface_hub', 'numpy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_cache_without_the_processor_is_completed(cli, hub):
+    write_tiny("vit", "served/lab/tiny")
+    cli("validate", *FLAGS, "lab/tiny", "--download")
+    (path := files.model_folder("lab/tiny") / files.PROCESSOR).unlink()
+    cli("validate", *FLAGS, "lab/tiny", "--download")
+    assert path.exists()

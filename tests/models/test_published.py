@@ -2,7 +2,8 @@ import pytest
 
 from ipucli import api
 from ipucli.models.pretrained.known import KNOWN
-from tests.helpers import plan_of
+from ipucli.planning.planner import judge
+from tests.helpers import plan_of, verdict_of
 
 IMAGENET = {"dataset": "imagenet", "micro_batch_size": 2}
 VIT = "google/vit-base-patch16-224"
@@ -48,3 +49,9 @@ def test_features_are_computed_once_only_if_they_never_change():
     assert planned()["steps"]["checkpoint_updates"] == [planned()["steps"]["total_updates"]]
     for change in ({"augment": True}, {"mixup": 0.2}, {"freeze": "block12_norm1"}):
         assert not planned(**change)["model"]["features_once"]
+
+
+def test_a_run_on_ipus_computes_no_features_and_saves_each_epoch():
+    resolved = verdict_of("finetune", train_size=500, num_classes=5, dataset_path="a").resolved
+    plan = judge(resolved, resolved.launch, host_by_default=False).plan
+    assert (plan.features_once, plan.training.steps.checkpoint_count) == (False, 40)

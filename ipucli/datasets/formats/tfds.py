@@ -1,4 +1,4 @@
-"""Published data sets, as TensorFlow Datasets leaves them on disk."""
+"""PublishedFiles data sets, as TensorFlow Datasets leaves them on disk."""
 
 from __future__ import annotations
 

@@ -56,7 +56,7 @@ def arrange(path: Path, classes: Collection[str]) -> Arrangement:
     found = _arrangement(parts, top, said)
     if splits:
         said += remarks.left_out(top, found.training, found.validation, parts, faults)
-    said += (remarks.remark("unreadable-picture", fault) for fault in top.entries.faults)
+    said += (remarks.remark("unreadable-picture", fault) for fault in top.entries.faults.values())
     return found
 
 

@@ -66,7 +66,7 @@ def label_by_folder(top: Folder) -> Labelled:
         top.path,
         top.path,
         {name: sorted(paths, key=plain_name) for name, paths in by_class.items()},
-        [fault for entries in top.walk() for fault in entries.faults],
+        [fault for entries in top.walk() for fault in entries.faults.values()],
         top.loose_pictures,
         [path for entries in top.walk() for path in entries.other_files],
     )

@@ -25,12 +25,12 @@ _LITTER_FILES = ("thumbs.db", "desktop.ini")
 
 
 class Entries(NamedTuple):
-    """`faults` say what could not be listed or used, and why."""
+    """`faults` say, by its path, what could not be listed or used, and why."""
 
     pictures: list[str]
     other_files: list[Path]
     folders: list[Folder]
-    faults: list[str]
+    faults: dict[str, str]
 
 
 class Folder:
@@ -41,7 +41,7 @@ class Folder:
 
     @cached_property
     def entries(self) -> Entries:
-        found, real = Entries([], [], [], []), Path(os.path.realpath(self.path))
+        found, real = Entries([], [], [], {}), Path(os.path.realpath(self.path))
         if any(real == each or real in each.parents for each in self._above):
             return found  # A link back up would be followed for ever.
         try:
@@ -49,7 +49,7 @@ class Folder:
                 for entry in sorted(listing, key=lambda each: plain_name(each.name)):
                     self._sort_in(entry, found, real)
         except OSError as error:
-            found.faults.append(f"{self.path} cannot be listed: {error.strerror}")
+            found.faults[str(self.path)] = f"{self.path} cannot be listed: {error.strerror}"
         return found
 
     @cached_property
@@ -79,12 +79,12 @@ class Folder:
         if name.startswith(".") or name.lower() in _LITTER_FILES:
             return
         if entry.is_symlink() and not Path(path).exists():
-            found.faults.append(f"{path} is a link to {os.path.realpath(path)}, which is not there")
+            found.faults[path] = f"{path} is a link to {os.path.realpath(path)}, which is not there"
         elif entry.is_dir():
             if not name.startswith(_LITTER):
                 found.folders.append(Folder(Path(path), (*self._above, real)))
         elif suffix in _UNREAD_SUFFIXES:
-            found.faults.append(f"{path} is in a format that is not read: convert it to PNG")
+            found.faults[path] = f"{path} is in a format that is not read: convert it to PNG"
         elif entry.is_file() and (not suffix or suffix in PICTURE_SUFFIXES):
             found.pictures.append(path)
         else:

@@ -27,7 +27,9 @@ def no_classes(
     others = [path for entries in top.walk() for path in entries.other_files]
     if splits and splits[0][0] is not Purpose.TRAINING:
         return MachineError(f"{top.path} has {splits[0][1].name}/, but no train/", hint)
-    if fault := next((fault for entries in place.walk() for fault in entries.faults), None):
+    if fault := next(
+        (fault for entries in place.walk() for fault in entries.faults.values()), None
+    ):
         return MachineError(f"{place.path} does not have pictures of two classes: {fault}", hint)
     if others and not any(top.pictures()):
         hint = "unpack or export them as picture files, with a folder for each class"

@@ -11,6 +11,7 @@ from ipucli.datasets.record_reader import RecordReader
 from ipucli.datasets.samples import GREY, NO_LABEL, Records
 from ipucli.engine.compat import as_written, tf
 from ipucli.engine.protocols import Pipeline, Tensor
+from ipucli.models.preparation import BICUBIC, Resizing
 
 _CORNERS = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
 _JPEG = {"channels": 3, "dct_method": "INTEGER_FAST"}
@@ -59,7 +60,7 @@ class RowOfRecords:
             boxes = tf.stack([given[corner] for corner in _CORNERS], axis=1)[None]
             image = _random_part(jpeg, boxes, seed, side)
         else:
-            image = middle(tf.io.decode_jpeg(jpeg, channels=3), side)
+            image = middle(tf.io.decode_jpeg(jpeg, channels=3), side, dataset.resizing)
         return place, tf.ensure_shape(image, dataset.image_shape), label
 
     def _filled(
@@ -84,12 +85,22 @@ class RowOfRecords:
             self._records.lost[index] = explain_record(self._records, index, self._dataset.classes)
 
 
-def middle(image: Tensor, side: int) -> Tensor:
-    """ImageNet's evaluation: the short side to 256/224 of `side`, then the central square."""
-    sides = tf.cast(tf.shape(image)[:2], tf.float32)
-    resized = tf.cast(sides * (int(side * 256 / 224) / tf.reduce_min(sides)), tf.int32)
-    top, left = tf.unstack((resized - side) // 2)
-    return _resize(image, resized)[top : top + side, left : left + side]
+def middle(image: Tensor, side: int, resizing: Resizing | None = None) -> Tensor:
+    """Resize the short side to 256/224 of `side`, or as a pretrained model asks, and then crop."""
+    share, sides = (
+        resizing.crop_share if resizing else None,
+        tf.cast(tf.shape(image)[:2], tf.float32),
+    )
+    short = int(side / share + 1e-9) if share else int(side * 256 / 224)
+    size = tf.maximum(tf.cast(sides * (short / tf.reduce_min(sides)), tf.int32), side)
+    if resizing:
+        size = size if share else tf.constant([side, side])
+        method = "bicubic" if resizing.filter == BICUBIC else "bilinear"
+        resized = tf.clip_by_value(tf.image.resize(image, size, method, antialias=True), 0, 255)
+    else:
+        resized = _resize(image, size)
+    top, left = tf.unstack((size - side) // 2)
+    return resized[top : top + side, left : left + side]
 
 
 def _random_part(jpeg: Tensor, boxes: Tensor, seed: Tensor, side: int) -> Tensor:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Mapping
 
+import numpy as np
+
 from ipucli.core.arrays import Array
 from ipucli.engine.compat import tf
 from ipucli.engine.data.scaling import normalise
@@ -17,6 +19,10 @@ class Classifier:
     def __init__(self, plan: Plan, weights: Mapping[str, Array]) -> None:
         self._plan, self.model = plan, build_model(plan, None, "float32")
         assign(named_weights(self.model), weights)
+        self._traced = tf.function(self.probabilities, autograph=False)
+
+    def __call__(self, images: Array) -> Array:
+        return np.asarray(self._traced(tf.constant(images)))
 
     def probabilities(self, images: Tensor) -> Tensor:
         """`images` is a batch of pixels from 0 to 255."""

@@ -11,12 +11,16 @@ from ipucli.system.installation import is_importable, missing_extra
 _MOST_PARAMETERS = 500_000_000
 
 
+def has_onnx() -> bool:
+    return is_importable("onnx") and is_importable("onnxruntime")
+
+
 def onnx_fault(graph: Graph) -> IpucliError | None:
     if graph.has(Opaque):
         hint = "export a SavedModel, and convert that with tf2onnx"
         return CheckError("a Keras model of your own cannot be written as ONNX", hint)
     if graph.parameters > _MOST_PARAMETERS:
         return CheckError("the model is too large for one ONNX file", "export a SavedModel")
-    if not (is_importable("onnx") and is_importable("onnxruntime")):
+    if not has_onnx():
         return missing_extra("ONNX needs onnx and onnxruntime", "onnx")
     return None

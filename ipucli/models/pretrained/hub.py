@@ -38,7 +38,19 @@ def fetch(
 
 def whole_folder(name: str, revision: str | None = None) -> Path | None:
     folder = files.model_folder(name, revision)
-    return folder if folder and all(map(Path.is_file, files.weight_files(folder))) else None
+    if not (folder and all(map(Path.is_file, files.weight_files(folder)))):
+        return None
+    # transformers caches a model without its processor, whose means the defaults may not be.
+    hub, places = files.hub_name(name), (folder, _absent_files(folder))
+    lacks_processor = not any((place / files.PROCESSOR).exists() for place in places)
+    if hub and hub.repository not in KNOWN and lacks_processor:
+        return folder if "architecture" in files.read_json(folder / files.CONFIG) else None
+    return folder
+
+
+def _absent_files(snapshot: Path) -> Path:
+    """Where huggingface_hub notes the files that a revision does not have."""
+    return snapshot.parent.parent / ".no_exist" / snapshot.name
 
 
 def incomplete_folder(name: str) -> IpucliError:
@@ -65,7 +77,9 @@ def _download(name: str, hub: HubName, progress: OnProgress) -> Path:
         with _progress_bars(shown=False):
             folder = _file(hub, files.CONFIG).parent
             hub = hub._replace(revision=folder.name)  # The branch may move in the meantime.
-            _if_there(hub, files.PROCESSOR)
+            if not _if_there(hub, files.PROCESSOR):  # Behind a mirror, the library notes nothing.
+                _absent_files(folder).mkdir(parents=True, exist_ok=True)
+                (_absent_files(folder) / files.PROCESSOR).touch()
         read_published(name, folder.name, files.joined_configs(folder))
         with _progress_bars(shown=progress is not silently):
             if not (_if_there(hub, files.WEIGHTS) or _if_there(hub, files.INDEX)):

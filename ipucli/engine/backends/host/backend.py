@@ -22,6 +22,7 @@ from ipucli.engine.backends.host.trainer import HostTrainer
 from ipucli.engine.backends.interface import Scorer
 from ipucli.engine.compat import keep_sums_as_written, start_xla_quietly, tf
 from ipucli.engine.nn import losses
+from ipucli.engine.onnx.limits import has_onnx
 from ipucli.engine.protocols import Tensor
 from ipucli.models.operations import BatchNorm
 from ipucli.planning.batch import Batch, Validation
@@ -46,6 +47,8 @@ class HostBackend:
         start_xla_quietly()
         keep_sums_as_written()
         self._plan, self._group, self._is_fast = plan, group, fast and not on_gpu
+        # Processes that scored in different steps would wait for each other for ever.
+        self._all_have_onnx = all(group.gather(has_onnx()))
         self._precision = Precision(plan, native=on_gpu)
         self._placed_on = "/GPU:0" if on_gpu else "/CPU:0"
         self.device = "gpu" if on_gpu else "cpu"
@@ -77,7 +80,7 @@ class HostBackend:
 
     @property
     def scores_in_onnxruntime(self) -> bool:
-        return self._is_fast and suits_onnxruntime(self._plan)
+        return self._is_fast and self._all_have_onnx and suits_onnxruntime(self._plan)
 
     def for_part(self, plan: Plan) -> HostBackend:
         """The same device, for a plan whose graph is a part of this one's."""

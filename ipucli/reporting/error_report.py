@@ -1,0 +1,148 @@
+"""`eval --report`: one page that needs no other file, and every prediction as CSV."""
+
+from __future__ import annotations
+
+import base64
+import io
+import itertools
+from pathlib import Path
+from typing import Iterator, NamedTuple, Sequence
+
+import jinja2
+import numpy as np
+from PIL import Image, ImageOps
+
+from ipucli.core.csv_text import csv_row
+from ipucli.core.encoding import readable
+from ipucli.core.errors import UsageError
+from ipucli.datasets.catalogue import Dataset
+from ipucli.datasets.samples import Samples
+from ipucli.datasets.showing import sample_name, sample_picture
+from ipucli.reporting import mistakes
+from ipucli.reporting.mistakes import ConfusedPair
+from ipucli.reporting.predictions import Predictions
+from ipucli.storage.atomic import replace_file, writing
+
+PAGE, TABLE = "index.html", "predictions.csv"
+# With these, the page stays under 3 MB whatever the data.
+_MOST_CLASSES, _MOST_PAIRS, _MOST_THUMBNAILS, _MOST_CELLS = 1000, 15, 48, 3000
+_LARGEST_MATRIX, _LARGEST_WITH_COUNTS, _THUMBNAIL_SIDE = 120, 20, 160
+
+
+class Scored(NamedTuple):
+    """What the report is about. `skipped` says of each picture that was not scored why."""
+
+    checkpoint: str
+    model: str
+    dataset: Dataset
+    samples: Samples
+    predictions: Predictions
+    skipped: Sequence[str] = ()
+
+
+class MatrixView(NamedTuple):
+    """A part of the confusion matrix. `places` gives each of its classes a row and a column."""
+
+    places: dict[int, int]
+    cells: list[ConfusedPair]
+    has_counts: bool
+
+
+class Mistake(NamedTuple):
+    """`thumbnail` is a JPEG in base 64, or empty if the picture has gone."""
+
+    file: str
+    label: int
+    predicted: int
+    confidence: float
+    thumbnail: str
+
+
+def check_report_place(folder: Path) -> None:
+    """Before the scoring, which may take an hour. Only an earlier report is replaced."""
+    with writing(folder):
+        if not next(
+            each for each in (folder, *folder.absolute().parents) if each.exists()
+        ).is_dir():
+            raise UsageError(f"report: {folder} cannot be a folder", "name a folder, new or old")
+        if (folder / PAGE).exists() and b'content="ipucli"' not in (folder / PAGE).read_bytes():
+            raise UsageError(f"report: {folder} has an {PAGE} of its own", "name another folder")
+        if (folder / TABLE).exists() and not (folder / PAGE).exists():
+            raise UsageError(f"report: {folder} has a {TABLE} of its own", "name another folder")
+
+
+def write_report(folder: Path, scored: Scored) -> Path:
+    """Returns the page's path."""
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    # A name that is not UTF-8 keeps its bytes in the table, so that the file can be found.
+    replace_file(folder / TABLE, (row.encode(errors="surrogateescape") for row in _rows(scored)))
+    replace_file(folder / PAGE, readable(_page(scored)).encode())
+    return folder / PAGE
+
+
+def _rows(scored: Scored) -> Iterator[str]:
+    found, name = scored.predictions, scored.dataset.class_name
+    yield csv_row(["file", "label", "predicted", "confidence"])
+    for index, label, predicted, sure in zip(
+        found.position, found.label, found.predicted, found.confidence
+    ):
+        yield csv_row(
+            [sample_name(scored.samples, index), name(label), name(predicted), f"{sure:.7f}"]
+        )
+
+
+def _page(scored: Scored) -> str:
+    found, pages = (
+        scored.predictions,
+        jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True),
+    )
+    pages.filters.update(
+        name=scored.dataset.class_name, percent="{:.1%}".format, number="{:,}".format
+    )
+    classes, bins = mistakes.class_qualities(found), mistakes.calibration(found)
+    present, cells = sorted(each.label for each in classes), mistakes.confusions(found)
+    sizes = sorted({min(most, len(present)) for most in (_LARGEST_WITH_COUNTS, _LARGEST_MATRIX)})
+    return pages.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
+        scored=scored,
+        right=int((found.label == found.predicted).sum()),
+        interval=mistakes.accuracy_interval(found),
+        classes=classes[:_MOST_CLASSES],
+        class_count=len(classes),
+        mean_f1=np.mean([each.f1 for each in classes]),
+        pairs=mistakes.confused_pairs(found)[:_MOST_PAIRS],
+        matrices=[_matrix(cells, present, size) for size in sizes],
+        mistakes=[*itertools.islice(_surest_mistakes(scored), _MOST_THUMBNAILS)],
+        bins=bins,
+        calibration_error=mistakes.calibration_error(bins),
+    )
+
+
+def _matrix(cells: Sequence[ConfusedPair], classes: Sequence[int], size: int) -> MatrixView:
+    """Of the `size` classes that the largest confusions are between."""
+    confused = (n for cell in cells if cell.label != cell.predicted for n in cell[:2])
+    chosen = sorted([*dict.fromkeys([*confused, *classes])][:size])
+    places = {label: place for place, label in enumerate(chosen)}
+    inside = [cell for cell in cells if cell.label in places and cell.predicted in places]
+    inside.sort(key=lambda cell: cell.label != cell.predicted)
+    return MatrixView(places, inside[:_MOST_CELLS], size <= _LARGEST_WITH_COUNTS)
+
+
+def _surest_mistakes(scored: Scored) -> Iterator[Mistake]:
+    found = scored.predictions
+    # Confidence rounds to 1 long before the loss stops growing.
+    for row in np.lexsort((-found.loss, -found.confidence)):
+        if found.label[row] != found.predicted[row]:
+            index, labels = int(found.position[row]), (found.label[row], found.predicted[row])
+            file, thumbnail = sample_name(scored.samples, index), _thumbnail(scored.samples, index)
+            yield Mistake(file, *labels, found.confidence[row], thumbnail)
+
+
+def _thumbnail(samples: Samples, index: int) -> str:
+    try:
+        picture = sample_picture(samples, index, _THUMBNAIL_SIDE).convert("RGB")
+    except Exception:  # It was read a moment ago, and the report is worth having without it.
+        return ""
+    jpeg, size = io.BytesIO(), (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE)
+    ImageOps.pad(picture, size, Image.Resampling.BICUBIC, "white").save(jpeg, "JPEG", quality=80)
+    return base64.b64encode(jpeg.getvalue()).decode()

@@ -1,0 +1,139 @@
+"""`predict` and `ckpt export`, on one small run that learned from picture files."""
+
+import csv
+import io
+import json
+import re
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from ipucli import api
+from ipucli.checkpoints.metrics import EvalRecord, write_records
+from ipucli.datasets.cropping import square
+from ipucli.engine.compat import tf
+from ipucli.models.preparation import BICUBIC, Resizing
+from tests.datasets.formats import write_classes
+from tests.helpers import REPOSITORY, on_sdk_stack
+from tests.models.tiny import write_tiny
+
+CLASSES = ["=1+1", "größe 1"]
+needs_onnx = pytest.mark.skipif(
+    on_sdk_stack(), reason="the host extra brings no ONNX to Python 3.8"
+)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("shipping")
+    write_classes(folder / "data", classes=CLASSES)
+    options = {"dataset_path": folder / "data", "image_size": 32, "micro_batch_size": 4, "seed": 1}
+    options.update(
+        pretrained=write_tiny("dinov2", folder / "model"), num_epochs=2, ckpts_per_epoch=1
+    )
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setenv("XDG_CACHE_HOME", str(folder))
+        api.train("finetune", **options, validation=False, checkpoint_output_dir=folder / "run")
+    scores = [EvalRecord(4 * n, n, 0, 1 / n, 2, f"epoch_{n}.0.h5") for n in (1, 2)]
+    write_records(folder / "run/metrics.jsonl", scores)
+    return folder / "run"
+
+
+@pytest.fixture(autouse=True)
+def pictures():
+    write_classes("new", 2, CLASSES)
+
+
+def test_predict_takes_folders_and_goes_on_after_a_bad_file(cli, run, write):
+    for name in ("new/bad.png", "new/scan.dng", "new/LICENSE", "new/notes.txt", "new/.DS_Store"):
+        write("no picture", name)
+    done = cli("predict", run, "new", "gone.jpg", "--format", "csv", "--top", "9", status=1)
+    rows = [*csv.DictReader(io.StringIO(done.stdout))]
+    assert [row["file"] for row in rows if row["problem"]] == [
+        "new/bad.png",
+        "new/scan.dng",
+        "gone.jpg",
+    ]
+    assert [row["predicted"] for row in rows[2:6]] == ["'=1+1"] * 2 + ["größe 1"] * 2
+    assert float(rows[2]["confidence"]) + float(rows[2]["confidence_2"]) == pytest.approx(1)
+    assert "3 of 7 pictures could not be read" in done.stderr
+
+
+def test_it_says_which_checkpoint_it_used(cli, run):
+    last, best = (cli("predict", run, "new", *flags).stderr for flags in ((), ["--best"]))
+    assert ("epoch_2.0.h5\n" in last, "add --best" in last) == (True, True)
+    assert best == f"Checkpoint  {run}/epoch_1.0.h5\n"
+    assert api.evaluate(run, best=True)["epoch"] == 1
+    assert (
+        "name its folder" in cli("predict", run / "epoch_1.0.h5", "new", "--best", status=2).stderr
+    )
+
+
+@needs_onnx
+def test_predict_gives_the_same_without_tensorflow_as_with_it(cli_process, run, monkeypatch):
+    done = cli_process(
+        "predict", run, "new", "--format", "json", env={"PYTHONPROFILEIMPORTTIME": "1"}
+    )
+    assert " tensorflow" not in done.stderr
+    monkeypatch.setattr("ipucli.engine.onnx.limits.is_importable", lambda _: False)
+    for ours, theirs in zip(done.records, api.predict(run, "new")):
+        assert ours["classes"][0] == pytest.approx(theirs["classes"][0], abs=1e-5)
+
+
+def first_picture(run):
+    (record,) = api.predict(run, path := "new/größe 1/0.JPG", top=2)
+    return Path(path), [
+        c["confidence"] for c in sorted(record["classes"], key=lambda c: c["label"])
+    ]
+
+
+@needs_onnx
+def test_the_documented_lines_classify_a_jpeg_with_onnxruntime_alone(cli, run):
+    cli("ckpt", "export", run, "model.onnx")
+    path, expected = first_picture(run)
+    path.rename("cat.jpg")
+    (code,) = re.findall(
+        r"```python\n(.*?)```", (REPOSITORY / "docs/using.md").read_text(), re.DOTALL
+    )
+    exec(code, names := {})
+    assert names["labels"] == CLASSES
+    np.testing.assert_allclose(names["probabilities"][0], expected, atol=2e-3)
+
+
+@pytest.mark.skipif(on_sdk_stack(), reason="the TFLite of TensorFlow 2.6 has no GELU")
+def test_tflite_takes_any_batch_and_carries_the_names(cli, run):
+    cli("ckpt", "export", run, "out/model.tflite")
+    (path, expected), archive = first_picture(run), zipfile.ZipFile("out/model.tflite")
+    assert json.loads(archive.read("labels.json")) == CLASSES
+    assert json.loads(archive.read("preprocessing.json"))["side"] == 32
+    pixels = square(path, 32, resizing=Resizing(BICUBIC, 1))
+    found = tf.lite.Interpreter("out/model.tflite").get_signature_runner()(
+        images=np.stack([pixels] * 5)
+    )
+    np.testing.assert_allclose(found["probabilities"], [expected] * 5, atol=1e-5)
+
+
+@needs_onnx
+def test_a_failed_export_leaves_nothing(cli, run, monkeypatch):
+    monkeypatch.setattr("ipucli.engine.onnx.runtime.OnnxFunction.__call__", lambda *_: 0)
+    assert "differ by" in cli("ckpt", "export", run, "out/model.onnx", status=4).stderr
+    assert "no export to .pt" in cli("ckpt", "export", run, "model.pt", status=1).stderr
+    assert [path.name for path in Path().iterdir()] == ["new"]
+
+
+@pytest.mark.parametrize("name", [pytest.param("model.onnx", marks=needs_onnx), "model.tflite"])
+def test_a_built_in_model_with_its_own_scaling_exports(cli, name):
+    options = {"model_name": "toy_model_bn", "synthetic_data": "host", "micro_batch_size": 2}
+    run = api.train(**options, max_steps=1, validation=False, accelerator_side_preprocess=True)
+    (record,) = cli("ckpt", "export", run["folder"], name, "--format", "json").records
+    assert (record["format"], record["largest_difference"] < 1e-5) == (name[6:], True)
+
+
+@pytest.mark.any_stack
+def test_the_report_has_files_and_classes_by_name_and_says_what_was_skipped(run, write):
+    write("no picture", "new/größe 1/bad.png")
+    api.evaluate(run, dataset_path="new", report="report")
+    assert "größe 1/0.JPG,größe 1,größe 1," in Path("report/predictions.csv").read_text()
+    assert "bad.png is no picture" in Path("report/index.html").read_text()

@@ -1,0 +1,119 @@
+import csv
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ipucli import api
+from ipucli.datasets.catalogue import DATASETS
+from ipucli.datasets.samples import PictureFiles
+from ipucli.reporting import mistakes
+from ipucli.reporting.error_report import Scored, write_report
+from ipucli.reporting.predictions import Predictions
+from tests.datasets.formats import encoded
+from tests.helpers import need
+
+HOSTILE = ("<img src=x onerror=alert(1)>", "=cmd|'/c calc'!A1", "</title></svg>{{ 7 * 7 }}")
+
+
+def predictions_of(label, predicted, confidence=None):
+    label, predicted = np.array(label), np.array(predicted)
+    confidence = np.linspace(0.3, 1, len(label)) if confidence is None else np.array(confidence)
+    return Predictions(label, predicted, confidence, 0 * label, 0 * label, np.arange(len(label)))
+
+
+def report(names, images):
+    random = np.random.RandomState(0)
+    label = np.arange(images) % len(names)
+    predicted = np.where(random.rand(images) < 0.6, label, random.randint(len(names), size=images))
+    Path(picture := "-<b>.png").write_bytes(encoded(random.randint(256, size=(160, 160, 3)), "PNG"))
+    samples = PictureFiles([picture] * images, label, [], {})
+    dataset = DATASETS["folder"]._replace(class_names=names)
+    scored = Scored("run", "model", dataset, samples, predictions_of(label, predicted))
+    return write_report(Path("report"), scored)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=40))
+def test_the_scores_are_scikit_learns(pairs):
+    from scipy.stats import binomtest
+    from sklearn.metrics import precision_recall_fscore_support
+
+    found = predictions_of(*zip(*pairs))
+    expected = precision_recall_fscore_support(found.label, found.predicted, zero_division=0)
+    ours = [(*each[2:], each.images) for each in sorted(mistakes.class_qualities(found))]
+    np.testing.assert_allclose(ours, np.transpose(expected))
+    interval = binomtest(sum(a == b for a, b in pairs), len(pairs)).proportion_ci(method="wilson")
+    assert mistakes.accuracy_interval(found) == pytest.approx(interval, abs=1e-6)
+
+
+def test_calibration_is_the_mean_gap_within_bands():
+    bins = mistakes.calibration(predictions_of([0] * 4, [0, 0, 1, 0], [1, 0.94, 0.91, 0.55]))
+    assert [each.images for each in bins] == [1, 3]
+    assert mistakes.calibration_error(bins) == pytest.approx((0.45 + 3 * (0.95 - 2 / 3)) / 4)
+
+
+def test_the_page_is_bounded_and_the_table_is_whole():
+    page = report(tuple(f"{n} {'<' * 300}" for n in range(3000)), 30_000)
+    assert page.stat().st_size < 3e6
+    assert Path("report/predictions.csv").read_text().count("\n") == 30_001
+
+
+def test_names_stay_text_in_a_browser_and_in_the_table():
+    need(shutil.which("chromium") and shutil.which("chromedriver"), "install chromium-driver")
+    from selenium import webdriver
+
+    page = report((*HOSTILE, *map(str, range(97))), 2000)
+    with Path("report/predictions.csv").open() as file:
+        first, second, *_ = csv.DictReader(file)
+    assert (first["file"], first["label"], second["label"]) == (
+        "'-<b>.png",
+        HOSTILE[0],
+        f"'{HOSTILE[1]}",
+    )
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    quiet = [
+        "headless",
+        "disable-background-networking",
+        "disable-component-update",
+        "no-first-run",
+    ]
+    for flag in quiet + ["no-sandbox"] * (os.geteuid() == 0):
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(
+        options, webdriver.ChromeService(shutil.which("chromedriver"))
+    ) as browser:
+        browser.set_window_size(1280, 900)
+        browser.get(page.absolute().as_uri())
+
+        def each(selector, value):
+            return browser.execute_script(
+                f"return [...document.querySelectorAll('{selector}')].map(x => {value})"
+            )
+
+        assert set(HOSTILE) <= set(each("#classes td.text", "x.textContent"))
+        assert each("img", "x.naturalWidth") == [160] * 48
+        assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+        assert each("html", "x.scrollWidth <= x.clientWidth") == [True]
+        labels = each(".matrix text[text-anchor=end]", "x.getBBox().height")
+        assert len(labels) == 20 + 100
+        assert min(labels) >= 9
+
+
+def test_eval_names_the_worst_and_writes_the_report(cli, fake_backend):
+    run = api.train("demo", num_epochs=1)["folder"]
+    done = cli("eval", run, "--report", "deep/report")
+    with Path("deep/report/predictions.csv").open() as file:
+        rows = [*csv.DictReader(file)]
+    wrong = [(row["label"], row["predicted"]) for row in rows if row["label"] != row["predicted"]]
+    assert f"({360 - len(wrong)} of 360)" in done.stdout
+    commonest = max(map(wrong.count, wrong))
+    assert any(f"Mistakes    {a} for {b} ({commonest})" in done.stdout for a, b in wrong)
+    cli("eval", run, "--report", "deep/report")
+    for name in ("predictions.csv", "index.html"):
+        Path(name).write_text("mine")
+        assert f"{name} of its own" in cli("eval", run, "--report", ".", status=2).stderr
