@@ -14,7 +14,7 @@ from ipucli.config.layer import ConfigLayer
 from ipucli.core.errors import UsageError
 from ipucli.core.words import quote
 
-_FLAGS = "ipucli.flags"
+_FLAGS, _WANTS_ALL = "ipucli.flags", "ipucli.help-all"
 
 
 class ConfigCommand(TyperCommand):
@@ -28,6 +28,8 @@ class ConfigCommand(TyperCommand):
         for word in map(as_typed, words):
             if word == "--":
                 break
+            if word == "--help-all":
+                word, ctx.meta[_WANTS_ALL] = "--help", True
             flag, equals, _ = word.partition("=")
             if flag not in takes_value:
                 others.append(word)
@@ -49,10 +51,11 @@ class ConfigCommand(TyperCommand):
         return super().parse_args(ctx, [*own, "--", *arguments, *words])
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        from .render.help import write_option_groups
+        from .render.help import write_main_options, write_option_groups
 
         super().format_options(ctx, formatter)
-        write_option_groups(formatter)
+        write = write_option_groups if ctx.meta.get(_WANTS_ALL) else write_main_options
+        write(formatter, ctx.info_name)
 
 
 def config_flags(ctx: typer.Context) -> ConfigLayer:

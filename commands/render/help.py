@@ -16,23 +16,59 @@ _SYNTAX = (
     "Lists: --x a b c. Mappings: --x '{key: value}' replaces one, --x.key VALUE sets one key. "
     "null unsets."
 )
+_SOURCE = ("config", "config-path")
+# A plain weights file does not say which model it is for. No other option changes its outputs.
+_DESCRIBING_A_MODEL = (
+    *_SOURCE, "plugin", "model-name", "pretrained", "norm-layer", "dataset", "image-size",
+    "class-names", "num-classes", "accelerator-side-preprocess", "fused-preprocessing",
+)  # fmt: skip
+# What `--help` lists, by command.
+_MAIN = {
+    "validate": (*_SOURCE, "matrix"),
+    "plan": _SOURCE,
+    "schedule-plot": (*_SOURCE, "lr-schedule", "num-epochs"),
+    "train": (
+        *_SOURCE, "dataset", "dataset-path", "pretrained", "num-epochs", "micro-batch-size",
+        "checkpoint-output-dir", "resume", "time-limit", "backend",
+    ),
+    "eval": ("dataset-path", "model-name", "dataset", "backend"),
+    "predict": ("model-name", "dataset"),
+    "export": ("model-name", "dataset"),
+    "show": _SOURCE,
+}  # fmt: skip
 
 
-def write_option_groups(formatter: Any) -> None:
+def write_main_options(formatter: Any, command: str) -> None:
+    with formatter.section("Main options of a config"):
+        rows = [
+            (_flag(OPTIONS[name]), OPTIONS[name].help.partition(". ")[0].rstrip(".") + ".")
+            for name in _MAIN[command]
+        ]
+        formatter.write_dl(rows, col_max=28)
+    formatter.write_paragraph()
+    formatter.write_text("--help-all lists every option that this command reads.")
+
+
+def write_option_groups(formatter: Any, command: str) -> None:
     formatter.write_paragraph()
     formatter.write_text(_SYNTAX)
     for heading in Heading:
-        with formatter.section(heading.value):
-            formatter.write_dl(
-                [
-                    (f"--{option.name} {option.kind.metavar}", describe(option))
-                    for option in OPTIONS.values()
-                    if option.heading is heading
-                ],
-                col_max=26,
-            )
+        read = (o for o in OPTIONS.values() if o.heading is heading and _is_read(o, command))
+        if rows := [(_flag(option), describe(option)) for option in read]:
+            with formatter.section(heading.value):
+                formatter.write_dl(rows, col_max=26)
     with formatter.section("Presets"):
         formatter.write_dl([(name, preset_purpose(name)) for name in preset_paths()], col_max=26)
+
+
+def _is_read(option: Option, command: str) -> bool:
+    if command in ("predict", "export"):
+        return option.name in _DESCRIBING_A_MODEL
+    return command != "eval" or not (When.TRAINING in option.effect or option.name == "matrix")
+
+
+def _flag(option: Option) -> str:
+    return f"--{option.name} {option.kind.metavar}"
 
 
 def describe(option: Option) -> str:

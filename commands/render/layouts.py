@@ -13,7 +13,7 @@ from ipucli.planning.records import comparison
 
 from .console import Terminal
 
-_HEADING = ["#", "Stages", "Replicas", "Micro", "Accum", "Batch", "Peak rate", "Memory"]
+_HEADING = ["#", "Stages", "IPUs", "Replicas", "Micro", "Accum", "Batch", "Rate", "Memory"]
 
 
 class NamedPlan(NamedTuple):
@@ -34,7 +34,7 @@ def show_layouts(terminal: Terminal, given: Verdict, layouts: list[Layout]) -> N
         [str(number), *_row(layout, before), *_speed(layout)]
         for number, layout in enumerate(layouts, 1)
     ]
-    terminal.table(heading, rows, right="023456789")
+    terminal.table(heading, rows, right=range(len(heading)))
     terminal.say()
     for number, layout in enumerate(layouts, 1):
         if splits := layout.plan.config.pipeline_splits:
@@ -46,7 +46,8 @@ def show_layouts(terminal: Terminal, given: Verdict, layouts: list[Layout]) -> N
     legend = "Useful is the share of time that is neither idle nor recomputation."
     if is_timed:
         legend = "A speed with ~ is good only to about a factor of two."
-    terminal.hang("", "", f"Memory is the fullest IPU's estimate. {legend} --row N chooses a row.")
+    legend = f"IPUs are those of one replica, and Memory is the fullest one's estimate. {legend}"
+    terminal.hang("", "", f"{legend} --row N chooses a row.")
 
 
 def _row(layout: Layout, before: Plan | None) -> list[str]:
@@ -56,7 +57,8 @@ def _row(layout: Layout, before: Plan | None) -> list[str]:
         ratio = plan.training.peak_rate / before.training.peak_rate
         rate = "same" if abs(ratio - 1) < 5e-4 else f"x {ratio:.3g}"
     return [
-        f"{len(plan.placement.mapping)} on {plan.ipus_per_replica}",
+        str(len(plan.placement.mapping)),
+        str(plan.ipus_per_replica),
         *(f"{number:,}" for number in (batch.replicas, batch.micro, batch.accumulation)),
         f"{batch.size:,}",
         rate,
@@ -85,4 +87,4 @@ def show_comparison(terminal: Terminal, one: NamedPlan, other: NamedPlan) -> Non
         if change and ours and theirs and not isinstance(ours, str):
             change = f"x {ours / theirs:.3g}"
         rows.append([name.replace("_", " ").replace("ipus", "IPUs"), *texts, change])
-    terminal.table(["", "A", "B", "A / B"], rows, right="12")
+    terminal.table(["", "A", "B", "A / B"], rows, right=[1, 2])

@@ -68,9 +68,9 @@ def _draw_timeline(axes: Any, placement: Placement) -> None:
         if end - start > duration / 90:
             middle = {"ha": "center", "va": "center", "fontsize": 7, "color": "white"}
             axes.text((start + end) / 2, ipu, number + 1, **middle)
-    busy = f"{timeline.utilisation(placement.depth):.0%} busy"
+    share = f"{timeline.utilisation(placement.depth):.0%} utilisation"
     slowest = f"; stage {timeline.slowest_stage} is slowest" if placement.splits else ""
-    axes.set_title(f"Timeline: {busy}{slowest}", loc="left")
+    axes.set_title(f"Timeline: {share}{slowest}", loc="left")
     axes.set(xticks=[], xlim=(0, duration))
     axes.set_xlabel(f"time, for {shown} of {placement.depth:,} micro batches")
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

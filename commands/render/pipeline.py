@@ -39,8 +39,8 @@ def show_stages(terminal: Terminal, placement: Placement) -> None:
         ]
         for number, stage in enumerate(placement.stages)
     ]
-    heading = ["#", "IPU", "First layer", "Layers", "Params", "FLOPs", "Stashes", "Sends"]
-    terminal.table(heading, rows, right="134567")
+    heading = ["#", "IPU", "First layer", "Layers", "Params", "FLOPs", "Activations", "To next"]
+    terminal.table(heading, rows, right=[1, 3, 4, 5, 6, 7])
 
 
 def show_timeline(terminal: Terminal, placement: Placement) -> None:
@@ -53,8 +53,8 @@ def show_timeline(terminal: Terminal, placement: Placement) -> None:
         first, last = (round(columns * time / duration) for time in (start, end))
         rows[ipu][first:last] = [mark] * (last - first)
     real, ideal = (t.utilisation(placement.depth) for t in (timeline, timeline.with_equal_stages()))
-    busy = f"{real:.0%} busy, or {ideal:.0%} with equal stages"
-    terminal.hang("Timeline    ", "bold", f"{busy}; stage {timeline.slowest_stage} is slowest")
+    share = f"{real:.0%} utilisation, or {ideal:.0%} with equal stages"
+    terminal.hang("Timeline    ", "bold", f"{share}; stage {timeline.slowest_stage} is slowest")
     for ipu, marks in rows.items():
         terminal.say(_LABEL.format(ipu), *_runs(marks))
     backward = ", a b backward" if placement.sizing.training else ""
@@ -116,10 +116,10 @@ def show_layers(terminal: Terminal, plan: Plan) -> None:
         ]
         for number, layer in enumerate(plan.graph.layers)
     ]
-    terminal.table(["Layer", "Output", "Params", "FLOPs", "Sends", "Cut"], rows, right="1234")
+    terminal.table(["Layer", "Output", "Params", "FLOPs", "Sent", "Cut"], rows, right=[1, 2, 3, 4])
     terminal.say()
     legend = (
-        "A split names the first layer of a stage. Sends is what a cut before the layer passes "
+        "A split names the first layer of a stage. Sent is what a cut before the layer passes "
         "on for each micro batch; a cheap one passes a single tensor."
     )
     terminal.hang("", "", legend)

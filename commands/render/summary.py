@@ -77,8 +77,8 @@ def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
         if with_ipus:
             each = training.steps.updates_per_execution
             executions = training.steps.total_updates // each
-            text = f"{executions:,} of {count(each, 'update')}"
-            yield "Executions", f"{text}; a run can stop and save only between two"
+            text = f"{executions:,} calls to the IPUs, {count(each, 'update')} each"
+            yield "Executions", f"{text}; it saves only between two"
     else:
         yield "Data", f"{name}; no training"
     yield from _validation(plan, with_ipus)

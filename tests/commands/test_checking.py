@@ -121,7 +121,18 @@ def test_every_command_has_plain_help(cli):
         text = cli(*command.path.split(), "--help").stdout
         assert "Usage: ipucli" in text
         assert "\\[" not in text
+        assert len(text.splitlines()) <= 55
+        assert not any(line.endswith("...") for line in text.splitlines()[1:])
     assert "every entry of these files" in cli("validate", "-h").stdout
+
+
+def test_the_whole_help_has_the_options_that_a_command_reads(cli):
+    train, score, predict = (
+        cli(name, "--help-all").stdout for name in ("train", "eval", "predict")
+    )
+    assert all(f"--{name} " in train for name in OPTIONS)
+    assert ["--mixup " in score, "--precision " in score] == [False, True]
+    assert ["--precision " in predict, "--norm-layer " in predict] == [False, True]
 
 
 def test_checking_nothing_is_a_warning(cli):
