@@ -67,6 +67,7 @@ def consume(pipeline: str, folder: str) -> None:
     print(
         IMAGES / (time.perf_counter() - began), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     )
+    del batches  # If it were still reading as Python exits, that would wait for it for ever.
 
 
 def serial_work(folder: str) -> None:
@@ -99,6 +100,7 @@ def serial_work(folder: str) -> None:
         for _ in range(4):
             next(batches)
         handing.append((time.perf_counter() - began) / (4 * MICRO))
+    del batches
     print(1e6 * python, 1e6 * statistics.median(handing))
 
 

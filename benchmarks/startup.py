@@ -59,7 +59,7 @@ def main() -> None:
     print(subprocess.check_output([IPUCLI, "--version"], text=True).strip())
     report("A one-option Typer program", 1000 * time["typer"], "ms")
     report("validate --config r50, over that", time["validate"] / time["typer"], "x", 2)
-    report("plan --config r50, over that", time["plan"] / time["typer"], "x", 2.5)
+    report("plan --config r50, over that", time["plan"] / time["typer"], "x", 2)
     report("plan --config r50 --ipus 64, over that", time["search"] / time["typer"], "x", 10)
     if "tensorflow" in time:
         report("import tensorflow, over validate", time["tensorflow"] / time["validate"], "x")

@@ -13,7 +13,6 @@ from . import layouts, pipeline
 from .console import Terminal, out
 from .findings import Report, gist, show_findings
 from .forecast import forecast_rows
-from .grid import show_grid
 from .sdk import show_sdk_settings
 from .summary import LABEL_WIDTH, show_row, show_summary
 
@@ -31,6 +30,8 @@ def show_plans(answers: Sequence[Answer], view: View) -> None:
     if first.verdict.resolved.point and not (
         view.sdk or view.layers or view.other or first.layouts
     ):
+        from .grid import show_grid
+
         show_grid(out, answers)
         if any(answer.verdict.findings for answer in answers):
             out.say()

@@ -17,7 +17,7 @@ from ipucli.storage.atomic import replace_file, writing
 from ipucli.storage.cache import OnProgress
 
 
-class PublishedFiles(NamedTuple):
+class PublishedFile(NamedTuple):
     """SHA-256 of the file; and of what it unpacks to, for mirrors that compress it anew."""
 
     name: str
@@ -28,35 +28,35 @@ class PublishedFiles(NamedTuple):
 # fmt: off
 PUBLISHED = {
     "mnist": ("https://storage.googleapis.com/cvdf-datasets/mnist", [
-        PublishedFiles("train-images-idx3-ubyte.gz", 9912422, (
+        PublishedFile("train-images-idx3-ubyte.gz", 9912422, (
             "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",)),
-        PublishedFiles("train-labels-idx1-ubyte.gz", 28881, (
+        PublishedFile("train-labels-idx1-ubyte.gz", 28881, (
             "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",)),
-        PublishedFiles("t10k-images-idx3-ubyte.gz", 1648877, (
+        PublishedFile("t10k-images-idx3-ubyte.gz", 1648877, (
             "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",)),
-        PublishedFiles("t10k-labels-idx1-ubyte.gz", 4542, (
+        PublishedFile("t10k-labels-idx1-ubyte.gz", 4542, (
             "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",)),
     ]),
     "fashion-mnist": ("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com", [
-        PublishedFiles("train-images-idx3-ubyte.gz", 26421880, (
+        PublishedFile("train-images-idx3-ubyte.gz", 26421880, (
             "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
             "c59f468a2f672dc815687fe0f83887768d799fd8a3f3276145d20f83aa44d888")),
-        PublishedFiles("train-labels-idx1-ubyte.gz", 29515, (
+        PublishedFile("train-labels-idx1-ubyte.gz", 29515, (
             "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
             "bad3541b69d912435c50bb6ba87bec294ff4f6a2e1246121d8633921760443d9")),
-        PublishedFiles("t10k-images-idx3-ubyte.gz", 4422102, (
+        PublishedFile("t10k-images-idx3-ubyte.gz", 4422102, (
             "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
             "5b4141f0afbad91edebe8549f8fcffe087ea10ca49f1dbef5c9a5cd8815ce37b")),
-        PublishedFiles("t10k-labels-idx1-ubyte.gz", 5148, (
+        PublishedFile("t10k-labels-idx1-ubyte.gz", 5148, (
             "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
             "0402a96d92fd2663957122ceb108a494c5af83dab82d92729df917d7dec38c34")),
     ]),
     "cifar10": ("https://www.cs.toronto.edu/~kriz", [
-        PublishedFiles("cifar-10-binary.tar.gz", 170052171, (
+        PublishedFile("cifar-10-binary.tar.gz", 170052171, (
             "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",)),
     ]),
     "cifar100": ("https://www.cs.toronto.edu/~kriz", [
-        PublishedFiles("cifar-100-binary.tar.gz", 168513733, (
+        PublishedFile("cifar-100-binary.tar.gz", 168513733, (
             "58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",)),
     ]),
 }
@@ -84,7 +84,7 @@ def download(name: str, folder: Path, mirror: str | None, progress: OnProgress) 
                     replace_file(folder / Path(member.name).name, part.read())
 
 
-def _fetch(url: str, file: PublishedFiles, progress: OnProgress) -> bytes:
+def _fetch(url: str, file: PublishedFile, progress: OnProgress) -> bytes:
     content, activity = io.BytesIO(), f"downloading {file.name}"
     try:
         with urllib.request.urlopen(url, timeout=60) as response:
@@ -99,7 +99,7 @@ def _fetch(url: str, file: PublishedFiles, progress: OnProgress) -> bytes:
     return content.getvalue()
 
 
-def _is_intact(content: bytes, file: PublishedFiles) -> bool:
+def _is_intact(content: bytes, file: PublishedFile) -> bool:
     if hashlib.sha256(content).hexdigest() == file.checksums[0]:
         return True
     try:

@@ -46,6 +46,16 @@ class Operation:
     # Whether, in training, it takes a random number for each image.
     is_random: ClassVar[bool] = False
 
+    # These three are written once, since generating them for each kind would slow every start.
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash((type(self), *vars(self).values()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, vars(self).values()))})"
+
     @property
     def needs_output(self) -> bool:
         """Whether the backward pass reads the output."""
@@ -82,7 +92,7 @@ class Add(Operation):
     input_count = 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class DropBranch(Operation):
     """Stochastic depth: in training, this share of the images skips a residual branch."""
 
@@ -95,7 +105,7 @@ class Decompress(Rearrangement):
     """Turns images that were sent as bytes into floats."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Preprocess(Operation):
     """Normalises images on the device. The fused form pads three channels to four."""
 
@@ -110,8 +120,10 @@ class Preprocess(Operation):
         return 2 * math.prod(shape)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Conv(Operation):
+    """A convolution with a square kernel."""
+
     input_axes, in_place, is_product, needs_input = 3, False, True, True
 
     filters: int
@@ -139,7 +151,7 @@ class Conv(Operation):
         return 2 * self.kernel**2 * shape[-1] * math.prod(self.output_shape(shape))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dense(Operation):
     """On tokens, it treats each one alike."""
 
@@ -164,7 +176,7 @@ class Dense(Operation):
         return 2 * math.prod(shape) * self.units
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Norm(Operation):
     """What the three norm layers share: a learned scale and offset for each channel."""
 
@@ -182,7 +194,7 @@ class Norm(Operation):
         return 5 * math.prod(shape)  # Three for the two moments, two to scale and shift.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class BatchNorm(Norm):
     """With `by_optimizer`, the moving statistics change once an update and not in the layer."""
 
@@ -195,7 +207,7 @@ class BatchNorm(Norm):
         return (*super().weights(shape), *_moving_statistics(shape))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class FrozenBatchNorm(Norm):
     """Batch norm that uses its moving statistics in training too, and never changes them."""
 
@@ -203,15 +215,17 @@ class FrozenBatchNorm(Norm):
         return (*super().weights(shape), *_moving_statistics(shape))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class GroupNorm(Norm):
     """As on the IPU, channel c is in group c mod `groups`."""
 
     groups: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class MaxPool(Operation):
+    """The largest value in each square window. It pads nothing."""
+
     input_axes, in_place, needs_input, needs_output = 3, False, True, True
 
     window: int
@@ -231,7 +245,7 @@ class GlobalAveragePool(Operation):
         return shape[-1:]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Pad(Rearrangement):
     input_axes = 3
 
@@ -255,7 +269,7 @@ class Flatten(Rearrangement):
         return (math.prod(shape),)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Opaque(Operation):
     """A layer of a user's Keras model. `make` gives a new one like it.
 

@@ -24,7 +24,7 @@ class Embedding(Operation):
         )
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class LayerNorm(Operation):
     needs_input = True
 
@@ -40,7 +40,7 @@ class LayerNorm(Operation):
         return 5 * math.prod(shape)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Attention(Operation):
     """Each token's features are its query, its key and its value, end to end."""
 
@@ -58,7 +58,7 @@ class Attention(Operation):
         return self.heads * shape[0] ** 2
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Gelu(Operation):
     """With `by_tanh`, the approximation that some models were trained with."""
 
@@ -88,7 +88,7 @@ class LayerScale(Operation):
         return (Weight("gamma", shape[-1:], Role.SCALE, "ones"),)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class ClassToken(Operation):
     """Keeps the first token. `with_mean` appends the mean of the others."""
 

@@ -10,7 +10,6 @@ from ipucli.config.resolve import Resolved
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Severity
 from ipucli.core.words import count
-from ipucli.models.token_operations import Attention
 from ipucli.planning import splitting
 from ipucli.planning.draft import Draft
 from ipucli.planning.forecast import Forecast, Trial, forecast
@@ -44,7 +43,8 @@ def best_split(resolved: Resolved, stages: int) -> Overrides:
     config, now = draft.config, _uncut(draft)
     costs, cuts = now.costs, [*range(1, len(now.costs.layers))]
     # Within a transformer's block, a cut would send up to five times as much as between two.
-    if draft.graph.has(Attention) and len(costs.cheap_cuts()) >= stages:
+    has_tokens = any(len(layer.output_shape) == 2 for layer in costs.layers)
+    if has_tokens and len(costs.cheap_cuts()) >= stages:
         cuts = costs.cheap_cuts()
     if stages > min(len(costs.layers), MOST_IPUS_IN_DOMAIN):
         most = min(len(costs.layers), MOST_IPUS_IN_DOMAIN)

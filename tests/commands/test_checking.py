@@ -75,7 +75,7 @@ def test_users_text_stays_text(cli, write):
 
 def test_help_lists_every_option(cli):
     assert "validate" in cli("-h").stdout
-    text = cli("train", "-h").stdout
+    text = cli("train", "--help-all").stdout
     assert [name for name in OPTIONS if f"--{name} " not in text] == []
     assert "\\[" not in text
 
@@ -127,10 +127,7 @@ def test_every_command_has_plain_help(cli):
 
 
 def test_the_whole_help_has_the_options_that_a_command_reads(cli):
-    train, score, predict = (
-        cli(name, "--help-all").stdout for name in ("train", "eval", "predict")
-    )
-    assert all(f"--{name} " in train for name in OPTIONS)
+    score, predict = (cli(name, "--help-all").stdout for name in ("eval", "predict"))
     assert ["--mixup " in score, "--precision " in score] == [False, True]
     assert ["--precision " in predict, "--norm-layer " in predict] == [False, True]
 

@@ -53,7 +53,7 @@ def test_cifar100_is_unpacked_and_has_its_fine_labels(mirror, monkeypatch):
     with tarfile.open(archive := Path("served/a.tar.gz"), "w:gz") as file:
         for name in ("train.bin", "../test.bin"):
             file.add("part.bin", f"cifar-100-binary/{name}")
-    published = downloads.PublishedFiles(
+    published = downloads.PublishedFile(
         archive.name, 999, (hashlib.sha256(archive.read_bytes()).hexdigest(),)
     )
     monkeypatch.setitem(downloads.PUBLISHED, "cifar100", (mirror, [published]))

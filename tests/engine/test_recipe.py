@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 from ipucli import api
-from ipucli.checkpoints.averages import as_saved
+from ipucli.checkpoints.averages import as_saved, as_trained
 from ipucli.checkpoints.file import Header, Progress, State
 from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.lookup import list_checkpoints
 from ipucli.checkpoints.metrics import EvalRecord
+from ipucli.checkpoints.starting import fresh_start
 from ipucli.datasets.samples import GREY, Images
 from ipucli.engine.compat import tf
 from ipucli.engine.data.augmentations import Examples, erase, mix
@@ -46,6 +47,19 @@ def length(move):
 
 
 @pytest.mark.any_stack
+def test_all_of_them_together_go_on_exactly_from_a_saved_state():
+    plan = small_plan(
+        **EVERYTHING, pretrained=write_tiny("vit", num_hidden_layers=1), train_size=16
+    )
+    trainer, states = host_trainer(plan), []
+    trainer.load(fresh_start(plan).state)
+    trainer.train(0, 9, lambda done: done.stop not in (4, 9) or not states.append(trainer.state()))
+    trainer.load(as_trained(as_saved(states[0])))
+    trainer.train(4, 9, lambda _: True)
+    np.testing.assert_equal(trainer.state()._asdict(), states[1]._asdict())
+
+
+@pytest.mark.acceptance
 def test_all_of_them_together_resume_exactly():
     assert_resumes_exactly(**EVERYTHING, pretrained=write_tiny("vit", num_hidden_layers=1))
 

@@ -1,4 +1,4 @@
-"""PublishedFiles data sets, as TensorFlow Datasets leaves them on disk."""
+"""PublishedFile data sets, as TensorFlow Datasets leaves them on disk."""
 
 from __future__ import annotations
 
