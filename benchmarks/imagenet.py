@@ -74,6 +74,7 @@ def serial_work(folder: str) -> None:
     """Prints the microseconds an image of the steps that more cores cannot share.
 
     They are the reader's Python, apart from its system calls, and handing each finished row over.
+    Each is timed as its own thread's CPU time, since the threads that it wakes would add theirs.
     """
     import numpy as np
 
@@ -86,22 +87,26 @@ def serial_work(folder: str) -> None:
         samples_of(plan_of(dataset="imagenet").dataset, Path(folder), Split.TRAIN)
     )
     rows = np.random.RandomState(0).randint(RECORDS, size=(IMAGES, MICRO))
-    reading = tf.data.Dataset.from_tensor_slices(rows).map(
-        lambda row: tf.size(tf.numpy_function(reader.read, [row], tf.uint8))
-    )
     with mock.patch("os.preadv", lambda _, parts, __: len(parts[0])):
-        began = time.perf_counter()
-        reading.reduce(0, lambda _, size: size)
-        python = (time.perf_counter() - began) / rows.size
-    batches, handing = iter(ours(Path(folder))), []
+        began = time.thread_time()
+        for row in rows:
+            tf.numpy_function(reader.read, [row], tf.uint8)
+        python = (time.thread_time() - began) / rows.size
+    # A back end takes its rows in C++, so what it costs to ask from Python is taken off.
+    nothing = tf.data.Dataset.from_tensors((0, 0)).repeat().prefetch(8)
+    handing = seconds_to_take_a_row(ours(Path(folder))) - seconds_to_take_a_row(nothing)
+    print(1e6 * python, 1e6 * handing / MICRO)
+
+
+def seconds_to_take_a_row(pipeline: Any) -> float:
+    batches, seconds = iter(pipeline), []
     for _ in range(20):
         time.sleep(0.3)  # Long enough for the next rows to be ready.
-        began = time.perf_counter()
-        for _ in range(4):
-            next(batches)
-        handing.append((time.perf_counter() - began) / (4 * MICRO))
-    del batches
-    print(1e6 * python, 1e6 * statistics.median(handing))
+        began = time.thread_time()
+        taken = [next(batches) for _ in range(4)]
+        seconds.append((time.thread_time() - began) / len(taken))
+        taken.clear()
+    return statistics.median(seconds)
 
 
 def in_a_new_process(*arguments: str) -> list[float]:

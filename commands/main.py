@@ -88,8 +88,6 @@ def root(
 
 
 def main() -> None:
-    # Imports and a parsed file are many objects that all stay, and not worth scanning so often.
-    gc.set_threshold(100_000)
     # TensorFlow would also load Keras 3, for seconds, and hand it to plug-ins as tf.keras.
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")
     outlet = open_outlets()

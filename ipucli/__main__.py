@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -14,6 +15,8 @@ _SECONDS_FOR_EXIT_HANDLERS = 5
 def run() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
+    # Imports and a parsed file are many objects that all stay, and not worth scanning so often.
+    gc.set_threshold(100_000)
     try:
         from ipucli.commands.main import main
 
