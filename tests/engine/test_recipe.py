@@ -49,7 +49,7 @@ def length(move):
 @pytest.mark.any_stack
 def test_all_of_them_together_go_on_exactly_from_a_saved_state():
     plan = small_plan(
-        **EVERYTHING, pretrained=write_tiny("vit", num_hidden_layers=1), train_size=16
+        **EVERYTHING, pretrained=write_tiny("vit", num_hidden_layers=1), train_size=16, num_epochs=3
     )
     trainer, states = host_trainer(plan), []
     trainer.load(fresh_start(plan).state)
