@@ -49,6 +49,7 @@ def test_one_task_of_an_array_is_requeued_alone(slurm, cli, write, is_sweep):
     slurm.run("scancel", "--batch", "--signal=USR1", f"{job}_2")
     wait_until(lambda: "Resumed" in log_of(f"{job}_2"))
     assert [slurm.field(f"{job}_{task}", "Restarts") for task in (1, 2)] == ["0", "1"]
+    assert len(cli("compare", "runs", "--format", "json").records) == 2
 
 
 def test_a_slot_that_makes_no_progress_is_the_last(slurm, cli, write):
@@ -58,7 +59,6 @@ def test_a_slot_that_makes_no_progress_is_the_last(slurm, cli, write):
     wait_until(lambda: not slurm.has_jobs())
     assert "made no progress" in log_of(job)
     assert slurm.field(job, "Restarts") == "0"
-    assert len(cli("compare", "runs", "--format", "json").records) == 2
 
 
 def test_the_walk_through(slurm):
