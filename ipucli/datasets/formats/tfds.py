@@ -1,4 +1,4 @@
-"""PublishedFile data sets, as TensorFlow Datasets leaves them on disk."""
+"""Published data sets, as TensorFlow Datasets leaves them on disk."""
 
 from __future__ import annotations
 
