@@ -95,10 +95,11 @@ def _may_be_picture(path: str) -> bool:
 def _classifier(model: TrainedModel) -> Callable[[Array], Array]:
     """From pixels to probabilities. onnxruntime starts in a fraction of TensorFlow's time."""
     plan = model.plan
-    if onnx_fault(plan.graph) or _resizes_as_imagenet(plan.dataset):
+    needs_keras = bool(onnx_fault(plan.graph))
+    if needs_keras or _resizes_as_imagenet(plan.dataset):
         need_tensorflow()
         import ipucli.engine.compat  # noqa: F401 - Here, so that no thread that decodes loads it.
-    if onnx_fault(plan.graph):
+    if needs_keras:
         from ipucli.engine.nn.classifier import Classifier
 
         return Classifier(plan, model.weights)

@@ -39,19 +39,21 @@ class Sweep:
 
     def __init__(self, grid: Resolved) -> None:
         self._began, place = time.monotonic(), grid.config.checkpoint_output_dir
-        findings = {_name(point): _findings(point) for point in points_of(grid)}
+        points = points_of(grid)
+        findings = {_name(point): _findings(point) for point in points}
         self._wrong = {name for name in findings if not passes(findings[name])}
         if len(self._wrong) == len(findings):
             raise ConfigError([*dict.fromkeys(f for each in findings.values() for f in each)])
-        _check_one_process_will_do(grid)
+        _check_one_process_will_do(grid, points)
         self.place = place or str(new_folder(folder_label(grid)))
         if not place:
             grid = grid.amended({"checkpoint-output-dir": literal_path(self.place)})
+            points = points_of(grid)  # Now each has a folder.
         self._grid, self._is_alone = grid, grid.launch.instances == 1
         self._keeps_config = not (grid.launch.instance or is_url(self.place))
         if self._keeps_config:
             open_sweep_folder(Path(self.place), grid)
-        self.points = sorted(points_of(grid), key=self._order)
+        self.points = sorted(points, key=self._order)
 
     def run(
         self, train: Callable[[Job], int], progress: OnProgress = silently
@@ -107,7 +109,7 @@ class Sweep:
         return stopped
 
 
-def _check_one_process_will_do(grid: Resolved) -> None:
+def _check_one_process_will_do(grid: Resolved, points: list[Resolved]) -> None:
     if grid.launch.instances > 1 and not grid.config.checkpoint_output_dir:
         raise UsageError("a sweep of several processes needs a folder", "set checkpoint-output-dir")
     installation = find_installation()
@@ -115,7 +117,7 @@ def _check_one_process_will_do(grid: Resolved) -> None:
         tuple(planned_flags(each.config))
         if choose(each.config, each.launch, installation).on_ipu
         else None
-        for each in points_of(grid)
+        for each in points
     }
     if len(needs) > 1:
         message = (
