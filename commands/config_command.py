@@ -6,7 +6,6 @@ import os
 from typing import Any
 
 import typer
-from typer.core import TyperCommand
 
 from ipucli.config.files import SUFFIXES
 from ipucli.config.flags import as_typed, parse_flags
@@ -14,15 +13,17 @@ from ipucli.config.layer import ConfigLayer
 from ipucli.core.errors import UsageError
 from ipucli.core.words import quote
 
+from .command import Command, is_argument
+
 _FLAGS, _WANTS_ALL = "ipucli.flags", "ipucli.help-all"
 
 
-class ConfigCommand(TyperCommand):
+class ConfigCommand(Command):
     """Typer parses the command's own options. All other flags go to the resolver."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         parameters = self.get_params(ctx)
-        options = [p for p in parameters if p.param_type_name == "option"]
+        options = [p for p in parameters if not is_argument(p)]
         takes_value = {flag: not getattr(p, "is_flag", False) for p in options for flag in p.opts}
         own, others, words = [], [], iter(args)
         for word in map(as_typed, words):
@@ -50,10 +51,10 @@ class ConfigCommand(TyperCommand):
             raise UsageError(f"no flag takes {quote(arguments[0])}", hint)
         return super().parse_args(ctx, [*own, "--", *arguments, *words])
 
-    def format_options(self, ctx: Any, formatter: Any) -> None:
+    def format_help(self, ctx: Any, formatter: Any) -> None:
         from .render.help import write_main_options, write_option_groups
 
-        super().format_options(ctx, formatter)
+        super().format_help(ctx, formatter)
         write = write_option_groups if ctx.meta.get(_WANTS_ALL) else write_main_options
         write(formatter, ctx.info_name)
 

@@ -9,16 +9,14 @@ import sys
 from typing import Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperGroup
 
 import ipucli
 from ipucli.core.errors import IpucliError, MachineError
 from ipucli.core.words import did_you_mean, quote
 
+from .command import Command
 from .output import open_outlets
-
-# Help is plain text, but Typer would escape its brackets for Rich all the same.
-typer.core.HAS_RICH = False
 
 # Each command's module, which has a function or a Typer of the same name; and whether it takes
 # the option table. Only the module of the command that was asked for is imported.
@@ -51,7 +49,7 @@ class _Commands(TyperGroup):
             from .config_command import ConfigCommand
 
             function, entry = entry, typer.Typer(add_completion=False, rich_markup_mode=None)
-            entry.command(cmd_name, cls=ConfigCommand if takes_options else TyperCommand)(function)
+            entry.command(cmd_name, cls=ConfigCommand if takes_options else Command)(function)
         return typer.main.get_command(entry)
 
 

@@ -17,6 +17,7 @@ _SYNTAX = (
     "null unsets."
 )
 _SOURCE = ("config", "config-path")
+_READING_ONLY_A_MODEL = ("predict", "export")
 # A plain weights file does not say which model it is for. No other option changes its outputs.
 _DESCRIBING_A_MODEL = (
     *_SOURCE, "plugin", "model-name", "pretrained", "norm-layer", "dataset", "image-size",
@@ -57,12 +58,14 @@ def write_option_groups(formatter: Any, command: str) -> None:
         if rows := [(_flag(option), describe(option)) for option in read]:
             with formatter.section(heading.value):
                 formatter.write_dl(rows, col_max=26)
+    if command in _READING_ONLY_A_MODEL:
+        return
     with formatter.section("Presets"):
         formatter.write_dl([(name, preset_purpose(name)) for name in preset_paths()], col_max=26)
 
 
 def _is_read(option: Option, command: str) -> bool:
-    if command in ("predict", "export"):
+    if command in _READING_ONLY_A_MODEL:
         return option.name in _DESCRIBING_A_MODEL
     return command != "eval" or not (When.TRAINING in option.effect or option.name == "matrix")
 

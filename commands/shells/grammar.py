@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Any, Iterator, NamedTuple
 
 import typer
@@ -12,6 +13,7 @@ from ipucli.config.options import OPTIONS
 from ipucli.core.kinds import Boolean, Choice, Kind, ListOf, PathText
 from ipucli.planning.rules.names import RULE_NAMES
 
+from ..command import choices, is_argument, value_type
 from ..config_command import ConfigCommand
 from ..main import app
 
@@ -74,10 +76,10 @@ def _walk(command: Any, context: Any, path: str) -> Iterator[Command]:
     if isinstance(command, ConfigCommand):
         flags.append(Flag("--help-all", "Show the help with every option", ""))
     for parameter in command.params:
-        if parameter.param_type_name == "argument":
-            arguments.append(_parameter_values(parameter))
+        if is_argument(parameter):
+            arguments.append(_parameter_values(command, parameter))
         elif not parameter.hidden:
-            values = "" if parameter.is_flag else _parameter_values(parameter)
+            values = "" if parameter.is_flag else _parameter_values(command, parameter)
             flags.append(Flag(parameter.opts[0], _summary(parameter.help or ""), values))
     summaries = {name: _summary(child.help) for name, child in children.items()}
     first = arguments[0] if arguments else ""
@@ -86,13 +88,12 @@ def _walk(command: Any, context: Any, path: str) -> Iterator[Command]:
         yield from _walk(child, context, f"{path} {name}".strip())
 
 
-def _parameter_values(parameter: Any) -> str:
+def _parameter_values(command: Any, parameter: Any) -> str:
     metavar = (parameter.metavar or "").strip("[].")
     if metavar == "PRESET":
         return " ".join(preset_paths())
-    if choices := getattr(parameter.type, "choices", None):
-        return " ".join(choices)
-    return _BY_METAVAR.get(metavar, FILES if hasattr(parameter.type, "dir_okay") else ANYTHING)
+    kind = value_type(command, parameter)
+    return " ".join(choices(kind)) or _BY_METAVAR.get(metavar, FILES if kind is Path else ANYTHING)
 
 
 def _summary(help_text: str) -> str:

@@ -121,15 +121,33 @@ def test_every_command_has_plain_help(cli):
         text = cli(*command.path.split(), "--help").stdout
         assert "Usage: ipucli" in text
         assert "\\[" not in text
-        assert len(text.splitlines()) <= 55
+        assert len(text.splitlines()) <= 46
+        assert max(map(len, text.splitlines())) <= 80
         assert not any(line.endswith("...") for line in text.splitlines()[1:])
     assert "every entry of these files" in cli("validate", "-h").stdout
+
+
+def test_help_reads_the_same_under_every_typer(cli):
+    text = " ".join(cli("predict", "--help").stdout.split())
+    assert text.startswith("Usage: ipucli predict [OPTIONS] RUN IMAGE... Name")
+    assert "Arguments: RUN A checkpoint," in text
+    assert "--top N Give the N likeliest classes. [default: 1] --best Take" in text
+    assert "--format [text|json|csv] json" in text
+    assert "--line" not in cli("completion", "--help").stdout
+
+
+@pytest.mark.parametrize(
+    "line", ["trian", "eval", "plan --ipus 0", "plan --format x", "ckpt list a b", "doctor --x"]
+)
+def test_a_misused_command_exits_with_2(cli, line):
+    assert "Usage: ipucli" in cli(*line.split(), status=2).stderr
 
 
 def test_the_whole_help_has_the_options_that_a_command_reads(cli):
     score, predict = (cli(name, "--help-all").stdout for name in ("eval", "predict"))
     assert ["--mixup " in score, "--precision " in score] == [False, True]
     assert ["--precision " in predict, "--norm-layer " in predict] == [False, True]
+    assert "Presets" not in predict
 
 
 def test_checking_nothing_is_a_warning(cli):
