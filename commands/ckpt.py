@@ -8,6 +8,7 @@ import typer
 from ipucli.core.errors import CheckError, UsageError
 from ipucli.core.words import count
 
+from .command import Command
 from .config_command import ConfigCommand, config_flags
 from .render import checkpoints as view
 from .render.console import err, out
@@ -33,18 +34,22 @@ def _scored(run: Path) -> "List[ScoredCheckpoint]":
     return scored_checkpoints(run)
 
 
-@ckpt.command("list")
-def list_checkpoints(run: Path = RUN, output_format: Format = FORMAT) -> None:
+@ckpt.command("list", cls=Command)
+def list_checkpoints(
+    run: Path = RUN,
+    paths: bool = typer.Option(False, "--paths", help="Also give each file's path."),
+    output_format: Format = FORMAT,
+) -> None:
     """List a run's checkpoints, oldest first."""
     checkpoints = _scored(run)
     if output_format is Format.JSON:
         for each in checkpoints:
             print_json(each.record())
     else:
-        view.show_list(checkpoints, is_whole_run=run.is_dir())
+        view.show_list(checkpoints, is_whole_run=run.is_dir(), with_paths=paths)
 
 
-@ckpt.command()
+@ckpt.command(cls=Command)
 def show(path: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
     """Show a checkpoint's progress, config and tensors."""
     from ipucli.checkpoints.inspection import describe
@@ -56,7 +61,7 @@ def show(path: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
         view.show_one(record)
 
 
-@ckpt.command()
+@ckpt.command(cls=Command)
 def verify(
     paths: List[Path] = typer.Argument(metavar="FILE...", help="Checkpoints, or runs' folders."),
     output_format: Format = FORMAT,
@@ -74,7 +79,7 @@ def verify(
     raise typer.Exit(0 if all_whole else 1)
 
 
-@ckpt.command()
+@ckpt.command(cls=Command)
 def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
     """Print the path of the newest whole checkpoint."""
     from ipucli.checkpoints.retention import newest_whole
@@ -82,7 +87,7 @@ def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
     _print_path(newest_whole(run, view.warn), output_format)
 
 
-@ckpt.command()
+@ckpt.command(cls=Command)
 def best(run: Path = RUN, output_format: Format = FORMAT) -> None:
     """Print the path of the most accurate checkpoint."""
     from ipucli.checkpoints.retention import best_whole
@@ -98,7 +103,7 @@ def best(run: Path = RUN, output_format: Format = FORMAT) -> None:
     _print_path(found, output_format)
 
 
-@ckpt.command()
+@ckpt.command(cls=Command)
 def prune(
     run: Path = RUN,
     keep: int = typer.Option(1, metavar="N", min=1, help="Keep the newest N, and the best."),
@@ -123,7 +128,7 @@ def prune(
         view.explain_spared(run, pruning)
 
 
-@ckpt.command()
+@ckpt.command(cls=Command)
 def diff(one: Path = CHECKPOINT, other: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
     """Show how two checkpoints' tensors and options differ."""
     from ipucli.checkpoints.inspection import compare
@@ -148,11 +153,12 @@ def export(
     \b
     Examples:
       ipucli ckpt export runs/demo-20260101-120000 model.onnx --best
-      ipucli ckpt export epoch_4.0.h5 model --model cifar_resnet8 --dataset cifar10
+      ipucli ckpt export weights.h5 model --model lenet5 --dataset mnist
 
     It takes raw pixels, and carries the classes' names and how to resize a picture. It is reloaded
     and compared with the checkpoint before it gets its name.
     """
+    from ipucli.checkpoints.labels import read_label
     from ipucli.engine.export import export as write_model
     from ipucli.engine.export import format_for
     from ipucli.engine.prepare import prepare_model
@@ -168,7 +174,7 @@ def export(
         paths = {"path": str(target), "checkpoint": model.source, "format": kind}
         print_json({**paths, "input_shape": shape, "largest_difference": apart})
     else:
-        out.hang("", "", f"Wrote {target} from {model.source}.")
+        out.hang("", "", f"Wrote {target} from {read_label(model.source)}.")
         what = f"It takes images, uint8 {shape}, and gives probabilities."
         out.hang("", "", f"{what} Reloaded, they differ by {apart:.2g}.")
 

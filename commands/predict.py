@@ -26,11 +26,12 @@ def predict(
     \b
     Examples:
       ipucli predict runs/finetune-20260101-120000 cat.jpg dog.png --top 3
-      ipucli predict runs/finetune-20260101-120000 new --best --format csv > new.csv
+      ipucli predict runs/finetune-20260101-120000 new --best --format csv
       ipucli predict hf-hub:timm/resnet18.a1_in1k cat.jpg
 
     A picture that cannot be read gets its reason, the rest go on, and the status is then 1.
     """
+    from ipucli.checkpoints.labels import read_label
     from ipucli.engine.predict import list_pictures
     from ipucli.engine.predict import predict as classify
     from ipucli.engine.prepare import prepare_model
@@ -39,7 +40,7 @@ def predict(
     from .render.progress import Transfer
 
     model = prepare_model(run, config_flags(ctx), Transfer(), best=best)
-    err.say(("Checkpoint  ", "bold"), model.source)
+    err.say(("Checkpoint  ", "bold"), read_label(model.source))
     show_findings(err, model.notes)
     wanted, top = [*list_pictures(images)], min(top, model.plan.dataset.classes)
     unread = show_predictions(classify(model, wanted, top), len(wanted), top, output_format)

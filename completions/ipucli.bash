@@ -31,7 +31,7 @@ _ipucli_command() {
       flags=(--help) ;;
     'ckpt list') takes_options= values=@files
       children=()
-      flags=(--help --format) ;;
+      flags=(--help --paths --format) ;;
     'ckpt show') takes_options= values=@files
       children=()
       flags=(--help --format) ;;

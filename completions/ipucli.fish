@@ -117,6 +117,7 @@ complete -c ipucli -n '__ipucli_in ckpt' -a diff -d 'Show how two checkpoints\' 
 complete -c ipucli -n '__ipucli_in ckpt' -a export -d 'Write the model as ONNX, TFLite or a SavedModel'
 complete -c ipucli -n '__ipucli_in ckpt' -l help -d 'Show the help'
 complete -c ipucli -n '__ipucli_in \'ckpt list\'' -l help -d 'Show the help'
+complete -c ipucli -n '__ipucli_in \'ckpt list\'' -l paths -d 'Also give each file\'s path'
 complete -c ipucli -n '__ipucli_in \'ckpt list\'' -l format -r -f -a 'text json' -d 'json prints one object a line'
 complete -c ipucli -n '__ipucli_in \'ckpt list\'' -F
 complete -c ipucli -n '__ipucli_in \'ckpt show\'' -l help -d 'Show the help'

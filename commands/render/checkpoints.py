@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
 from ipucli.config.writer import value_text
-from ipucli.core.words import count, figure
+from ipucli.core.words import count, rounded_epoch
 from ipucli.planning.memory import size_text
 
 from .console import err, out
@@ -32,7 +32,9 @@ _MAIN_OPTIONS = (
 )
 
 
-def show_list(checkpoints: Sequence[ScoredCheckpoint], *, is_whole_run: bool) -> None:
+def show_list(
+    checkpoints: Sequence[ScoredCheckpoint], *, is_whole_run: bool, with_paths: bool
+) -> None:
     from ipucli.checkpoints.scores import best_of
 
     best = best_of(checkpoints)
@@ -45,24 +47,23 @@ def show_list(checkpoints: Sequence[ScoredCheckpoint], *, is_whole_run: bool) ->
             for word, which in (("best", best), ("latest", latest))
             if which is each and is_whole_run
         ]
-        numbers = [_number(listed.update), _number(listed.epoch)]
+        numbers = [_update(listed.update), _epoch(listed.epoch)]
         figures = [f"{score.accuracy:.2%}" if score else "-", size_text(listed.size)]
-        rows.append(
-            [
-                listed.path.name,
-                *numbers,
-                *figures,
-                "unreadable" if listed.fault else ", ".join(marks),
-            ]
-        )
-    out.table(["File", "Update", "Epoch", "Accuracy", "Size", ""], rows, right=[1, 2, 3, 4])
+        remark = "unreadable" if listed.fault else ", ".join(marks)
+        # The update and the epoch do not tell a renamed copy from its original.
+        name = "" if listed.is_as_written else listed.path.name
+        rows.append([*numbers, *figures, remark, str(listed.path) if with_paths else name])
+    files = "File" if any(row[-1] for row in rows) else ""
+    out.table(["Update", "Epoch", "Accuracy", "Size", "", files], rows, right=range(4))
+    if not with_paths:
+        out.say(("--paths adds each file's path.", "dim"))
 
 
 def show_one(record: DescriptionRecord) -> None:
     score = "none yet" if record["accuracy"] is None else f"{record['accuracy']:.2%}"
     rows = {
         "File": f"{record['path']}, {size_text(record['bytes'])}",
-        "Progress": f"update {_number(record['update'])}, epoch {_number(record['epoch'])}",
+        "Progress": f"update {_update(record['update'])}, epoch {_epoch(record['epoch'])}",
         "Accuracy": score,
         "Config": "none: this is a plain weights file",
         "Optimizer": ", ".join(record["optimizer_state"]) or "no state",
@@ -84,9 +85,11 @@ def show_one(record: DescriptionRecord) -> None:
 
 
 def show_verified(record: VerificationRecord) -> None:
+    from ipucli.checkpoints.labels import read_label
+
     if not record["problem"]:
         caveat = "" if record["checksums"] else " (readable; it has no checksums)"
-        out.say(("ok", "bold green"), f": {record['path']}{caveat}")
+        out.say(("ok", "bold green"), f": {read_label(record['path'])}{caveat}")
     else:
         out.hang("failed: ", "bold red", record["problem"], indent=2)
 
@@ -94,7 +97,7 @@ def show_verified(record: VerificationRecord) -> None:
 def show_pruning(folder: Path, pruning: Pruning, *, dry_run: bool) -> None:
     verb = "would delete" if dry_run else "deleted"
     for each in pruning.doomed:
-        out.say(f"{verb} {each.listed.path}")
+        out.say(f"{verb} {each.listed.short_label}")
     size = size_text(sum(each.listed.size for each in pruning.doomed))
     summary = f"{verb} {count(len(pruning.doomed), 'checkpoint')} of {folder}"
     out.say((f"{summary}, {size}" if pruning.doomed else summary, "bold"))
@@ -109,8 +112,12 @@ def explain_spared(run: Path, pruning: Pruning) -> None:
 
 
 def show_comparison(record: ComparisonRecord) -> None:
-    for label, path, update in zip("AB", record["paths"], record["updates"]):
-        out.hang(f"{label}  ", "bold", path + (f", update {update:,}" if update else ""))
+    from ipucli.checkpoints.labels import read_label
+
+    for letter, path, update in zip("AB", record["paths"], record["updates"]):
+        label = read_label(path)
+        label += f", update {update:,}" if update and label == path else ""
+        out.hang(f"{letter}  ", "bold", label)
     out.say()
     for name, (ours, theirs) in (record["config"] or {}).items():
         text = f"{value_text(ours)} in A, {value_text(theirs)} in B"
@@ -146,8 +153,12 @@ def _difference(tensor: TensorDifference) -> str:
     return "not finite" if largest is None else f"{largest:.3g}"
 
 
-def _number(number: float | None) -> str:
-    return "-" if number is None else figure(number)
+def _update(update: int | None) -> str:
+    return "-" if update is None else f"{update:,}"
+
+
+def _epoch(epoch: float | None) -> str:
+    return "-" if epoch is None else rounded_epoch(epoch)
 
 
 def _shape(shape: Sequence[int]) -> str:

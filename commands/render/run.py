@@ -8,9 +8,10 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Iterator
 
+from ipucli.checkpoints.labels import label, read_label
 from ipucli.checkpoints.metrics import RECORDS, EvalRecord, SweepRecord, TrainRecord, as_json
 from ipucli.core.findings import Finding
-from ipucli.core.words import duration, figure
+from ipucli.core.words import duration, figure, update_and_epoch
 from ipucli.engine import events
 from ipucli.engine.prepare import Job
 
@@ -97,7 +98,7 @@ class _Lines:
         elif isinstance(event, events.Weaknesses):
             self._show_weaknesses(event)
         elif isinstance(event, events.Resumed):
-            show_row(terminal, "Resumed", f"after update {event.update:,}, from {event.path}")
+            show_row(terminal, "Resumed", _resumed_from(event))
         elif isinstance(event, events.Summary):
             self._show_summary(event)
         elif isinstance(event, events.Finished):
@@ -128,7 +129,7 @@ class _Lines:
         elif isinstance(event, events.Saved):
             self._saved = event.path
             if not self.compact or not self._folder:
-                terminal.say(f"saved {event.path}")
+                terminal.say(f"saved {read_label(event.path)}")
 
     def close(self) -> None:
         config = self._job.plan.config
@@ -170,9 +171,7 @@ class _Lines:
         self.terminal.is_stamped = False
         self.terminal.say()
         if best := summary.best:
-            when = f" at epoch {figure(best.epoch)}" if best.epoch else ""
-            where = f", in {Path(best.checkpoint).name}" if best.checkpoint else ""
-            show_row(self.terminal, "Best", f"{best.accuracy:.2%}{when}{where}")
+            show_row(self.terminal, "Best", _best(best))
         if summary.samples_per_second:
             speed = f"{summary.samples_per_second:,.0f} samples/s"
             show_row(self.terminal, "Time", f"{duration(summary.seconds)} to train, at {speed}")
@@ -212,14 +211,34 @@ class _Lines:
         score = f"{100 * record.accuracy:.2f} %"
         top5 = f", top-5 {100 * (record.top5_accuracy or 0):.2f} %"
         top5 = top5 if self._job.plan.dataset.classes > 5 else ""
+        path, progress = record.checkpoint, (record.update, record.epoch)
         if self.compact:
-            name = f", {Path(record.checkpoint).name}" if record.checkpoint else ""
+            name = f", {label(Path(path).name, *progress)}" if path else ""
             detail = f" ({right:,} of {record.samples:,}){top5}, loss {record.loss:.4f}"
             self.terminal.say("Accuracy ", (score, "bold green"), detail, name)
         else:
-            name = f", checkpoint: {record.checkpoint}" if record.checkpoint else ""
+            name = f", checkpoint: {label(path, *progress)}" if path else ""
             detail = f" ({right} of {record.samples}){top5}, cross-entropy: {record.loss:.6f}"
             self.terminal.say(f"{epoch}validation_accuracy: {score}{detail}{name}")
+
+
+def _best(score: EvalRecord) -> str:
+    text = f"{score.accuracy:.2%}"
+    if score.update and score.epoch:
+        text += f" at {update_and_epoch(score.update, score.epoch)}"
+    if not score.checkpoint:
+        return text
+    name = Path(score.checkpoint).name
+    if label(name, score.update, score.epoch) == name:
+        return f"{text}, in {name}"
+    return f"{text}; `ckpt best` gives its path"
+
+
+def _resumed_from(event: events.Resumed) -> str:
+    source = read_label(event.path)
+    if source == str(event.path):
+        return f"after update {event.update:,}, from {source}"
+    return f"after {source}"
 
 
 def _figures(record: TrainRecord) -> str:

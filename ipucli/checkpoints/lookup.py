@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Iterable, Mapping, NamedTuple
 
 from ipucli.checkpoints.file import Header, Progress, read_header, read_progress, read_weights
+from ipucli.checkpoints.labels import label
 from ipucli.checkpoints.matching import match_layers
-from ipucli.checkpoints.names import checkpoint_name, epoch_in_name
+from ipucli.checkpoints.names import epoch_in_name, is_checkpoint_name
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, DamageError
 from ipucli.core.kinds import is_url
@@ -36,12 +37,17 @@ class Listed(NamedTuple):
         return self.progress.epoch if self.progress else epoch_in_name(self.path)
 
     @property
+    def short_label(self) -> str:
+        """What people call it among the others of its folder."""
+        return label(self.path.name, self.update, self.epoch)
+
+    @property
     def is_as_written(self) -> bool:
         """Whether ipucli wrote it under this name. A copy under another is somebody's keepsake."""
         if self.progress is None:
             return False
         _, update, epoch = self.progress
-        return self.path.name in (checkpoint_name(epoch), checkpoint_name(epoch, update))
+        return is_checkpoint_name(self.path.name, epoch, update)
 
 
 class Checkpoint(NamedTuple):
@@ -57,6 +63,10 @@ class Checkpoint(NamedTuple):
     @property
     def epoch(self) -> float | None:
         return self.header.progress.epoch if self.header else epoch_in_name(self.path)
+
+    @property
+    def label(self) -> str:
+        return label(self.path, self.update, self.epoch)
 
     def weights_for(self, graph: Graph, model_name: str) -> dict[str, Array]:
         return self.fitted(read_weights(self.path), graph, model_name)

@@ -20,6 +20,11 @@ def checkpoint_name(epoch: float, update: int | None = None) -> str:
     return f"epoch_{epoch}.h5" if update is None else f"epoch_{epoch}_update_{update}.h5"
 
 
+def is_checkpoint_name(name: str, epoch: float, update: int) -> bool:
+    """Whether ipucli gives this name to the checkpoint of that epoch and update."""
+    return name in (checkpoint_name(epoch), checkpoint_name(epoch, update))
+
+
 def epoch_in_name(path: Path) -> float | None:
     match = _EPOCH_IN_NAME.search(path.name)
     return float(match.group(1)) if match else None

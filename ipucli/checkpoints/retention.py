@@ -52,8 +52,8 @@ def choose_checkpoint(path: Path, *, best: bool) -> tuple[Checkpoint, list[Findi
         return open_checkpoint(path), []
     own = f"scored {last.score.accuracy:.2%}" if last.score else "has no score"
     message = (
-        f"the last checkpoint, {last.listed.path.name}, {own}, and {leader.listed.path.name} "
-        f"scored {leader.score.accuracy:.2%}"
+        f"the last checkpoint, {last.listed.short_label}, {own}, and "
+        f"{leader.listed.short_label} scored {leader.score.accuracy:.2%}"
     )
     return open_checkpoint(path), [Finding("not-the-best", Severity.NOTE, message, "add --best")]
 

@@ -49,7 +49,7 @@ def fresh_start(plan: Plan) -> StartingPoint:
         hint = "layers load by name, and `ipucli ckpt show` lists the file's"
         raise CheckError(message, hint)
     return StartingPoint(
-        State({**weights, **match.weights}, {}), notes=[_note(checkpoint.path, match)]
+        State({**weights, **match.weights}, {}), notes=[_note(checkpoint.label, match)]
     )
 
 
@@ -81,9 +81,9 @@ def _without_other_classes(match: Match, plan: Plan, stored: Mapping[str, Any]) 
     )
 
 
-def _note(path: Path, match: Match) -> Finding:
+def _note(source: str, match: Match) -> Finding:
     """It is a warning if most layers start afresh, since that is seldom meant."""
-    parts = [f"loaded {count(len(match.loaded), 'layer')} from {path}: {few(match.loaded)}"]
+    parts = [f"loaded {count(len(match.loaded), 'layer')} from {source}: {few(match.loaded)}"]
     parts += [f"left {len(match.left):,} to start afresh: {_left(match)}"] if match.left else []
     if pairs := [f"{old} as {new}" for old, new in match.renumbered.items()]:
         parts.append(

@@ -22,6 +22,17 @@ def figure(number: float | Fraction) -> str:
     return f"{int(number):,}" if number == int(number) else f"{float(number):.6g}"
 
 
+def rounded_epoch(epoch: float) -> str:
+    """5, 5.14 or 0.0064. Only a whole epoch has no decimals."""
+    if float(epoch).is_integer():
+        return figure(epoch)
+    return f"{epoch:,.2f}" if epoch >= 0.1 else f"{epoch:.2g}"
+
+
+def update_and_epoch(update: int, epoch: float) -> str:
+    return f"update {update:,} (epoch {rounded_epoch(epoch)})"
+
+
 def listing(words: Iterable[object], conjunction: str = "and") -> str:
     *most, last = [str(word) for word in words]
     return f"{', '.join(most)} {conjunction} {last}" if most else last

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Iterator, NamedTuple
 
 from ipucli.checkpoints.file import read_header
+from ipucli.checkpoints.labels import label
 from ipucli.checkpoints.lookup import Checkpoint, run_folder, some_checkpoints
 from ipucli.checkpoints.metrics import EvalRecord, append_record
 from ipucli.checkpoints.names import METRICS_FILE
@@ -156,8 +157,8 @@ def _scored(job: Job, record: EvalRecord, predictions: Predictions) -> Scored:
     plan, samples = job.plan, job.data[Split.VALIDATION]
     skipped = [*job.data_summary.skipped] if job.data_summary else []
     skipped += [] if isinstance(samples, Images) else [fault.why for fault in samples.lost.values()]
-    model = plan.config.model_label
-    return Scored(record.checkpoint or "", model, plan.dataset, samples, predictions, skipped)
+    source = label(record.checkpoint or "", record.update, record.epoch)
+    return Scored(source, plan.config.model_label, plan.dataset, samples, predictions, skipped)
 
 
 def _as_one_error(faults: list[DamageError]) -> DamageError:

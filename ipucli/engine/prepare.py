@@ -83,7 +83,7 @@ def prepare_evaluation(
 ) -> Job:
     resolved = resolve_for_scoring(flags, checkpoint)
     job = _prepare(resolved, progress, _trained_pictures(flags, checkpoint))
-    source = job.source if resolved.name else f"the config in {checkpoint.path}"
+    source = job.source if resolved.name else f"the config in {checkpoint.label}"
     return job._replace(source=source if checkpoint.header else job.source)
 
 

@@ -8,19 +8,21 @@ import numpy as np
 import pytest
 
 from ipucli.checkpoints.file import Header, Progress, State, write_checkpoint
+from ipucli.checkpoints.labels import read_label
 from ipucli.checkpoints.metrics import EvalRecord, SweepRecord, append_record
+from ipucli.checkpoints.retention import choose_checkpoint
 from tests.helpers import samples_of
 
 KERNEL = np.arange(1000, 1600, dtype=np.float32)
 
 
 def save(epoch, folder="run", accuracy=None, seed=1):
-    path = Path(folder, f"epoch_{epoch}.0.h5")
+    path = Path(folder, f"epoch_{float(epoch)}.h5")
     path.parent.mkdir(parents=True, exist_ok=True)
-    header = Header(f"seed: {seed}\n", Progress(seed, 10 * epoch, float(epoch)))
+    header = Header(f"seed: {seed}\n", Progress(seed, int(10 * epoch), float(epoch)))
     write_checkpoint(path, header, State({"dense/kernel": KERNEL + epoch}, {}))
     if accuracy is not None:
-        score = EvalRecord(10 * epoch, epoch, 1, accuracy, 100, f"moved/{path.name}")
+        score = EvalRecord(int(10 * epoch), epoch, 1, accuracy, 100, f"moved/{path.name}")
         append_record(Path("run/metrics.jsonl"), score)
     return path
 
@@ -44,8 +46,8 @@ def run():
 @pytest.mark.smoke
 def test_list_latest_and_best(cli, run):
     rows = [line.split() for line in cli("ckpt", "list", "run").stdout.splitlines()]
-    assert [row[1] for row in rows[1:]] == ["10", "20", "30", "90", "100"]
-    assert (rows[2][3], rows[2][-1], rows[-1][-1]) == ("90.00%", "best", "latest")
+    assert [row[0] for row in rows[1:-1]] == ["10", "20", "30", "90", "100"]
+    assert (rows[2][2], rows[2][-1], rows[-2][-1]) == ("90.00%", "best", "latest")
     assert cli("ckpt", "latest", "run").stdout == "run/epoch_10.0.h5\n"
     best = cli("ckpt", "best", "run")
     assert best.stdout == "run/epoch_2.0.h5\n"
@@ -98,6 +100,34 @@ def test_the_applications_files_under_any_name(cli):
     assert "no checksums" in cli("ckpt", "verify", "run").stdout
     cli("ckpt", "prune", "run", "--unscored")
     assert len(os.listdir("run")) == 3
+
+
+def test_people_get_update_and_epoch_and_can_ask_for_the_path(cli):
+    save(1 / 3, accuracy=0.1)
+    best, last = save(7 / 3, accuracy=0.9), save(226 / 44, accuracy=0.5)
+    (note,) = choose_checkpoint(Path("run"), best=False)[1]
+    assert "update 51 (epoch 5.14), scored 50.00%, and update 23 (epoch 2.33)" in note.message
+    for command, expected in {
+        ("list", "run"): "51   5.14",
+        ("verify", "run"): "ok: update 51 (epoch 5.14) of run\n",
+        ("diff", best, last): "B  update 51 (epoch 5.14) of run\n",
+        ("prune", "run"): "deleted update 3 (epoch 0.33)\n",
+    }.items():
+        text = cli("ckpt", *command).stdout
+        assert expected in text
+        assert ".h5" not in text
+    for command in (["list", "--paths"], ["list", "--format", "json"], ["show"], ["latest"]):
+        assert "run/epoch_5.136363636363637.h5" in cli("ckpt", *command, "run").stdout
+
+
+def test_any_other_file_goes_by_its_name(cli):
+    copy = shutil.copy(save(1), "run/epoch_1.0_mine.h5")
+    Path("run/epoch_3.0.h5").write_bytes(b"cut")
+    others = [copy, str(as_the_application_writes(save(2))), "run/epoch_3.0.h5"]
+    listed = cli("ckpt", "list", "run").stdout
+    assert all(Path(path).name in listed for path in others)
+    others += ["run/epoch_4.0.h5", "hf-hub:timm/resnet18.a1_in1k"]
+    assert [*map(read_label, others)] == others
 
 
 def test_diff(cli):

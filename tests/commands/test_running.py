@@ -49,6 +49,18 @@ def test_train_then_eval(cli, cli_process):
     assert "already holds a run" in cli(*SHORT, status=1).stderr
 
 
+def test_a_run_names_its_checkpoints_by_update_and_epoch(cli, fake_backend):
+    trained = cli(*DEMO, "--max-steps", 226).stdout
+    assert "saved update 226 (epoch 5.14) of run\n" in trained
+    assert re.search(r"Best +[\d.]+% at update \d+ \(epoch [\d.]+\); `ckpt best`", trained)
+    scored = cli("eval", "run", "--report", "report").stdout
+    page = Path("report/index.html").read_text()
+    assert "checkpoint: update 226 (epoch 5.14) of run\n" in scored
+    resumed = cli(*DEMO, "--max-steps", 230, "--resume", "--force").stdout
+    assert "Resumed     after update 226 (epoch 5.14) of run\n" in resumed
+    assert ".h5" not in trained + scored + page + resumed + cli("compare", "run").stdout
+
+
 def test_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "80"}
@@ -117,7 +129,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole(cli, fake_backend):
     )
     assert "cannot write run/epoch_3.0.h5" in process.communicate()[1]
     assert process.returncode == 3
-    assert cli("ckpt", "verify", "run").stdout == "ok: run/epoch_2.0.h5\n"
+    assert cli("ckpt", "verify", "run").stdout == "ok: update 88 (epoch 2) of run\n"
 
 
 def test_a_short_soak():
