@@ -46,8 +46,11 @@ def show_layouts(terminal: Terminal, given: Verdict, layouts: list[Layout]) -> N
     legend = "Useful is the share of time that is neither idle nor recomputation."
     if is_timed:
         legend = "A speed with ~ is good only to about a factor of two."
-    legend = f"IPUs are those of one replica, and Memory is the fullest one's estimate. {legend}"
-    terminal.hang("", "", f"{legend} --row N chooses a row.")
+    columns = (
+        "IPUs are those of one replica, and Memory is the fullest one's estimate. Micro is the "
+        "micro batch, and Accum is how many of them a replica adds up for one update."
+    )
+    terminal.hang("", "", f"{columns} {legend} --row N chooses a row.")
 
 
 def _row(layout: Layout, before: Plan | None) -> list[str]:

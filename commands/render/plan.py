@@ -88,12 +88,13 @@ def _show_whole(answer: Answer, plan: Plan) -> None:
     for row in forecast_rows(plan, answer.forecast):
         show_row(out, *row)
     placement = plan.main_placement
-    if placement.splits and (not on_host or "pipeline-splits" in answer.overrides):
+    shows_stages = placement.splits and (not on_host or "pipeline-splits" in answer.overrides)
+    if shows_stages or not on_host:
         out.say()
+    if shows_stages:
         pipeline.show_stages(out, placement)
         pipeline.show_timeline(out, placement)
     if not on_host:
-        out.say()
         pipeline.show_memory(out, plan)
     _show_launch(answer, "Launch")
     before = answer.before.plan

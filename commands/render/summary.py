@@ -78,7 +78,7 @@ def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
             each = training.steps.updates_per_execution
             executions = training.steps.total_updates // each
             text = f"{executions:,} calls to the IPUs, {count(each, 'update')} each"
-            yield "Executions", f"{text}; it saves only between two"
+            yield "Executions", f"{text}; saves fall between calls"
     else:
         yield "Data", f"{name}; no training"
     yield from _validation(plan, with_ipus)

@@ -24,6 +24,17 @@ def test_a_view_fits_one_screen_and_promises_nothing(cli, arguments):
     assert "fits" not in text
 
 
+def test_short_headings_are_explained(cli):
+    stages, layouts = (
+        " ".join(cli("plan", "--config", "r50", *more).stdout.split())
+        for more in ((), ("--ipus", 16))
+    )
+    for explanation in ("Activations are kept", "To next is", "Executions 100 calls to the IPUs"):
+        assert explanation in stages
+    assert "Micro is" in layouts
+    assert "Accum is" in layouts
+
+
 def test_the_printed_line_can_be_pasted(cli):
     text = cli("plan", "--config", "r50", "--split", "8", "--wandb-run-name", "a $b").stdout
     line = text.partition("Launch")[2].replace("\\\n", "").splitlines()[0]
