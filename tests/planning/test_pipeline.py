@@ -1,5 +1,6 @@
 """The timeline, the memory and the search for a split, against formulas and brute force."""
 
+import re
 from itertools import combinations
 
 import pytest
@@ -82,6 +83,16 @@ def test_the_chip_sets_the_capacity():
     assert "offload-needs-remote-buffers" in rules(
         verdict_of("resnet50_16ipus_16k_bn_pipeline", chip="c600")
     )
+
+
+def test_the_largest_part_of_memory_is_a_part_of_the_figure_given():
+    findings = verdict_of("r50", recomputation=False).findings
+    (message,) = (each.message for each in findings if each.rule == "memory-exceeds-ipu")
+    sizes = re.search(
+        r"about (\S+) MiB \(at least (\S+) MiB\).* estimate is .*, (\S+) MiB", message
+    )
+    estimate, least, part = (int(size.replace(",", "")) for size in sizes.groups())
+    assert estimate >= max(least, part)
 
 
 @st.composite

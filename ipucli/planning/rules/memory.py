@@ -32,10 +32,10 @@ def _problem(option: str, phase: str, placement: Placement, fixes: Iterator[str]
     capacity, (most, part) = placement.sizing.capacity, max(zip(memory, memory._fields))
     need = f"about {size_text(memory.estimate)}"
     if memory.lower_bound > capacity:
-        need = f"at least {size_text(memory.lower_bound)}"
+        need += f" (at least {size_text(memory.lower_bound)})"
     message = (
         f"{phase} needs {need} on IPU {ipu}, which has {size_text(capacity)}; "
-        f"the largest part is {part.replace('_', ' ')}, {size_text(most)}"
+        f"the largest part of the estimate is {part.replace('_', ' ')}, {size_text(most)}"
     )
     search = "let `ipucli plan --ipus N` find a layout"
     ways = ", or ".join(fixes)
