@@ -19,6 +19,7 @@ from ipucli.core.words import did_you_mean, figure, listing, quote
 Raw = Union[None, str, List["Raw"], Dict[str, "Raw"]]
 
 INT32_MAX = 2**31 - 1
+_LARGEST = "1e30"  # Past this, products of values overflow a 32-bit float.
 _NUMBER = re.compile(
     r"[-+]?([0-9][0-9_]{0,60}(\.[0-9]{0,60})?|\.[0-9]{1,60})([eE][-+]?[0-9]{1,3})?"
 )
@@ -194,10 +195,14 @@ class Number(Kind):
             or (self.most is not None and value > self.most)
             or (self.above is not None and value <= self.above)
             or (self.below is not None and value >= self.below)
-            or abs(value) > 1e30  # Past this, products of values overflow a 32-bit float.
         ):
-            raise InputError("out-of-range", f"{text.strip()} is out of range", self.expected())
-        return value
+            hint = self.expected()
+        elif abs(value) > float(_LARGEST):
+            limit = f"up to {_LARGEST}" if value > 0 else f"down to -{_LARGEST}"
+            hint = f"{self.expected()}, {limit}"
+        else:
+            return value
+        raise InputError("out-of-range", f"{text.strip()} is out of range", hint)
 
     def bounds(self) -> str:
         """The range in words, or "" if there is none worth saying."""

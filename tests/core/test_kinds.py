@@ -90,3 +90,19 @@ def test_fractions_stay_exact(numerator, denominator):
 def test_a_stored_path_is_read_back_as_it_was(parts):
     path = "".join(parts)
     assert Path(PathText().read(literal_path(path))) == Path(path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "hint"),
+    [
+        (Number(0), "1e31", "give a number, at least 0, up to 1e30"),
+        (Number(above=0), "1e999", "give a number above 0, up to 1e30"),
+        (Number(), "-1e31", "give a number, down to -1e30"),
+        (Number(0), "-1e31", "give a number, at least 0"),
+        (Number(0, 1), "1e31", "give a number from 0 to 1"),
+    ],
+)
+def test_a_hint_names_the_limit_that_was_passed(kind, text, hint):
+    with pytest.raises(InputError) as refused:
+        kind.read(text)
+    assert (refused.value.rule, refused.value.hint) == ("out-of-range", hint)
