@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib.util
 import io
 import warnings
 from pathlib import Path
 from typing import Any
 
-from ipucli.core.errors import MachineError, UsageError, install_hint
+from ipucli.core.errors import UsageError
+from ipucli.core.extras import need_extra
 from ipucli.planning.memory import MIB, Memory
 from ipucli.planning.pipeline import Placement
 from ipucli.planning.plan import Plan
@@ -25,8 +25,7 @@ PICTURES = (".svg", ".png")
 def new_figure(path: Path, width: float, height: float) -> Any:
     if path.suffix.lower() not in PICTURES:
         raise UsageError(f"{path} is no picture", "name a file that ends in .svg or .png")
-    if importlib.util.find_spec("matplotlib") is None:
-        raise MachineError("drawing a picture needs matplotlib", install_hint("plot"))
+    need_extra("plot", "matplotlib", "drawing a picture needs matplotlib")
     from matplotlib import rcParams
     from matplotlib.figure import Figure
 

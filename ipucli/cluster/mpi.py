@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import importlib.util
 import threading
 from functools import lru_cache
 from typing import Callable
@@ -14,6 +13,7 @@ from ipucli.cluster.group import ProcessGroup, Value
 from ipucli.cluster.launch import Launch
 from ipucli.core.arrays import Array
 from ipucli.core.errors import IpucliError, MachineError, RunError
+from ipucli.core.extras import need_extra
 
 SILENT_SECONDS = 20
 # Loading TensorFlow from a network disk can stop all of a process's threads for minutes.
@@ -28,9 +28,7 @@ def join(launch: Launch) -> ProcessGroup:
 
 class MpiGroup(ProcessGroup):
     def __init__(self, launch: Launch) -> None:
-        if importlib.util.find_spec("mpi4py") is None:
-            hint = "install the mpi extra, from ipucli's source folder: pip install '.[mpi]'"
-            raise MachineError(f"{launch.instances} processes need mpi4py to work together", hint)
+        need_extra("mpi", "mpi4py", f"{launch.instances} processes need mpi4py to work together")
         try:
             from mpi4py import MPI
         except (ImportError, RuntimeError) as error:

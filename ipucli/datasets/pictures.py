@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import logging
 import math
 import threading
@@ -17,6 +16,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ipucli.core.arrays import Array
 from ipucli.core.errors import install_hint
+from ipucli.core.extras import is_importable
 from ipucli.datasets.bit_depth import ValueRange, value_range
 
 Box = Tuple[int, int, int, int]
@@ -98,7 +98,7 @@ def explain_fault(path: Path, error: Exception) -> str:
 @lru_cache(maxsize=None)
 def _formats() -> tuple[str, ...]:
     Image.init()
-    if importlib.util.find_spec("pillow_heif"):
+    if is_importable("pillow_heif"):
         import pillow_heif
 
         pillow_heif.register_heif_opener()

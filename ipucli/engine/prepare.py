@@ -20,6 +20,7 @@ from ipucli.config.layer import ConfigLayer
 from ipucli.config.resolve import Resolved, Resolver
 from ipucli.core.arrays import Array
 from ipucli.core.errors import ConfigError
+from ipucli.core.extras import need_extra
 from ipucli.core.findings import Finding, passes
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Split
@@ -33,7 +34,7 @@ from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, judge
 from ipucli.reporting.catalogue import wanted_reporters
 from ipucli.storage.cache import OnProgress, silently
-from ipucli.system.installation import find_installation, is_importable, missing_extra
+from ipucli.system.installation import find_installation
 
 
 class Job(NamedTuple):
@@ -161,8 +162,8 @@ def _trained_pictures(flags: ConfigLayer, checkpoint: Checkpoint) -> TrainedPict
 
 def _check_reporters_installed(plan: Plan) -> None:
     for needed in (reporter.requirement for reporter in wanted_reporters(plan.config)):
-        if needed and not is_importable(needed.module):
-            raise missing_extra(f"{needed.option} is on, but is not installed", needed.extra)
+        if needed:
+            need_extra(needed.extra, needed.module, f"{needed.option} is on, but is not installed")
 
 
 def _plan(verdict: Verdict) -> Plan:

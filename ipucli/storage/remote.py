@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import html
-import importlib.util
 from pathlib import Path
 from typing import Any, Callable, Iterator, Mapping, NamedTuple
 from urllib.parse import quote, unquote
 
 from ipucli.core.deadlines import Result, StalledError, never, within
 from ipucli.core.errors import MachineError, install_hint
+from ipucli.core.extras import is_importable
 from ipucli.storage.atomic import replacing, writing
 
 SILENT_SECONDS = 30
@@ -51,7 +51,7 @@ class Remote:
         self.url, self._is_stopping = url.rstrip("/"), is_stopping
         self._protocol = url.partition("://")[0]
         self._is_web = self._protocol in ("http", "https")
-        if importlib.util.find_spec("fsspec") is None:
+        if not is_importable("fsspec"):
             raise MachineError(f"{url} needs fsspec, which is not installed", self._install_hint())
         import fsspec
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from ipucli.cluster.launch import Launch
 from ipucli.core.errors import MachineError
+from ipucli.core.extras import is_importable
 from ipucli.engine.compat import without_start_up_noise
-from ipucli.system.installation import is_importable
 
 
 def confirm_ranks(launch: Launch) -> None:

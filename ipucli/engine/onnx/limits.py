@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from ipucli.core.errors import CheckError, IpucliError
+from ipucli.core.errors import CheckError, IpucliError, MachineError, install_hint
+from ipucli.core.extras import is_importable
 from ipucli.models.graph import Graph
 from ipucli.models.operations import Opaque
-from ipucli.system.installation import is_importable, missing_extra
 
 # One file holds 2 GiB.
 _MOST_PARAMETERS = 500_000_000
@@ -22,5 +22,5 @@ def onnx_fault(graph: Graph) -> IpucliError | None:
     if graph.parameters > _MOST_PARAMETERS:
         return CheckError("the model is too large for one ONNX file", "export a SavedModel")
     if not has_onnx():
-        return missing_extra("ONNX needs onnx and onnxruntime", "onnx")
+        return MachineError("ONNX needs onnx and onnxruntime", install_hint("onnx"))
     return None

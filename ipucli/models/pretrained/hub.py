@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import os
 from pathlib import Path
 from typing import Iterator
 
-from ipucli.core.errors import CheckError, IpucliError, MachineError, ModelError, install_hint
+from ipucli.core.errors import CheckError, IpucliError, MachineError, ModelError
+from ipucli.core.extras import need_extra
 from ipucli.core.words import did_you_mean
 from ipucli.models.pretrained import files
 from ipucli.models.pretrained.files import HubName
@@ -134,8 +134,7 @@ def _progress_bars(*, shown: bool) -> Iterator[None]:
 @contextlib.contextmanager
 def _explaining(hub: HubName) -> Iterator[None]:
     name = hub.repository
-    if not importlib.util.find_spec("huggingface_hub"):
-        raise MachineError(f"downloading {name} needs huggingface_hub", install_hint("pretrained"))
+    need_extra("pretrained", "huggingface_hub", f"downloading {name} needs huggingface_hub")
     from huggingface_hub import errors, logging
 
     logging.set_verbosity_error()  # It warns of each new try.

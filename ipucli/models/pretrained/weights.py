@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib.util
 from pathlib import Path
 
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.core.errors import DamageError, MachineError, ModelError, install_hint
+from ipucli.core.errors import DamageError, MachineError, ModelError
+from ipucli.core.extras import need_extra
 from ipucli.models.graph import Graph
 from ipucli.models.pretrained.files import weight_files
 from ipucli.models.pretrained.published import CLASSIFIER, Published
@@ -52,10 +52,7 @@ def published_weights(
 
 
 def _read(path: Path) -> dict[str, Array]:
-    if not importlib.util.find_spec("safetensors"):
-        raise MachineError(
-            "reading a pretrained model needs safetensors", install_hint("pretrained")
-        )
+    need_extra("pretrained", "safetensors", "reading a pretrained model needs safetensors")
     import safetensors
 
     try:
