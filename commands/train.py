@@ -25,7 +25,7 @@ def train(
 
     The config, metrics and checkpoints go into a new folder under runs/. Ctrl-C saves and stops.
     """
-    from ipucli.config.points import points_of
+    from ipucli.config.points import single_run
     from ipucli.engine.prepare import Job, prepare_training, training_config
     from ipucli.engine.train import train as run_training
 
@@ -40,10 +40,10 @@ def train(
     status = 0
     with as_one_job(output_format):
         resolved = training_config(config_flags(ctx))
-        if (first := points_of(resolved)[0]).point:
+        if single := single_run(resolved):
+            run(prepare_training(single, Transfer()))
+        else:
             from .sweeping import run_sweep
 
             status = run_sweep(resolved, run, output_format)
-        else:
-            run(prepare_training(first, Transfer()))
     raise typer.Exit(status)

@@ -23,14 +23,20 @@ from ipucli.core.kinds import Raw
 _LONGEST_VALUE, _LONGEST_NAME = 40, 160
 
 
+def single_run(resolved: Resolved) -> Resolved | None:
+    """The config as one run, or None if it is a grid."""
+    if not resolved.config.matrix or "checkpoint-output-dir" in resolved.broken:
+        return resolved
+    axes, notes = _varying_axes(resolved, Merged(resolved.layers))
+    return None if axes else resolved.under(notes, keyword_layer({"matrix": None}))
+
+
 def points_of(grid: Resolved) -> list[Resolved]:
     """The config itself, if it has no matrix. A stronger layer's value narrows the grid."""
-    if not grid.config.matrix or "checkpoint-output-dir" in grid.broken:
-        return [grid]
+    if single := single_run(grid):
+        return [single]
     merged = Merged(grid.layers)
     axes, notes = _varying_axes(grid, merged)
-    if not axes:
-        return [grid.under(notes, keyword_layer({"matrix": None}))]
     combinations = [*itertools.product(*(axis.values for axis in axes))]
     points = []
     for name, values in zip(_folder_names(axes, combinations), combinations):

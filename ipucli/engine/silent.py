@@ -6,7 +6,7 @@ from typing import Any
 
 from ipucli.checkpoints.metrics import RECORDS, as_json
 from ipucli.config.layer import ConfigLayer
-from ipucli.config.points import points_of
+from ipucli.config.points import single_run
 from ipucli.core.findings import Finding
 from ipucli.engine import events
 from ipucli.engine.prepare import Job, prepare_training, training_config
@@ -32,8 +32,8 @@ def train_in_silence(flags: ConfigLayer, *, force: bool, tune_process: bool) -> 
             results[-1]["folder"] = str(event.path)
 
     resolved = training_config(flags)
-    if not (first := points_of(resolved)[0]).point:
-        run(prepare_training(first))
+    if single := single_run(resolved):
+        run(prepare_training(single))
         return results[0]
     sweep = Sweep(resolved)
     points = [
