@@ -7,8 +7,7 @@ from typing import NamedTuple, Union
 
 from ipucli.models.preparation import (
     BICUBIC,
-    IMAGENET_DEVIATION,
-    IMAGENET_MEAN,
+    IMAGENET_SCALING,
     ChannelScaling,
     Preparation,
     Resizing,
@@ -26,7 +25,6 @@ class Scaling(Enum):
 
     UNIT = "divided by 255"
     PER_IMAGE = "each image to mean 0 and deviation 1"
-    IMAGENET = "by ImageNet's channel means and deviations"
     NONE = "as they are, since they are no pixels but a backbone's features"
 
 
@@ -83,10 +81,10 @@ class Dataset(NamedTuple):
     stored_shape: Shape | None = None
 
     def for_published_model(self, preparation: Preparation, side: int | None) -> Dataset:
-        side, scaling = side or preparation.side, preparation.scaling
+        side = side or preparation.side
         return self._replace(
             image_shape=(side, side, 3),
-            scaling=Scaling.IMAGENET if scaling == (IMAGENET_MEAN, IMAGENET_DEVIATION) else scaling,
+            scaling=preparation.scaling,
             # Small images in memory are enlarged whole.
             resizing=preparation.resizing if self.source.resizes else Resizing(BICUBIC, 1.0),
             stored_shape=None if self.source.resizes else self.image_shape,
@@ -114,12 +112,12 @@ _CIFAR = Dataset("cifar100", _CIFAR_BINARY, _SMALL, 100, 50_000, 10_000, Scaling
 DATASETS = {
     dataset.name: dataset
     for dataset in (
-        Dataset("imagenet", _TFRECORDS, _PHOTO, 1000, 1_281_167, 50_000, Scaling.IMAGENET, True),
+        Dataset("imagenet", _TFRECORDS, _PHOTO, 1000, 1_281_167, 50_000, IMAGENET_SCALING, True),
         _CIFAR._replace(name="cifar10", classes=10, class_names=tuple(_CIFAR10.split(","))),
         _CIFAR,
         _MNIST,
         _MNIST._replace(name="fashion-mnist", class_names=tuple(_FASHION.split(","))),
         Dataset("digits", _BUNDLED, (32, 32, 1), 10, 1_437, 360, Scaling.UNIT),
-        Dataset("folder", _FOLDERS, _PHOTO, 0, 0, 0, Scaling.IMAGENET),
+        Dataset("folder", _FOLDERS, _PHOTO, 0, 0, 0, IMAGENET_SCALING),
     )
 }

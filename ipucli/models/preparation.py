@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-IMAGENET_MEAN, IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # Pillow's numbers for its filters.
 BILINEAR, BICUBIC = 2, 3
 
@@ -26,6 +25,9 @@ class ChannelScaling(NamedTuple):
 
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
+
+
+IMAGENET_SCALING = ChannelScaling((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 class Preparation(NamedTuple):

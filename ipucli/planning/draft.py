@@ -11,12 +11,13 @@ from ipucli.cluster.chips import CHIPS, Chip
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
-from ipucli.datasets.catalogue import Dataset, Scaling, Storage
+from ipucli.datasets.catalogue import Dataset, Storage
 from ipucli.models.catalogue import Model, build_graph
 from ipucli.models.fine_tuning import first_trained_layer, for_training
 from ipucli.models.graph import Graph
 from ipucli.models.norms import NormChoice
 from ipucli.models.operations import Opaque, Preprocess
+from ipucli.models.preparation import IMAGENET_SCALING
 from ipucli.optimizers.catalogue import slot_names
 from ipucli.planning.batch import Batch, Validation, accumulation_for
 from ipucli.planning.costs import Costs, costs_of
@@ -162,7 +163,7 @@ class Draft:
     def whole_graph(self) -> Graph:
         """The model as it is scored: with nothing frozen, and no branch dropped."""
         config, dataset = self.config, self.dataset
-        fused = config.fused_preprocessing and dataset.scaling is Scaling.IMAGENET
+        fused = config.fused_preprocessing and dataset.scaling == IMAGENET_SCALING
         return build_graph(
             self.model,
             dataset.image_shape,

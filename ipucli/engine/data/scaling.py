@@ -7,15 +7,13 @@ import math
 from ipucli.datasets.catalogue import AnyScaling, Scaling
 from ipucli.engine.compat import tf
 from ipucli.engine.protocols import Tensor
-from ipucli.models.preparation import IMAGENET_DEVIATION, IMAGENET_MEAN, ChannelScaling
+from ipucli.models.preparation import IMAGENET_SCALING, ChannelScaling
 
 
 def normalise(images: Tensor, scaling: AnyScaling) -> Tensor:
     """`images` is a batch of floats from 0 to 255."""
     if scaling is Scaling.UNIT:
         return images / 255
-    if scaling is Scaling.IMAGENET:
-        scaling = ChannelScaling(IMAGENET_MEAN, IMAGENET_DEVIATION)
     if isinstance(scaling, ChannelScaling):
         return (images / 255 - scaling.mean) / scaling.deviation
     if scaling is Scaling.NONE:
@@ -29,6 +27,6 @@ def normalise(images: Tensor, scaling: AnyScaling) -> Tensor:
 
 def normalise_and_pad(images: Tensor) -> Tensor:
     """What the IPU's fused preprocessing gives: ImageNet's scaling, and a fourth channel of 0."""
-    normalised = normalise(images, Scaling.IMAGENET)
+    normalised = normalise(images, IMAGENET_SCALING)
     # Not tf.pad, which oneDNN merges into a convolution as if it padded only rows and columns.
     return tf.concat([normalised, tf.zeros_like(normalised[..., :1])], -1)

@@ -15,7 +15,7 @@ from ipucli.datasets.catalogue import AnyScaling, Scaling
 from ipucli.engine.onnx.nodes import Nodes
 from ipucli.engine.onnx.operations import CHANNELS_FIRST, CHANNELS_LAST, ONNX_OPERATIONS
 from ipucli.models.graph import INPUT, Graph
-from ipucli.models.preparation import IMAGENET_DEVIATION, IMAGENET_MEAN, ChannelScaling
+from ipucli.models.preparation import ChannelScaling
 from ipucli.models.weights import Shape
 from ipucli.planning.plan import Plan
 
@@ -75,8 +75,6 @@ def _layers(n: Nodes, graph: Graph, scaling: AnyScaling, weights: Mapping[str, A
 
 def _scaled(n: Nodes, x: str, scaling: AnyScaling, shape: Shape) -> str:
     """As `normalise` in `engine/data/scaling.py`."""
-    if scaling is Scaling.IMAGENET:
-        scaling = ChannelScaling(IMAGENET_MEAN, IMAGENET_DEVIATION)
     if isinstance(scaling, ChannelScaling):
         return n.Div(n.Sub(n.Div(x, 255.0), np.array(scaling.mean)), np.array(scaling.deviation))
     if scaling is Scaling.PER_IMAGE:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from ipucli.models.preparation import (
     BICUBIC,
     BILINEAR,
-    IMAGENET_DEVIATION,
-    IMAGENET_MEAN,
+    IMAGENET_SCALING,
     ChannelScaling,
     Preparation,
     Resizing,
@@ -25,7 +24,7 @@ def timm_preparation(given: Settings) -> Preparation:
     given.one_of("crop_mode", "center")
     is_bicubic = given.one_of("interpolation", "bilinear", "bicubic") == "bicubic"
     resizing = Resizing(BICUBIC if is_bicubic else BILINEAR, given.number("crop_pct", 0.875), True)
-    scaling = _scaling(given, "mean", "std", IMAGENET_MEAN, IMAGENET_DEVIATION)
+    scaling = _scaling(given, "mean", "std", IMAGENET_SCALING)
     return _checked(given, Preparation(sides[0], resizing, scaling))
 
 
@@ -42,8 +41,8 @@ def transformers_preparation(given: Settings, family: str) -> Preparation:
         side, resized = _side(given, "crop_size", 224), side
         share = side / resized
     resample = given.one_of("resample", BILINEAR if family == "vit" else BICUBIC, *range(6))
-    usual = ((0.5,) * 3,) * 2 if family == "vit" else (IMAGENET_MEAN, IMAGENET_DEVIATION)
-    scaling = _scaling(given, "image_mean", "image_std", *usual)
+    usual = ChannelScaling((0.5,) * 3, (0.5,) * 3) if family == "vit" else IMAGENET_SCALING
+    scaling = _scaling(given, "image_mean", "image_std", usual)
     if not given.one_of("do_normalize", True, False):
         scaling = ChannelScaling((0.0,) * 3, (1.0,) * 3)
     return _checked(given, Preparation(side, Resizing(resample, share), scaling))
@@ -57,9 +56,7 @@ def _side(given: Settings, key: str, default: int) -> int:
     return given.as_whole(key, sides[0], _LARGEST_SIDE)
 
 
-def _scaling(
-    given: Settings, mean: str, deviation: str, *usual: tuple[float, ...]
-) -> ChannelScaling:
+def _scaling(given: Settings, mean: str, deviation: str, usual: ChannelScaling) -> ChannelScaling:
     scaling = ChannelScaling(*map(given.for_each_channel, (mean, deviation), usual))
     if min(scaling.deviation) <= 0:
         raise given.refusal(deviation, scaling.deviation)

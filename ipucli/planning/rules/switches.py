@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipucli.datasets.catalogue import Scaling
+from ipucli.models.preparation import IMAGENET_SCALING
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 
@@ -44,7 +44,7 @@ def fused_needs_device_preprocess(draft: Draft) -> Problems:
 @RULES.warning("no-effect")
 def fused_outside_imagenet(draft: Draft) -> Problems:
     """`fused-preprocessing` is on for another data set than ImageNet."""
-    if draft.config.fused_preprocessing and draft.dataset.scaling is not Scaling.IMAGENET:
+    if draft.config.fused_preprocessing and draft.dataset.scaling != IMAGENET_SCALING:
         message = f"fused-preprocessing is for imagenet, and has no effect on {draft.dataset.name}"
         yield Problem("fused-preprocessing", message, "set fused-preprocessing: false")
 

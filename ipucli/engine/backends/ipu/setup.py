@@ -18,7 +18,7 @@ from ipucli.engine.nn.keras_model import build_model
 from ipucli.engine.nn.operations import DeviceParts
 from ipucli.engine.protocols import KerasLayer, KerasModel, Tensor, Variable
 from ipucli.models.operations import NORM_EPSILON
-from ipucli.models.preparation import IMAGENET_DEVIATION, IMAGENET_MEAN
+from ipucli.models.preparation import IMAGENET_SCALING
 from ipucli.planning.plan import Plan
 from ipucli.planning.sdk import POLICIES, Phase, device_seed
 
@@ -131,7 +131,6 @@ def _group_norm(groups: int, name: str) -> KerasLayer:
 
 
 def _normalise(images: Tensor) -> Tensor:
-    scales = [1 / deviation for deviation in IMAGENET_DEVIATION]
-    return cast(
-        Tensor, ipu.image_ops.normalise_image(images, list(IMAGENET_MEAN), scales, scale=1 / 255)
-    )
+    means, deviations = IMAGENET_SCALING
+    scales = [1 / deviation for deviation in deviations]
+    return cast(Tensor, ipu.image_ops.normalise_image(images, list(means), scales, scale=1 / 255))
