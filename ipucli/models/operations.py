@@ -185,13 +185,10 @@ class Norm(Operation):
     gamma_initializer: str
 
     def weights(self, shape: Shape) -> tuple[Weight, ...]:
-        return (
-            Weight("gamma", shape[-1:], Role.SCALE, self.gamma_initializer),
-            Weight("beta", shape[-1:], Role.OFFSET, "zeros"),
-        )
+        return scale_and_offset(shape, self.gamma_initializer)
 
     def flops(self, shape: Shape) -> int:
-        return 5 * math.prod(shape)  # Three for the two moments, two to scale and shift.
+        return norm_flops(shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -295,6 +292,17 @@ class Opaque(Operation):
 
     def flops(self, shape: Shape) -> int:
         return self.own_flops
+
+
+def scale_and_offset(shape: Shape, gamma_initializer: str) -> tuple[Weight, ...]:
+    return (
+        Weight("gamma", shape[-1:], Role.SCALE, gamma_initializer),
+        Weight("beta", shape[-1:], Role.OFFSET, "zeros"),
+    )
+
+
+def norm_flops(shape: Shape) -> int:
+    return 5 * math.prod(shape)  # Three for the two moments, two to scale and shift.
 
 
 def _moving_statistics(shape: Shape) -> tuple[Weight, ...]:

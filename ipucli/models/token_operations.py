@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from ipucli.models.operations import Operation
+from ipucli.models.operations import Operation, norm_flops, scale_and_offset
 from ipucli.models.weights import Role, Shape, Weight
 
 
@@ -26,18 +26,17 @@ class Embedding(Operation):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LayerNorm(Operation):
+    """It is no `Norm`, since the option norm-layer does not choose it."""
+
     needs_input = True
 
     epsilon: float
 
     def weights(self, shape: Shape) -> tuple[Weight, ...]:
-        return (
-            Weight("gamma", shape[-1:], Role.SCALE, "ones"),
-            Weight("beta", shape[-1:], Role.OFFSET, "zeros"),
-        )
+        return scale_and_offset(shape, "ones")
 
     def flops(self, shape: Shape) -> int:
-        return 5 * math.prod(shape)
+        return norm_flops(shape)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
