@@ -147,7 +147,11 @@ def checkpoints_in(folder: Path) -> list[Checkpoint]:
 
 def open_checkpoint(path: Path) -> Checkpoint:
     """The file `path`, or the last checkpoint of the folder `path`."""
-    *earlier, last = some_checkpoints(path)
+    return open_last(some_checkpoints(path))
+
+
+def open_last(checkpoints: Iterable[Listed]) -> Checkpoint:
+    *earlier, last = checkpoints
     try:
         return Checkpoint(last.path, read_header(last.path))
     except DamageError as error:

@@ -12,6 +12,7 @@ from ipucli.checkpoints.lookup import (
     every_copy,
     list_folder,
     open_checkpoint,
+    open_last,
     some_checkpoints,
 )
 from ipucli.checkpoints.scores import ScoredCheckpoint, best_of, scored_checkpoints, with_scores
@@ -38,24 +39,28 @@ def choose_checkpoint(path: Path, *, best: bool) -> tuple[Checkpoint, list[Findi
             )
         return open_checkpoint(path), []
     scored = scored_checkpoints(path)
+    if not best:
+        return open_last(each.listed for each in scored), _notes_on_last(scored)
     faults: list[str] = []
-    if best:
-        if not (found := best_whole(scored, faults.append)):
-            hint = f"score them with `ipucli eval {shlex.quote(str(path))} --all`"
-            raise CheckError(f"no whole checkpoint of {path} has a score", hint)
-        warnings = [Finding("damaged-checkpoint", Severity.WARNING, fault) for fault in faults]
-        return open_checkpoint(found.listed.path), warnings
+    if not (found := best_whole(scored, faults.append)):
+        hint = f"score them with `ipucli eval {shlex.quote(str(path))} --all`"
+        raise CheckError(f"no whole checkpoint of {path} has a score", hint)
+    warnings = [Finding("damaged-checkpoint", Severity.WARNING, fault) for fault in faults]
+    return open_last([found.listed]), warnings
+
+
+def _notes_on_last(scored: list[ScoredCheckpoint]) -> list[Finding]:
     last, leader = scored[-1], best_of(scored)
-    if not (leader and leader.score) or (
-        last.score and last.score.accuracy >= leader.score.accuracy
-    ):
-        return open_checkpoint(path), []
+    if not (leader and leader.score):
+        return []
+    if last.score and last.score.accuracy >= leader.score.accuracy:
+        return []
     own = f"scored {last.score.accuracy:.2%}" if last.score else "has no score"
     message = (
         f"the last checkpoint, {last.listed.short_label}, {own}, and "
         f"{leader.listed.short_label} scored {leader.score.accuracy:.2%}"
     )
-    return open_checkpoint(path), [Finding("not-the-best", Severity.NOTE, message, "add --best")]
+    return [Finding("not-the-best", Severity.NOTE, message, "add --best")]
 
 
 def newest_whole(run: Path, warn: Callable[[str], None]) -> ScoredCheckpoint:
