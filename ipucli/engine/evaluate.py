@@ -34,7 +34,7 @@ from ipucli.engine.validation import (
 )
 from ipucli.planning.batch import Validation
 from ipucli.reporting.error_report import TABLE, Scored, check_report_place, write_report
-from ipucli.reporting.mistakes import class_qualities, confused_pairs
+from ipucli.reporting.mistakes import ClassBreakdown, class_breakdown
 from ipucli.reporting.predictions import Predictions, check_csv_place
 from ipucli.storage.cache import OnProgress, silently
 
@@ -97,12 +97,15 @@ def evaluate(opened: EvalJob, emit: Emit, stop: StopFlag) -> list[EvalRecord]:
     records = []
     for record, predictions in score_checkpoints(run, checkpoints):
         records.append(record)
+        classes = class_breakdown(predictions)
         if request.per_class:
-            run.emit(PerClass(record.checkpoint, predictions.by_class()))
+            run.emit(PerClass(record.checkpoint, classes.scores))
         elif not request.every:
-            run.emit(Weaknesses(class_qualities(predictions), confused_pairs(predictions)))
+            run.emit(Weaknesses(classes.qualities, classes.confused_pairs))
         if request.report and is_first:
-            run.emit(Saved(write_report(request.report, _scored(job, record, predictions))))
+            run.emit(
+                Saved(write_report(request.report, _scored(job, record, predictions, classes)))
+            )
         if request.predictions and is_first:
             predictions.write_csv(request.predictions)
             run.emit(Saved(request.predictions))
@@ -153,12 +156,15 @@ def validate_without_training(run: Run, validation: Validation) -> None:
         conclude_validation(reported, validator.scores)
 
 
-def _scored(job: Job, record: EvalRecord, predictions: Predictions) -> Scored:
+def _scored(
+    job: Job, record: EvalRecord, predictions: Predictions, classes: ClassBreakdown
+) -> Scored:
     plan, samples = job.plan, job.data[Split.VALIDATION]
     skipped = [*job.data_summary.skipped] if job.data_summary else []
     skipped += [] if isinstance(samples, Images) else [fault.why for fault in samples.lost.values()]
     source = label(record.checkpoint or "", record.update, record.epoch)
-    return Scored(source, plan.config.model_label, plan.dataset, samples, predictions, skipped)
+    model = plan.config.model_label
+    return Scored(source, model, plan.dataset, samples, predictions, classes, skipped)
 
 
 def _as_one_error(faults: list[DamageError]) -> DamageError:

@@ -7,8 +7,7 @@ from typing import Callable, NamedTuple, Union
 
 from ipucli.checkpoints.metrics import EvalRecord, Record, TrainRecord
 from ipucli.core.findings import Finding
-from ipucli.reporting.mistakes import ClassQuality, ConfusedPair
-from ipucli.reporting.predictions import ClassScore
+from ipucli.reporting.mistakes import ClassQuality, ClassScore, ConfusedPair
 
 
 class Waiting(NamedTuple):

@@ -19,7 +19,7 @@ from ipucli.datasets.catalogue import Dataset
 from ipucli.datasets.samples import Samples
 from ipucli.datasets.showing import sample_name, sample_picture
 from ipucli.reporting import mistakes
-from ipucli.reporting.mistakes import ConfusedPair
+from ipucli.reporting.mistakes import ClassBreakdown, ConfusedPair
 from ipucli.reporting.predictions import Predictions
 from ipucli.storage.atomic import replace_file, writing
 
@@ -37,6 +37,7 @@ class Scored(NamedTuple):
     dataset: Dataset
     samples: Samples
     predictions: Predictions
+    classes: ClassBreakdown
     skipped: Sequence[str] = ()
 
 
@@ -93,15 +94,14 @@ def _rows(scored: Scored) -> Iterator[str]:
 
 
 def _page(scored: Scored) -> str:
-    found, pages = (
-        scored.predictions,
-        jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True),
-    )
+    pages = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     pages.filters.update(
         name=scored.dataset.class_name, percent="{:.1%}".format, number="{:,}".format
     )
-    classes, bins = mistakes.class_qualities(found), mistakes.calibration(found)
-    present, cells = sorted(each.label for each in classes), mistakes.confusions(found)
+    found = scored.predictions
+    classes, cells = scored.classes
+    bins = mistakes.calibration(found)
+    present = sorted(each.label for each in classes)
     sizes = sorted({min(most, len(present)) for most in (_LARGEST_WITH_COUNTS, _LARGEST_MATRIX)})
     return pages.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
         scored=scored,
@@ -110,7 +110,7 @@ def _page(scored: Scored) -> str:
         classes=classes[:_MOST_CLASSES],
         class_count=len(classes),
         mean_f1=np.mean([each.f1 for each in classes]),
-        pairs=mistakes.confused_pairs(found)[:_MOST_PAIRS],
+        pairs=scored.classes.confused_pairs[:_MOST_PAIRS],
         matrices=[_matrix(cells, present, size) for size in sizes],
         mistakes=[*itertools.islice(_surest_mistakes(scored), _MOST_THUMBNAILS)],
         bins=bins,

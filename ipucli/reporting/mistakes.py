@@ -33,6 +33,36 @@ class ConfusedPair(NamedTuple):
     share: float
 
 
+class ClassScore(NamedTuple):
+    """`confused_with` is the wrong class that its images get most often."""
+
+    label: int
+    samples: int
+    accuracy: float
+    confused_with: int | None
+
+
+class ClassBreakdown(NamedTuple):
+    """Each class's quality, the worst first, and the confusion matrix, the largest cell first."""
+
+    qualities: list[ClassQuality]
+    cells: list[ConfusedPair]
+
+    @property
+    def confused_pairs(self) -> list[ConfusedPair]:
+        return [cell for cell in self.cells if cell.label != cell.predicted]
+
+    @property
+    def scores(self) -> list[ClassScore]:
+        """Of each class that has images, in the order of the labels."""
+        rivals = {pair.label: pair.predicted for pair in reversed(self.confused_pairs)}
+        return [
+            ClassScore(each.label, each.images, each.recall, rivals.get(each.label))
+            for each in sorted(self.qualities)
+            if each.images
+        ]
+
+
 class ConfidenceBin(NamedTuple):
     """The images whose confidence is above `low` and at most `high`, and their means."""
 
@@ -52,7 +82,11 @@ def accuracy_interval(predictions: Predictions) -> tuple[float, float]:
     return max(0.0, low), min(1.0, high)
 
 
-def class_qualities(predictions: Predictions) -> list[ClassQuality]:
+def class_breakdown(predictions: Predictions) -> ClassBreakdown:
+    return ClassBreakdown(_class_qualities(predictions), _confusions(predictions))
+
+
+def _class_qualities(predictions: Predictions) -> list[ClassQuality]:
     """Of each class that occurs or is predicted, the lowest F1 first."""
     label, predicted = predictions.label, predictions.predicted
     images, named, right = (
@@ -68,7 +102,7 @@ def class_qualities(predictions: Predictions) -> list[ClassQuality]:
     return sorted(found, key=lambda each: (not each.images, each.f1))
 
 
-def confusions(predictions: Predictions) -> list[ConfusedPair]:
+def _confusions(predictions: Predictions) -> list[ConfusedPair]:
     """Each cell of the confusion matrix that is not 0, with its diagonal, the largest first."""
     images = Counter(predictions.label.tolist())
     pairs = Counter(zip(predictions.label.tolist(), predictions.predicted.tolist()))
@@ -76,10 +110,6 @@ def confusions(predictions: Predictions) -> list[ConfusedPair]:
         ConfusedPair(*pair, n, n / images[pair[0]]) for pair, n in pairs.items() if pair[1] >= 0
     )
     return sorted(cells, key=lambda cell: (-cell.images, -cell.share, cell.label, cell.predicted))
-
-
-def confused_pairs(predictions: Predictions) -> list[ConfusedPair]:
-    return [cell for cell in confusions(predictions) if cell.label != cell.predicted]
 
 
 def calibration(predictions: Predictions) -> list[ConfidenceBin]:

@@ -5,20 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
 from ipucli.core.arrays import Array
 from ipucli.core.errors import UsageError
 from ipucli.storage.atomic import write_output
-
-
-class ClassScore(NamedTuple):
-    """`confused_with` is the wrong class that its images get most often."""
-
-    label: int
-    samples: int
-    accuracy: float
-    confused_with: int | None
 
 
 class Predictions(NamedTuple):
@@ -46,17 +35,6 @@ class Predictions(NamedTuple):
     @property
     def top5_accuracy(self) -> float:
         return float((self.rank < 5).mean())
-
-    def by_class(self) -> list[ClassScore]:
-        scores = []
-        for label in np.unique(self.label).tolist():
-            predicted = self.predicted[self.label == label]
-            wrong = predicted[(predicted != label) & (predicted >= 0)]
-            rival = int(np.bincount(wrong).argmax()) if len(wrong) else None
-            scores.append(
-                ClassScore(label, len(predicted), float((predicted == label).mean()), rival)
-            )
-        return scores
 
     def write_csv(self, path: Path) -> None:
         rows = zip(self.position, self.label, self.predicted, self.confidence)

@@ -33,7 +33,8 @@ def report(names, images):
     Path(picture := "-<b>.png").write_bytes(encoded(random.randint(256, size=(160, 160, 3)), "PNG"))
     samples = PictureFiles([picture] * images, label, [], {})
     dataset = DATASETS["folder"]._replace(class_names=names)
-    scored = Scored("run", "model", dataset, samples, predictions_of(label, predicted))
+    found = predictions_of(label, predicted)
+    scored = Scored("run", "model", dataset, samples, found, mistakes.class_breakdown(found))
     return write_report(Path("report"), scored)
 
 
@@ -44,10 +45,17 @@ def test_the_scores_are_scikit_learns(pairs):
 
     found = predictions_of(*zip(*pairs))
     expected = precision_recall_fscore_support(found.label, found.predicted, zero_division=0)
-    ours = [(*each[2:], each.images) for each in sorted(mistakes.class_qualities(found))]
+    qualities = mistakes.class_breakdown(found).qualities
+    ours = [(*each[2:], each.images) for each in sorted(qualities)]
     np.testing.assert_allclose(ours, np.transpose(expected))
     interval = binomtest(sum(a == b for a, b in pairs), len(pairs)).proportion_ci(method="wilson")
     assert mistakes.accuracy_interval(found) == pytest.approx(interval, abs=1e-6)
+
+
+def test_a_class_is_confused_with_its_commonest_wrong_class_and_the_lowest_on_a_tie():
+    found = predictions_of([2, 2, 2, 2, 0, 0, 0, 1, 1], [3, 3, 0, 2, 2, 1, 0, 1, -1])
+    scores = mistakes.class_breakdown(found).scores
+    assert scores == [(0, 3, 1 / 3, 1), (1, 2, 0.5, None), (2, 4, 0.25, 3)]
 
 
 def test_calibration_is_the_mean_gap_within_bands():
