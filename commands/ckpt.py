@@ -8,7 +8,7 @@ import typer
 from ipucli.core.errors import CheckError, UsageError
 from ipucli.core.words import count
 
-from .command import Command
+from .command import PlainCommand
 from .config_command import ConfigCommand, config_flags
 from .render import checkpoints as view
 from .render.console import err, out
@@ -34,7 +34,7 @@ def _scored(run: Path) -> "List[ScoredCheckpoint]":
     return scored_checkpoints(run)
 
 
-@ckpt.command("list", cls=Command)
+@ckpt.command("list", cls=PlainCommand)
 def list_checkpoints(
     run: Path = RUN,
     paths: bool = typer.Option(False, "--paths", help="Also give each file's path."),
@@ -49,7 +49,7 @@ def list_checkpoints(
         view.show_list(checkpoints, is_whole_run=run.is_dir(), with_paths=paths)
 
 
-@ckpt.command(cls=Command)
+@ckpt.command(cls=PlainCommand)
 def show(path: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
     """Show a checkpoint's progress, config and tensors."""
     from ipucli.checkpoints.inspection import describe
@@ -61,7 +61,7 @@ def show(path: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
         view.show_one(record)
 
 
-@ckpt.command(cls=Command)
+@ckpt.command(cls=PlainCommand)
 def verify(
     paths: List[Path] = typer.Argument(metavar="FILE...", help="Checkpoints, or runs' folders."),
     output_format: Format = FORMAT,
@@ -79,7 +79,7 @@ def verify(
     raise typer.Exit(0 if all_whole else 1)
 
 
-@ckpt.command(cls=Command)
+@ckpt.command(cls=PlainCommand)
 def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
     """Print the path of the newest whole checkpoint."""
     from ipucli.checkpoints.retention import newest_whole
@@ -87,7 +87,7 @@ def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
     _print_path(newest_whole(run, view.warn), output_format)
 
 
-@ckpt.command(cls=Command)
+@ckpt.command(cls=PlainCommand)
 def best(run: Path = RUN, output_format: Format = FORMAT) -> None:
     """Print the path of the most accurate checkpoint."""
     from ipucli.checkpoints.retention import best_whole
@@ -103,7 +103,7 @@ def best(run: Path = RUN, output_format: Format = FORMAT) -> None:
     _print_path(found, output_format)
 
 
-@ckpt.command(cls=Command)
+@ckpt.command(cls=PlainCommand)
 def prune(
     run: Path = RUN,
     keep: int = typer.Option(1, metavar="N", min=1, help="Keep the newest N, and the best."),
@@ -128,7 +128,7 @@ def prune(
         view.explain_spared(run, pruning)
 
 
-@ckpt.command(cls=Command)
+@ckpt.command(cls=PlainCommand)
 def diff(one: Path = CHECKPOINT, other: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
     """Show how two checkpoints' tensors and options differ."""
     from ipucli.checkpoints.inspection import compare

@@ -13,7 +13,7 @@ from typing import Any, get_args, get_type_hints
 from typer.core import TyperCommand
 
 
-class Command(TyperCommand):
+class PlainCommand(TyperCommand):
     """Typer parses the line. The usage line and the lists in the help are written here."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:

@@ -20,7 +20,7 @@ from ipucli.core.words import did_you_mean, quote
 from ipucli.planning.planner import preview
 from ipucli.planning.records import differences, listing_record, origins_record, validate_record
 
-from .command import Command
+from .command import PlainCommand
 from .config_command import ConfigCommand, config_flags
 from .render import config as view
 from .render.console import out
@@ -38,7 +38,7 @@ PLUGIN = typer.Option(
 )
 
 
-@config.command("list", cls=Command)
+@config.command("list", cls=PlainCommand)
 def list_configs(
     config_path: Optional[Path] = typer.Option(
         None, metavar="FILE", help="The file of named entries, if not configs.yml."
@@ -98,7 +98,7 @@ def show(
     raise typer.Exit(0 if passes(verdict.findings) else 1)
 
 
-@config.command(cls=Command)
+@config.command(cls=PlainCommand)
 def copy(
     preset: str = typer.Argument(metavar="PRESET", help="As `ipucli config list` names it."),
     file: Path = typer.Argument(dir_okay=False, help="A new file, or one of named entries."),
@@ -118,7 +118,7 @@ def copy(
     view.show_written(out, file, name or preset)
 
 
-@config.command(cls=Command)
+@config.command(cls=PlainCommand)
 def schema(plugin: Optional[List[Path]] = PLUGIN) -> None:
     """Print a JSON Schema of config files, for editors.
 

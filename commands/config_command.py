@@ -13,12 +13,12 @@ from ipucli.config.layer import ConfigLayer
 from ipucli.core.errors import UsageError
 from ipucli.core.words import quote
 
-from .command import Command, is_argument
+from .command import PlainCommand, is_argument
 
 _FLAGS, _WANTS_ALL = "ipucli.flags", "ipucli.help-all"
 
 
-class ConfigCommand(Command):
+class ConfigCommand(PlainCommand):
     """Typer parses the command's own options. All other flags go to the resolver."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

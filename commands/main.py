@@ -15,7 +15,7 @@ import ipucli
 from ipucli.core.errors import IpucliError, MachineError
 from ipucli.core.words import did_you_mean, quote
 
-from .command import Command
+from .command import PlainCommand
 from .output import open_outlets
 
 # Each command's module, which has a function or a Typer of the same name; and whether it takes
@@ -49,7 +49,7 @@ class _Commands(TyperGroup):
             from .config_command import ConfigCommand
 
             function, entry = entry, typer.Typer(add_completion=False, rich_markup_mode=None)
-            entry.command(cmd_name, cls=ConfigCommand if takes_options else Command)(function)
+            entry.command(cmd_name, cls=ConfigCommand if takes_options else PlainCommand)(function)
         return typer.main.get_command(entry)
 
 
