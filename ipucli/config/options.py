@@ -564,6 +564,11 @@ class Config:
         """What messages call the model."""
         return self.pretrained or self.model_name
 
+    @property
+    def mixes_pairs(self) -> bool:
+        """Whether mixup or cutmix blends each training image with another."""
+        return bool(self.mixup or self.cutmix)
+
     def value(self, name: str) -> Any:
         return getattr(self, name.replace("-", "_"))
 

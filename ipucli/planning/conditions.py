@@ -52,7 +52,7 @@ CONDITIONS = {
     When.BATCH_NORM: Condition("norm-layer", "the model has no batch norm",
         lambda run: run.graph.has(BatchNorm)),
     When.MIXED_IMAGES: Condition("norm-layer", "no image's result depends on another's",
-        lambda run: run.graph.moving_statistics or run.config.mixup or run.config.cutmix),
+        lambda run: run.graph.moving_statistics or run.config.mixes_pairs),
     When.OWN_MODEL: Condition("pretrained", "pretrained gives the model",
         lambda run: not run.config.pretrained),
     When.PRETRAINED: Condition("pretrained", "the model is not pretrained",

@@ -183,7 +183,7 @@ class Draft:
     def computes_features_once(self) -> bool:
         """Whether the classifier gets the same features for an image whenever it comes."""
         config, graph = self.config, self.graph
-        changes = config.trivial_augment or config.random_erasing or config.mixup or config.cutmix
+        changes = config.trivial_augment or config.random_erasing or config.mixes_pairs
         is_steady = not (self.dataset.augments or changes or config.synthetic_data)
         # A record's label is known only once it is read, and MLPerf must time all of the work.
         is_streamed = self.dataset.source.storage is Storage.RECORDS or config.mlperf_logging

@@ -46,7 +46,7 @@ def classes_not_counted(draft: Draft) -> Problems:
 def mixing_one_image(draft: Draft) -> Problems:
     """`mixup` or `cutmix` is on, and a micro batch has no second image."""
     config = draft.config
-    if config.training and (config.mixup or config.cutmix) and config.micro_batch_size == 1:
+    if config.training and config.mixes_pairs and config.micro_batch_size == 1:
         message = "images are mixed within a micro batch, and it has only one"
         yield Problem("micro-batch-size", message, "set micro-batch-size: 8")
 
