@@ -63,8 +63,8 @@ def test_predict_takes_folders_and_goes_on_after_a_bad_file(cli, run, write):
 
 def test_it_says_which_checkpoint_it_used(cli, run):
     last, best = (cli("predict", run, "new", *flags).stderr for flags in ((), ["--best"]))
-    assert ("epoch_2.0.h5\n" in last, "add --best" in last) == (True, True)
-    assert best == f"Checkpoint  {run}/epoch_1.0.h5\n"
+    assert (f"update 8 (epoch 2) of {run}\n" in last, "add --best" in last) == (True, True)
+    assert best == f"Checkpoint  update 4 (epoch 1) of {run}\n"
     assert api.evaluate(run, best=True)["epoch"] == 1
     assert (
         "name its folder" in cli("predict", run / "epoch_1.0.h5", "new", "--best", status=2).stderr

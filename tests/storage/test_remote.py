@@ -83,7 +83,7 @@ def test_a_killed_run_resumes_on_a_new_machine(s3, cli, fake_backend):
     url, flags = "s3://bucket/run", "train --config lenet --num-epochs 12 --keep-checkpoint-max 2"
     remote = (*flags.split(), "--dataset-path", "s3://bucket/data", "--checkpoint-output-dir", url)
     with subprocess.Popen([*FAKE_IPUCLI, *remote], stdout=subprocess.PIPE, text=True) as process:
-        assert any("saved" in line and "epoch_3" in line for line in process.stdout)
+        assert any("saved" in line and "(epoch 3)" in line for line in process.stdout)
         process.kill()
     shutil.rmtree("runs")
     assert "already holds a run" in cli(*remote, status=1).stderr
