@@ -41,6 +41,9 @@ class StandInHub(http.server.BaseHTTPRequestHandler):
         return content[: -9 if owner == "cut" and "safetensors" in name else None]
 
     def do_GET(self):
+        if self.path.startswith("/api/"):  # huggingface_hub 2 asks for more than files.
+            self.send_error(404)
+            return
         self.server.fetched.append(Path(self.path).name)
         self.wfile.write(self.do_HEAD())
 
