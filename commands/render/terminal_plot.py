@@ -40,10 +40,8 @@ class TerminalPlot:
     ) -> None:
         """Print it, with time in `unit` from 0 to `end`, and a `label` at five heights."""
         canvas, terminal = self.canvas, self._terminal
-        heights, places = (
-            [low + (high - low) * n / 4 for n in range(5)],
-            [end * n / 4 for n in range(5)],
-        )
+        heights = [low + (high - low) * n / 4 for n in range(5)]
+        places = [end * n / 4 for n in range(5)]
         canvas.yticks(heights, [*map(label, heights)])
         canvas.xticks(places, [figure(round(x, 2 if end < 100 else 0)) for x in places])
         canvas.xlim(0, end)

@@ -27,10 +27,8 @@ def stored_layer(checkpoint: Checkpoint) -> ConfigLayer:
         file = ConfigFile(checkpoint.path, checkpoint.header.config)
     except UnusableError as error:
         raise ConfigError([error.finding]) from None
-    layer, origin = (
-        read_layer(file.origin(), file.pairs),
-        Origin(f"the config in {checkpoint.path}"),
-    )
+    layer = read_layer(file.origin(), file.pairs)
+    origin = Origin(f"the config in {checkpoint.path}")
     layer.settings = [_unexpanded(setting)._replace(origin=origin) for setting in layer.settings]
     return layer
 

@@ -101,10 +101,8 @@ class Costs:
                 read = {*layer.inputs * kind.needs_input, *(layer.name,) * kind.needs_output}
                 keeps += inner + sum(size[name] for name in read - kept)
                 kept |= read
-            learned, statistics = (
-                learned + self._learned[number],
-                statistics + self._statistics[number],
-            )
+            learned += self._learned[number]
+            statistics += self._statistics[number]
             frozen += self._frozen[number]
             flops, largest = flops + layer.flops, max(largest, output, inner)
             live = max(live, self.sent[number] + inner + (0 if kind.in_place else output))

@@ -267,10 +267,8 @@ class Draft:
         config, batch = self.config, self.batch
         cycles = bool(config.lr_schedule_params.get("cycle_momentum"))
         slots = slot_names(config.optimizer, config.optimizer_params, cycles=cycles)
-        sizing, kept = (
-            Sizing.of(config, batch.micro, training=True),
-            len(slots) + bool(config.ema_decay),
-        )
+        sizing = Sizing.of(config, batch.micro, training=True)
+        kept = len(slots) + bool(config.ema_decay)
         return sizing._replace(accumulates=batch.accumulation > 1, slots=kept)
 
     @property

@@ -50,10 +50,8 @@ class TensorBoard(Reporter):
             own = {"loss": record.loss, "accuracy": record.accuracy}
         else:
             return
-        event, phase = (
-            Event(step=record.update),
-            "train" if isinstance(record, TrainRecord) else "validation",
-        )
+        event = Event(step=record.update)
+        phase = "train" if isinstance(record, TrainRecord) else "validation"
         for name, value in own.items():
             event.summary.value.add(tag=f"{phase}/{name}", simple_value=value)
         self._write(event)

@@ -87,10 +87,8 @@ class RowOfRecords:
 
 def middle(image: Tensor, side: int, resizing: Resizing | None = None) -> Tensor:
     """Resize the short side to 256/224 of `side`, or as a pretrained model asks, and then crop."""
-    share, sides = (
-        resizing.crop_share if resizing else None,
-        tf.cast(tf.shape(image)[:2], tf.float32),
-    )
+    share = resizing.crop_share if resizing else None
+    sides = tf.cast(tf.shape(image)[:2], tf.float32)
     short = int(side / share + 1e-9) if share else int(side * 256 / 224)
     size = tf.maximum(tf.cast(sides * (short / tf.reduce_min(sides)), tf.int32), side)
     if resizing:

@@ -28,10 +28,8 @@ class KerasOptimizer(OptimizerV2):  # type: ignore[misc]
         super().__init__(name="optimizer")
         self._rule, self._divisor = UpdateRule(plan, training), divisor
         # Keras would take attributes that are dictionaries for part of the model.
-        self._described, self._momentum_of = (
-            plan.graph.weights.__getitem__,
-            plan.graph.optimizer_statistics.get,
-        )
+        self._described = plan.graph.weights.__getitem__
+        self._momentum_of = plan.graph.optimizer_statistics.get
         self._table = np.zeros((table_size, 2), np.float32)
         self._rates = tf.Variable(self._table, trainable=False, name="rates")
         self.rate_factor, self._total = 1.0, training.steps.total_updates

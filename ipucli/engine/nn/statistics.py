@@ -19,10 +19,8 @@ def pool_over_replicas(
     pooled: dict[str, Tensor] = {}
     for layer in plan.graph.moving_moments:
         if layer.operation.by_optimizer:
-            own, values = (
-                (handed[layer.mean], handed[layer.variance]),
-                plan.batch.micro * layer.values_per_image,
-            )
+            own = (handed[layer.mean], handed[layer.variance])
+            values = plan.batch.micro * layer.values_per_image
             pooled[layer.mean], pooled[layer.variance] = pool(
                 *own, values, plan.batch.replicas, replica_mean
             )

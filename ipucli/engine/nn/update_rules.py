@@ -69,10 +69,8 @@ class UpdateRule:
         if self._formula.decay_is_decoupled:
             self._decay += self._given.get("weight_decay", 0)
         self._batch_size, self._ema_decay = plan.batch.size, config.ema_decay
-        self._treatments, self.longest_gradient = (
-            treatments(plan, training),
-            config.clip_gradient_norm,
-        )
+        self._treatments = treatments(plan, training)
+        self.longest_gradient = config.clip_gradient_norm
         self.needs_norms = self._formula.by_tensor
         is_uniform = all(each[1:] == Treatment()[1:] for each in self._treatments.values())
         self.by_tensor = self.needs_norms or not is_uniform

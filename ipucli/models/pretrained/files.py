@@ -78,10 +78,8 @@ def joined_configs(folder: Path) -> dict[str, Any]:
     inner = config.get("pretrained_cfg")
     joined = {**(inner if isinstance(inner, dict) else {}), **processor, **config}
     if "architecture" not in config:
-        labels, is_classifier = (
-            config.get("id2label"),
-            "ForImageClassification" in str(config.get("architectures")),
-        )
+        labels = config.get("id2label")
+        is_classifier = "ForImageClassification" in str(config.get("architectures"))
         # Two labels are transformers' default, which it does not write down.
         joined["num_classes"] = is_classifier * (len(labels) if isinstance(labels, dict) else 2)
         if config.get("model_type") == "vit" and not processor:

@@ -29,10 +29,8 @@ def pipeline_accumulation(draft: Draft) -> Problems:
         least, name = draft.workable_accumulations(1)[0], "gradient-accumulation-count"
         need = f"at least {least} with I/O tiles" if draft.overlaps_io else f"a multiple of {least}"
         if draft.config.global_batch_size:
-            name, workable = (
-                "global-batch-size",
-                [n * batch.micro * batch.replicas for n in workable],
-            )
+            name = "global-batch-size"
+            workable = [n * batch.micro * batch.replicas for n in workable]
         yield Problem(
             draft.blame(name, "pipeline-splits"),
             f"{draft.stages} {draft.config.pipeline_schedule} stages need an accumulation count "
