@@ -304,6 +304,19 @@ def test_a_default_that_gives_way_is_a_note_and_a_choice_a_warning():
     assert verdict.config.shuffle is False
 
 
+@pytest.mark.parametrize(
+    ("saves", "rule"),
+    [
+        ({}, "early-stopping-saves"),
+        ({"ckpts_per_epoch": 0}, "best-not-saved"),
+        ({"save_checkpoint_steps": 30}, "best-not-saved"),
+    ],
+)
+def test_saves_that_miss_a_validation_get_one_finding(saves, rule):
+    verdict = verdict_of("demo", early_stopping=2, validations_per_epoch=2, **saves)
+    assert {f.rule for f in verdict.findings} & {"early-stopping-saves", "best-not-saved"} == {rule}
+
+
 def test_rules_of_the_ipu_do_not_stop_a_host():
     assert rules(verdict_of(num_replicas=3, backend="cpu"), "note") == ["ipu-count"]
     resolved = Resolver(keyword_layer({"num_replicas": 3})).one()

@@ -66,7 +66,7 @@ def early_stopping_needs_validation(draft: Draft) -> Problems:
 
 @RULES.warning("best-not-saved")
 def best_not_saved(draft: Draft) -> Problems:
-    """`early-stopping` is on, and some of the weights that are validated are not saved."""
+    """With `early-stopping`, a validation has no save, even after `early-stopping-saves`."""
     if not (draft.config.early_stopping and (period := draft.steps.updates_per_validation)):
         return
     if not all(map(draft.steps.saves_at, range(period, draft.steps.total_updates, period)[:2])):

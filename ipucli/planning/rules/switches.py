@@ -114,7 +114,7 @@ def output_folder_without_training(draft: Draft) -> Problems:
 
 @RULES.warning("early-stopping-saves")
 def early_stopping_saves(draft: Draft) -> Problems:
-    """With `early-stopping`, the run saves whenever it validates, so that the best is kept."""
+    """With `early-stopping`, `ckpts-per-epoch` is changed to save at each validation."""
     config = draft.config
     if not (config.early_stopping and config.training and config.validation):
         return
