@@ -22,6 +22,7 @@ class Tensor(Protocol):
     dtype: DType
 
     def numpy(self) -> Array: ...
+    def set_shape(self, shape: Sequence[int]) -> None: ...
     def __getitem__(self, index: object) -> Tensor: ...
     def __neg__(self) -> Tensor: ...
     def __add__(self, other: Operand) -> Tensor: ...
@@ -140,6 +141,7 @@ class TensorFlow(_Makers[Tensor], Protocol):
     # These take or give whole structures, or are not about tensors.
     AggregationMethod: Any
     Module: Any
+    RegisterGradient: Any
     TensorArray: Any
     autograph: Any
     compat: Any
@@ -152,9 +154,11 @@ class TensorFlow(_Makers[Tensor], Protocol):
     function: Any
     is_tensor: Callable[[object], bool]
     lite: Any
+    load_op_library: Any
     nest: Any
     numpy_function: Any
     saved_model: Any
+    sysconfig: Any
     while_loop: Any
 
 

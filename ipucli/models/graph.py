@@ -72,6 +72,14 @@ class Graph:
     def has(self, kind: type[Operation]) -> bool:
         return any(isinstance(layer.operation, kind) for layer in self.layers)
 
+    def readers(self, layer: Layer) -> list[Layer]:
+        """The layers that take this one's output."""
+        return [reader for reader in self.layers if layer.name in reader.inputs]
+
+    def shape_of(self, name: str) -> Shape:
+        """The shape of a layer's output, or of the INPUT."""
+        return next((x.output_shape for x in self.layers if x.name == name), self.input_shape)
+
     @cached_property
     def weights(self) -> Mapping[str, Weight]:
         """Every weight by its full name."""

@@ -166,6 +166,7 @@ def plain_loop(plan):
         ("cifar_resnet8", 2, 1, 1, {"norm_layer": {"name": "group_norm", "num_groups": 4}}),
     ],
 )
+@pytest.mark.usefixtures("without_kernels")
 def test_the_fast_loop_is_a_plain_one(monkeypatch, model, micro, accumulation, cores, options):
     monkeypatch.setattr("ipucli.engine.backends.host.backend.usable_cores", lambda: cores)
     batch = {"micro_batch_size": micro, "gradient_accumulation_count": accumulation}
@@ -177,6 +178,7 @@ def test_the_fast_loop_is_a_plain_one(monkeypatch, model, micro, accumulation, c
     assert_close({name: state.weights[name] for name in statistics}, statistics)
 
 
+@pytest.mark.usefixtures("without_kernels")
 def test_a_residual_network_cut_into_lanes_is_a_plain_one(monkeypatch):
     # Lanes add in another order. Among a million ReLU inputs one lies within that rounding of 0,
     # where the gradient jumps, so both loops get a smooth ReLU.
@@ -208,6 +210,7 @@ def test_a_group_of_two_replicas_normalises_like_one_batch_twice_the_size(norm):
     ],
     ids=["matrix forms", "pooled lanes"],
 )
+@pytest.mark.usefixtures("without_kernels")
 def test_a_run_is_the_same_with_the_shortcuts_off(monkeypatch, options):
     def run(**switch):
         host = HostBackend(

@@ -82,7 +82,7 @@ def test_the_host_computes_what_the_keras_layer_does(kind, training):
         graph, precision = plan.graph, Precision(plan, native=False)
         x = tf.constant(random.standard_normal((4, *graph.input_shape)), tf.float32)
         arrays = random_weights(graph, random)
-        model, forward = build_model(plan, 4, "float32"), ForwardPass(plan, 4, precision, {})
+        model, forward = build_model(plan, 4, "float32"), ForwardPass(plan, 4, precision, ())
         variables = named_weights(model)
         assign(variables, arrays)
         assign(forward.keras_variables, arrays)
@@ -107,7 +107,7 @@ def test_an_activation_that_the_table_lacks_is_an_error():
     precision = Precision(plan, native=False)
     weights = {name: tf.ones(weight.shape) for name, weight in plan.graph.weights.items()}
     with pytest.raises(ModelError, match="has no tanh"):
-        ForwardPass(plan, 1, precision, {})(
+        ForwardPass(plan, 1, precision, ())(
             [tf.ones([1, 3])], weights, OverflowWatch(precision), training=False
         )
 

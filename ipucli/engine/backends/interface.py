@@ -75,8 +75,10 @@ class Backend(Protocol):
     """If it `compiles`, the first execution of each phase takes minutes longer."""
 
     device: str
-    description: str
     compiles: bool
+
+    @property
+    def description(self) -> str: ...
 
     def trainer(self, training: Training, samples: Samples) -> Trainer: ...
 

@@ -52,9 +52,14 @@ class HostBackend:
         self._precision = Precision(plan, native=on_gpu)
         self._placed_on = "/GPU:0" if on_gpu else "/CPU:0"
         self.device = "gpu" if on_gpu else "cpu"
-        self.description = f"{self.device}, TensorFlow {tf.__version__}"
+
+    @property
+    def description(self) -> str:
+        parts = [self.device, f"TensorFlow {tf.__version__}"]
         if self._precision.half:
-            self.description += ", its own fp16" if on_gpu else ", fp16 emulated"
+            parts.append("fp16 emulated" if self._precision.emulated else "its own fp16")
+        parts.append(self._shortcuts(self._plan.batch, _pooled_replicas(self._plan)).remark)
+        return ", ".join(filter(None, parts))
 
     def trainer(self, training: Training, samples: Samples) -> HostTrainer:
         plan = self._plan

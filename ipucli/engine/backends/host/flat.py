@@ -32,10 +32,8 @@ class FlatVector:
 
     def split_rows(self, rows: Tensor) -> dict[str, Tensor]:
         """Each tensor gains a first axis, from that of a matrix of such vectors."""
-        parts, count = (
-            tf.split(tf.reshape(rows, [-1, self.size]), self._sizes, 1),
-            tf.shape(rows)[0],
-        )
+        parts = tf.split(tf.reshape(rows, [-1, self.size]), self._sizes, 1)
+        count = tf.shape(rows)[0]
         return {n: tf.reshape(x, [count, *self.shapes[n]]) for n, x in zip(self.shapes, parts)}
 
     def pack(self, arrays: Mapping[str, Array]) -> Array:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Mapping, NamedTuple, Sequence
+from typing import NamedTuple, Sequence
 
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
-from ipucli.engine.backends.host.shortcuts import LayerForm
+from ipucli.engine.backends.host.shortcuts import Step
 from ipucli.engine.compat import tf
 from ipucli.engine.nn.keras_model import build_model, named_weights
 from ipucli.engine.nn.operations import OnHost, implementation_of
 from ipucli.engine.protocols import KerasLayer, NamedTensors, Tensor, Variable
-from ipucli.models.graph import INPUT, Layer
+from ipucli.models.graph import INPUT, Graph, Layer
 from ipucli.models.operations import Opaque
 from ipucli.planning.plan import Plan
 
@@ -28,9 +28,10 @@ class ForwardPass:
     """A user's Keras layers read `keras_variables`. All other layers are given their weights."""
 
     def __init__(
-        self, plan: Plan, micro_batch: int, precision: Precision, forms: Mapping[str, LayerForm]
+        self, plan: Plan, micro_batch: int, precision: Precision, steps: Sequence[Step]
     ) -> None:
-        self._plan, self._precision, self._forms = plan, precision, forms
+        self._plan, self._precision = plan, precision
+        self._steps = _in_order(plan.graph, steps)
         self._keras_layers: dict[str, KerasLayer] = {}
         self.keras_variables: dict[str, Variable] = {}
         self.has_losses = False
@@ -54,18 +55,17 @@ class ForwardPass:
         statistics: NamedTensors = {}
         losses: list[Tensor] = []
         outputs = {INPUT: [*map(precision.as_input, lanes)]}
-        for layer in self._plan.graph.layers:
+        for layer, form, reads, (*_, last) in self._steps:
             stored = partial(watch.stored, layer=layer.name)
             at = OnHost(
                 layer, precision.dtype, self._plan.dataset.scaling, training, stored,
                 self._keras_layers, statistics, losses,
             )  # fmt: skip
-            inputs = [outputs[name] for name in layer.inputs]
+            inputs = [outputs[name] for name in reads]
             if layer.operation.is_random and draws is not None:
                 inputs.append(tf.split(next(columns), [lane.shape[0] for lane in lanes]))
-            form = self._forms.get(layer.name, plain_form)
-            outputs[layer.name] = form(at, inputs, self._weights_of(layer, weights))
-        return ForwardResults(outputs[layer.name], statistics, losses)
+            outputs[last] = form(at, inputs, self._weights_of(layer, weights))
+        return ForwardResults(outputs[last], statistics, losses)
 
     def _weights_of(self, layer: Layer, weights: NamedTensors) -> list[Tensor]:
         """In training, `weights` has no statistics that move, since no layer reads those then."""
@@ -74,6 +74,13 @@ class ForwardPass:
         if implementation_of(layer.operation).fp32_weights:
             return own
         return [tf.cast(weight, self._precision.dtype) for weight in own]
+
+
+def _in_order(graph: Graph, steps: Sequence[Step]) -> list[Step]:
+    """Each of `steps` in the place of its last layer, and a plain step for every layer left."""
+    given = {name: step for step in steps for name in step.computes}
+    each = ((x.name, given.get(x.name) or Step.alone(x, plain_form)) for x in graph.layers)
+    return [step for name, step in each if name == step.computes[-1]]
 
 
 def plain_form(

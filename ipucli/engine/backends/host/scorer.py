@@ -37,7 +37,7 @@ class HostScorer:
         with explaining_failures(plan, training=False, on_ipu=False):
             self._images = ValidationImages(plan, validation, samples, "float32", shortcuts.cohorts)
         with tf.device(device):
-            self._forward = ForwardPass(plan, validation.batch.micro, precision, shortcuts.forms)
+            self._forward = ForwardPass(plan, validation.batch.micro, precision, shortcuts.steps)
             self._weights = FlatWeights(plan, precision, self._forward.keras_variables)
         self._score_steps = tf.function(self._steps, autograph=False)
 

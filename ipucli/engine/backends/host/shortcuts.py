@@ -6,28 +6,47 @@ A lane is a run of one micro batch's images, which a core takes through the laye
 
 from __future__ import annotations
 
-from typing import Callable, List, Mapping, NamedTuple, Sequence
+from typing import Callable, List, NamedTuple, Sequence
 
 from ipucli.engine.nn.operations import OnHost
 from ipucli.engine.protocols import Tensor
+from ipucli.models.graph import Layer
 from ipucli.planning.batch import Batch
 
 # Computes a layer: from each of its inputs in every lane, and its weights, each lane's output.
 LayerForm = Callable[[OnHost, Sequence[List[Tensor]], Sequence[Tensor]], List[Tensor]]
 
 
-class Shortcuts(NamedTuple):
-    """One step of the loop takes `cohorts` of `pooled` micro batches, each cut into `lanes`.
+class Step(NamedTuple):
+    """A `form` that stands in for one layer, or for a chain of layers of which one has weights.
 
-    `forms` stand in for the table of operations, by layer. With `through_xla`, each lane's
-    forward and backward pass is compiled whole.
+    `layer` is that one. The form reads `inputs`, and gives the output of the chain's last layer.
+    `computes` names them all.
+    """
+
+    layer: Layer
+    form: LayerForm
+    inputs: tuple[str, ...]
+    computes: tuple[str, ...]
+
+    @classmethod
+    def alone(cls, layer: Layer, form: LayerForm) -> Step:
+        return cls(layer, form, layer.inputs, (layer.name,))
+
+
+class Shortcuts(NamedTuple):
+    """One turn of the loop takes `cohorts` of `pooled` micro batches, each cut into `lanes`.
+
+    `steps` stand in for the table of operations. With `through_xla`, each lane's
+    forward and backward pass is compiled whole. A `remark` tells the user about the choice.
     """
 
     pooled: int
     lanes: tuple[int, ...]
     cohorts: int = 1
-    forms: Mapping[str, LayerForm] = {}
+    steps: Sequence[Step] = ()
     through_xla: bool = False
+    remark: str = ""
 
     @property
     def micro_batches(self) -> int:

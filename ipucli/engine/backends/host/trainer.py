@@ -59,10 +59,8 @@ class HostTrainer:
         self._rate_factor = factor
 
     def train(self, start: int, stop: int, after_execution: AfterExecution) -> None:
-        plan, periods = (
-            self._plan,
-            (self._steps.updates_per_execution, self._steps.updates_per_epoch),
-        )
+        plan = self._plan
+        periods = self._steps.updates_per_execution, self._steps.updates_per_epoch
         with explaining_failures(plan, training=True, on_ipu=False):
             run_updates = self._loop.reading(iter(self._input(self._samples, start)), start)
         done, per_call = start, 1

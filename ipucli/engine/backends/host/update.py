@@ -33,13 +33,9 @@ class HostUpdate:
         shortcuts: Shortcuts,
         group: ProcessGroup,
     ) -> None:
-        self._plan, self._precision, self._shortcuts, self._group = (
-            plan,
-            precision,
-            shortcuts,
-            group,
-        )
-        forward = ForwardPass(plan, plan.batch.micro, precision, shortcuts.forms)
+        self._plan, self._precision = plan, precision
+        self._shortcuts, self._group = shortcuts, group
+        forward = ForwardPass(plan, plan.batch.micro, precision, shortcuts.steps)
         self.rule = UpdateRule(plan, training)
         self.weights = FlatWeights(plan, precision, forward.keras_variables)
         self.optimizer = FlatOptimizer(self.rule, precision, self.weights)

@@ -4,36 +4,64 @@ from __future__ import annotations
 
 from ipucli.engine.backends.host.fast import batch_norm, forms
 from ipucli.engine.backends.host.fast.lanes import side_by_side
+from ipucli.engine.backends.host.fast.native.library import load_library
+from ipucli.engine.backends.host.fast.native.steps import kernel_steps
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.backends.host.shortcuts import LayerForm, Shortcuts
+from ipucli.engine.backends.host.shortcuts import LayerForm, Shortcuts, Step
 from ipucli.models import operations as op
-from ipucli.models.graph import Graph, Layer
+from ipucli.models.graph import Graph
 from ipucli.planning.batch import Batch
 
 _FORMS: dict[type[op.Operation], LayerForm] = {
     op.BatchNorm: batch_norm.batch_norm_form,
     op.Subsample: forms.subsample_form,
 }
+# A kernel runs on one core, so kernels want more lanes than TensorFlow's operations do.
+_MOST_KERNEL_LANES = 16
+# With more cores than this for each lane, operations that use them all should be faster.
+_MOST_CORES_PER_LANE = 3
 
 
 def choose_shortcuts(
     graph: Graph, batch: Batch, pooled: int, precision: Precision, cores: int
 ) -> Shortcuts:
     cohorts, lanes = side_by_side(graph, batch, pooled, cores)
-    chosen = {
-        x.name: _FORMS[type(x.operation)] for x in graph.layers if type(x.operation) in _FORMS
-    }
+    steps = [Step.alone(x, form) for x in graph.layers if (form := _FORMS.get(type(x.operation)))]
+    in_tensorflow = Shortcuts(pooled, lanes, cohorts, steps)
+    return _through_xla(in_tensorflow, graph, precision) or _with_kernels(
+        in_tensorflow, graph, batch, precision, cores
+    )
+
+
+def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts | None:
+    """XLA's own convolutions are slow. Without any, it saves the cost of many small operations."""
     costly = [x for x in graph.layers if isinstance(x.operation, (op.Conv, op.Norm, op.Opaque))]
-    # XLA's own convolutions are slow. Without any, it saves the cost of many small operations.
-    through_xla = all(forms.can_join(layer, _readers(graph, layer)) for layer in costly)
-    through_xla &= not (graph.losses or graph.metrics)
+    if (
+        graph.losses
+        or graph.metrics
+        or not all(forms.can_join(x, graph.readers(x)) for x in costly)
+    ):
+        return None
     # A joined layer drops most of its outputs unrounded, and an overflow among them with it.
-    through_xla &= not (precision.traps or precision.nanoo)
-    for conv in costly if through_xla else ():
-        (pool,) = _readers(graph, conv)
-        chosen.update({conv.name: forms.conv_and_pool_form, pool.name: forms.already_done_form})
-    return Shortcuts(pooled, lanes, cohorts, chosen, through_xla)
+    if precision.traps or precision.nanoo:
+        return None
+    joined = [
+        Step(conv, forms.conv_and_pool_form, conv.inputs, (conv.name, graph.readers(conv)[0].name))
+        for conv in costly
+    ]
+    return chosen._replace(steps=[*chosen.steps, *joined], through_xla=True)
 
 
-def _readers(graph: Graph, layer: Layer) -> list[Layer]:
-    return [reader for reader in graph.layers if layer.name in reader.inputs]
+def _with_kernels(
+    chosen: Shortcuts, graph: Graph, batch: Batch, precision: Precision, cores: int
+) -> Shortcuts:
+    # Rounding and traps must see every layer's output.
+    steps = kernel_steps(graph, joins_sums=not (precision.half or precision.traps))
+    cohorts, lanes = side_by_side(graph, batch, chosen.pooled, cores, _MOST_KERNEL_LANES)
+    if not steps or cores > _MOST_CORES_PER_LANE * cohorts * chosen.pooled * len(lanes):
+        return chosen
+    if fault := load_library().fault:
+        return chosen._replace(remark=f"about half as fast without ipucli's kernels: {fault}")
+    taken = {name for step in steps for name in step.computes}
+    steps += [step for step in chosen.steps if step.layer.name not in taken]
+    return Shortcuts(chosen.pooled, lanes, cohorts, steps, remark="with ipucli's kernels")

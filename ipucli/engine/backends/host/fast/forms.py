@@ -43,13 +43,6 @@ def conv_and_pool_form(
     return [conv_and_pool(x, kernel, bias, at.stored) for x in inputs[0]]
 
 
-def already_done_form(
-    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
-) -> list[Tensor]:
-    """For the pool that `conv_and_pool` has computed with its convolution."""
-    return inputs[0]
-
-
 def quick_subsample(x: Tensor) -> Tensor:
     """TensorFlow's strided slice moves one value at a time, in both directions."""
 

@@ -15,11 +15,11 @@ _LEAST_IMAGES = 4
 
 
 def side_by_side(
-    graph: Graph, batch: Batch, pooled: int, cores: int
+    graph: Graph, batch: Batch, pooled: int, cores: int, most_lanes: int = MOST_LANES
 ) -> tuple[int, tuple[int, ...]]:
     """How many cohorts to take at once, and the sizes of the lanes of each micro batch."""
     # A user's layer may keep state, or mix its images.
-    wanted = 1 if graph.has(Opaque) else min(cores, MOST_LANES)
+    wanted = 1 if graph.has(Opaque) else min(cores, most_lanes)
     image_bytes = 4 * sum(math.prod(layer.output_shape) for layer in graph.layers)
     room = _MOST_BYTES // (image_bytes * batch.micro * pooled)
     most = max(1, min(wanted // pooled, room))

@@ -1,0 +1,1 @@
+"""Kernels in C for what TensorFlow computes slowly on a CPU, and the layers that use them."""

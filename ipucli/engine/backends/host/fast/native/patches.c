@@ -1,0 +1,84 @@
+// Any convolution, as the product of its input's patches and its filter.
+// Only a block of patches exists at a time, so they never leave the cache.
+#include "convolution.h"
+#include "matrices.h"
+
+enum { MOST_PATCHES = 192 };
+
+INLINE int64_t patch_size(const Convolution *c) { return c->side * c->side * c->channels; }
+
+// An odd number of cache lines, so that the patches do not compete for the same few places.
+INLINE int64_t patch_stride(const Convolution *c) { return ((patch_size(c) + 15) / 16 | 1) * 16; }
+
+INLINE int64_t patch_count(const Convolution *c) {
+  return c->images * c->output_height * c->output_width;
+}
+
+// Fills `count` patches from the images, or with `adds_back` adds them to where they came from.
+INLINE void move_patches(const Convolution *c, float *images, int64_t first, int64_t count,
+                         float *patches, bool adds_back) {
+  const int64_t run = c->side * c->channels;
+  int64_t column = first % c->output_width, row = first / c->output_width % c->output_height;
+  float *image = images + first / (c->output_width * c->output_height) * image_values(c);
+  for (float *patch = patches; count--; patch += patch_stride(c)) {
+    const int64_t top = row * c->stride - c->top, left = column * c->stride - c->left;
+    const int64_t start = larger(0, -left) * c->channels;
+    const int64_t stop = smaller(c->side, c->width - left) * c->channels;
+    const int64_t first_row = larger(0, -top), last_row = smaller(c->side, c->height - top);
+    if (!adds_back && (stop - start < run || last_row - first_row < c->side)) {
+      memset(patch, 0, patch_size(c) * sizeof(float));
+    }
+    for (int64_t i = first_row; i < last_row && start < stop; i++) {
+      float *pixels = image + ((top + i) * c->width + left) * c->channels + start;
+      float *part = patch + i * run + start;
+      if (adds_back) {
+        for (int64_t k = 0; k < stop - start; k += FLOATS) AT(pixels + k) += AT(part + k);
+      } else {
+        memcpy(part, pixels, (stop - start) * sizeof(float));
+      }
+    }
+    if (++column < c->output_width) continue;
+    column = 0;
+    if (++row < c->output_height) continue;
+    row = 0;
+    image += image_values(c);
+  }
+}
+
+KERNEL(patches_forward) {
+  const Convolution *c = settings;
+  const int64_t total = patch_count(c), step = even_part(total, MOST_PATCHES);
+  float *patches = allocate(step * patch_stride(c));
+  if (!patches) return false;
+  for (int64_t first = 0; first < total; first += step) {
+    const int64_t count = smaller(step, total - first);
+    move_patches(c, (float *)in[IMAGES], first, count, patches, false);
+    multiply(&(Product){count, c->filters, patch_size(c), by_rows(patches, patch_stride(c)),
+                        by_rows(in[FILTER], c->filters), out[0] + first * c->filters, c->filters});
+  }
+  free(patches);
+  return true;
+}
+
+KERNEL(patches_backward) {
+  const Convolution *c = settings;
+  const int64_t total = patch_count(c), step = even_part(total, MOST_PATCHES);
+  const bool reaches_images = c->channels % 16 == 0;
+  float *patches = allocate(step * patch_stride(c));
+  if (!patches) return false;
+  if (reaches_images) clear(out[IMAGES], c->images * image_values(c));
+  for (int64_t first = 0; first < total; first += step) {
+    const int64_t count = smaller(step, total - first);
+    const Matrix upstream = by_rows(in[UPSTREAM] + first * c->filters, c->filters);
+    move_patches(c, (float *)in[IMAGES], first, count, patches, false);
+    multiply(&(Product){patch_size(c), c->filters, count,
+                        transposed(by_rows(patches, patch_stride(c))), upstream, out[FILTER],
+                        c->filters, first > 0});
+    if (!reaches_images) continue;
+    multiply(&(Product){count, patch_size(c), c->filters, upstream,
+                        transposed(by_rows(in[FILTER], c->filters)), patches, patch_stride(c)});
+    move_patches(c, out[IMAGES], first, count, patches, true);
+  }
+  free(patches);
+  return true;
+}

@@ -1,0 +1,115 @@
+"""Finds the layers that kernels can compute, and the neighbours that they can take with them."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Callable, Sequence
+
+from ipucli.engine.backends.host.fast.native import functions
+from ipucli.engine.backends.host.fast.native.calls import CHANNEL_STEP
+from ipucli.engine.backends.host.shortcuts import LayerForm, Step
+from ipucli.engine.compat import tf
+from ipucli.engine.nn.operations import ACTIVATIONS, OnHost
+from ipucli.engine.protocols import Tensor
+from ipucli.models import operations as op
+from ipucli.models.graph import Graph, Layer
+
+
+def kernel_steps(graph: Graph, *, joins_sums: bool) -> list[Step]:
+    """With `joins_sums`, a batch norm takes its ReLU and its residual sum with it."""
+    steps: list[Step] = []
+    taken: set[str] = set()
+    is_after_trained = False
+    for layer in graph.layers:
+        kind, step = layer.operation, None
+        takes_whole_vectors = graph.shape_of(layer.inputs[0])[-1] % CHANNEL_STEP == 0
+        if isinstance(kind, op.Conv):
+            # With other channels, the kernel gives its input no gradient.
+            if kind.filters % CHANNEL_STEP == 0 and (takes_whole_vectors or not is_after_trained):
+                step = _conv_step(graph, layer, kind)
+        elif takes_whole_vectors:
+            if isinstance(kind, (op.BatchNorm, op.FrozenBatchNorm)):
+                step = _norm_step(graph, layer, taken) if joins_sums else Step.alone(layer, _norm)
+            elif isinstance(kind, op.MaxPool):
+                step = _with_padding(graph, layer, partial(_max_pool, kind))
+            elif type(kind) in _BY_LANE:
+                step = Step.alone(layer, _BY_LANE[type(kind)])
+        if step:
+            steps.append(step)
+            taken.update(step.computes)
+        is_after_trained |= layer.is_trained
+    return steps
+
+
+def _conv_step(graph: Graph, layer: Layer, kind: op.Conv) -> Step:
+    if kind.padding is op.Padding.SAME:
+        return Step.alone(layer, partial(_conv, kind, None))
+    return _with_padding(graph, layer, partial(_conv, kind))
+
+
+def _with_padding(graph: Graph, layer: Layer, form: Callable[..., list[Tensor]]) -> Step:
+    """`form` first takes the width of a border of zeros, which then need never be written."""
+    for before in graph.layers:
+        if isinstance(before.operation, op.Pad) and graph.readers(before) == [layer]:
+            padded = partial(form, before.operation.border)
+            return Step(layer, padded, before.inputs, (before.name, layer.name))
+    return Step.alone(layer, partial(form, 0))
+
+
+def _norm_step(graph: Graph, norm: Layer, taken: set[str]) -> Step:
+    def next_if(kind: type[op.Operation]) -> Layer | None:
+        reader, *others = graph.readers(chain[-1]) or [norm]
+        fits = not others and isinstance(reader.operation, kind) and reader.name not in taken
+        return reader if fits and reader.inputs.count(chain[-1].name) == 1 else None
+
+    chain, inputs = [norm], norm.inputs
+    if add := next_if(op.Add):
+        inputs += tuple(name for name in add.inputs if name != norm.name)
+        chain.append(add)
+    if relu := next_if(op.Relu):
+        chain.append(relu)
+    return Step(norm, partial(_norm, relu=bool(relu)), inputs, tuple(x.name for x in chain))
+
+
+def _conv(
+    kind: op.Conv, border: int | None,
+    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor],
+) -> list[Tensor]:  # fmt: skip
+    kernel, *bias = weights
+    sums = (functions.convolution(x, kernel, kind.stride, border) for x in inputs[0])
+    activation = ACTIVATIONS[kind.activation]
+    return [activation(at.stored(tf.nn.bias_add(x, *bias) if bias else x)) for x in sums]
+
+
+def _norm(
+    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor], *, relu: bool = False
+) -> list[Tensor]:
+    (lanes, *shortcuts), (gamma, beta, *moving) = inputs, weights
+    if at.training and at.layer.operation.mixes_images:
+        lanes, moments = functions.moments_of(lanes)
+        count = sum(math.prod(x.shape[:-1]) for x in lanes)
+        mean, variance = tf.unstack(moments)
+        unbiased = variance * (count / max(1, count - 1))
+        at.statistics.update(zip(at.layer.statistics, (mean, unbiased)))
+    else:
+        moments = tf.stack(moving)
+    return [
+        at.stored(functions.normalise(x, moments, gamma, beta, *shortcut, relu=relu))
+        for x, *shortcut in zip(lanes, *shortcuts)
+    ]
+
+
+def _max_pool(
+    kind: op.MaxPool, border: int,
+    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor],
+) -> list[Tensor]:  # fmt: skip
+    return [functions.max_pool(x, kind.window, kind.stride, border) for x in inputs[0]]
+
+
+_BY_LANE: dict[type[op.Operation], LayerForm] = {
+    op.Subsample: lambda at, inputs, _: [*map(functions.subsample, inputs[0])],
+    op.GlobalAveragePool: lambda at, inputs, _: [
+        at.stored(functions.global_average_pool(x)) for x in inputs[0]
+    ],
+}

@@ -1,0 +1,200 @@
+// A 3 x 3 convolution of stride 1 that keeps its size, with a quarter of the multiplications.
+//
+// Each tile of 4 x 4 outputs reads 6 x 6 pixels. Both those and the filter become 36 points, and
+// at each point the channels are mixed by one matrix product. Tiles go in blocks, and the filter's
+// points are made anew for each block, since that is faster than fetching them from memory.
+#include "convolution.h"
+#include "matrices.h"
+#include "winograd_transforms.h"
+
+// A block of the filter joins DEPTH channels on one side to WIDTH on the other.
+enum { MOST_TILES = 48, DEPTH = 32, WIDTH = 64, POINTS = 36 };
+
+// A matrix for each point, with a row for each tile, or for each channel of a filter.
+typedef struct {
+  float *values;
+  int64_t columns, plane;
+} Points;
+
+// What one call works in. Rows outside an image are read from `zeros` and written to `waste`.
+typedef struct {
+  const Convolution *convolution;
+  int64_t first, count;
+  Points pixels, upstream, mixed, filter;
+  float *zeros, *waste, *memory;
+} Work;
+
+INLINE int64_t tiles_along(int64_t length) { return (length + 3) / 4; }
+
+INLINE int64_t tile_count(const Convolution *c) {
+  return c->images * tiles_along(c->height) * tiles_along(c->width);
+}
+
+// A plane is an odd number of cache lines, so that the planes do not compete for the same places.
+static Points points_for(int64_t rows, int64_t columns) {
+  return (Points){NULL, columns, (rows * columns / 16 | 1) * 16};
+}
+
+static bool begin_work(Work *work, const Convolution *c) {
+  const int64_t tiles = even_part(tile_count(c), MOST_TILES),
+                most = larger(c->channels, c->filters);
+  *work = (Work){c,
+                 0,
+                 tiles,
+                 points_for(tiles, c->channels),
+                 points_for(tiles, c->filters),
+                 points_for(tiles, smaller(WIDTH, most)),
+                 points_for(smaller(DEPTH, most), smaller(WIDTH, most))};
+  Points *all[] = {&work->pixels, &work->upstream, &work->mixed, &work->filter};
+  int64_t size = 12 * most;
+  for (int n = 0; n < 4; n++) size += POINTS * all[n]->plane;
+  float *next = work->memory = allocate(size);
+  if (!next) return false;
+  for (int n = 0; n < 4; next += POINTS * all[n++]->plane) all[n]->values = next;
+  work->zeros = memset(next, 0, 12 * most * sizeof(float));
+  work->waste = next + 6 * most;
+  return true;
+}
+
+static void next_block(Work *work) {
+  work->first += work->count;
+  work->count = smaller(work->count, tile_count(work->convolution) - work->first);
+}
+
+// A tile's 4 x 4 outputs, or the 6 x 6 pixels around them.
+INLINE Square square_of(const Convolution *c, const float *images, int64_t channels, int64_t tile,
+                        int side, float *outside) {
+  const int64_t across = tiles_along(c->width), down = tiles_along(c->height), border = side / 6;
+  const int64_t image = tile / across / down;
+  const int64_t top = tile / across % down * 4 - border, left = tile % across * 4 - border;
+  Square square = {.step = channels, .start = left < 0, .stop = smaller(side, c->width - left)};
+  UNROLLED for (int i = 0; i < side; i++) {
+    const int64_t row = top + i, place = ((image * c->height + row) * c->width + left) * channels;
+    square.rows[i] = row >= 0 && row < c->height ? (float *)images + place : outside;
+  }
+  return square;
+}
+
+INLINE void read_tiles(const Work *work, Transform transform, int side, const float *images,
+                       Points to) {
+  for (int64_t n = 0; n < work->count; n++) {
+    Square square =
+        square_of(work->convolution, images, to.columns, work->first + n, side, work->zeros);
+    for (int64_t k = 0; k < to.columns; k += FLOATS) {
+      to_points(transform, side, &square, k, to.values + n * to.columns + k, to.plane);
+    }
+  }
+}
+
+// Writes the mixed points to `width` channels from `start` on. Squares of 6 overlap, so they add.
+INLINE void write_tiles(const Work *work, Transform transform, int side, float *images,
+                        int64_t channels, int64_t start, int64_t width) {
+  const Points from = work->mixed;
+  for (int64_t n = 0; n < work->count; n++) {
+    Square square =
+        square_of(work->convolution, images, channels, work->first + n, side, work->waste);
+    for (int64_t k = 0; k < width; k += FLOATS) {
+      from_points(transform, side, &square, start + k, from.values + n * width + k, from.plane,
+                  side == 6);
+    }
+  }
+}
+
+// The 3 x 3 taps of one channel of a filter, whose taps lie `tap` apart.
+INLINE Square taps_at(const float *filter, int64_t tap) {
+  float *first = (float *)filter;
+  return (Square){{first, first + 3 * tap, first + 6 * tap}, tap, 0, 3};
+}
+
+static void read_filter(const Work *work, Matrix filter, int64_t depth, int64_t width) {
+  enum { ROWS = 16, TAP = ROWS * WIDTH + 16 };
+  _Alignas(64) float taps[9 * TAP];
+  const Points to = work->filter;
+  const int64_t tap = work->convolution->channels * work->convolution->filters;
+  for (int64_t row = 0; row < depth; row += ROWS) {
+    Matrix part = starting_at(filter, row, 0);
+    for (int n = 0; n < 9; n++, part.values += tap) pack(part, ROWS, width, taps + n * TAP);
+    const Square square = taps_at(taps, TAP);
+    for (int64_t k = 0; k < ROWS * width; k += FLOATS) {
+      to_points(points_from_taps, 3, &square, k, to.values + row * width + k, to.plane);
+    }
+  }
+}
+
+// Mixes all the channels of `from` into those of the filter's first `width` columns.
+static void mix(const Work *work, Points from, Matrix filter, int64_t width) {
+  for (int64_t done = 0; done < from.columns; done += DEPTH) {
+    const int64_t depth = smaller(DEPTH, from.columns - done);
+    read_filter(work, starting_at(filter, done, 0), depth, width);
+    for (int p = 0; p < POINTS; p++) {
+      multiply_block(&(Product){work->count, width, depth,
+                                by_rows(from.values + p * from.plane + done, from.columns),
+                                by_rows(work->filter.values + p * work->filter.plane, width),
+                                work->mixed.values + p * work->mixed.plane, width, done > 0});
+    }
+  }
+}
+
+// Adds this block of tiles' share to one block of the filter's gradient.
+static void add_filter_gradient(const Work *work, int64_t row, int64_t column, float *gradient) {
+  const Convolution *c = work->convolution;
+  const Points pixels = work->pixels, upstream = work->upstream, sums = work->filter;
+  const int64_t rows = smaller(DEPTH, c->channels - row),
+                width = smaller(WIDTH, c->filters - column);
+  for (int p = 0; p < POINTS; p++) {
+    multiply_block(
+        &(Product){rows, width, work->count,
+                   transposed(by_rows(pixels.values + p * pixels.plane + row, c->channels)),
+                   by_rows(upstream.values + p * upstream.plane + column, c->filters),
+                   sums.values + p * sums.plane, width});
+  }
+  for (int64_t i = 0; i < rows; i++) {
+    const Square taps =
+        taps_at(gradient + (row + i) * c->filters + column, c->channels * c->filters);
+    for (int64_t k = 0; k < width; k += FLOATS) {
+      from_points(taps_from_points, 3, &taps, k, sums.values + i * width + k, sums.plane,
+                  work->first > 0);
+    }
+  }
+}
+
+KERNEL(winograd_forward) {
+  const Convolution *c = settings;
+  const Matrix filter = by_rows(in[FILTER], c->filters);
+  Work work;
+  if (!begin_work(&work, c)) return false;
+  for (; work.count; next_block(&work)) {
+    read_tiles(&work, points_from_pixels, 6, in[IMAGES], work.pixels);
+    for (int64_t start = 0; start < c->filters; start += WIDTH) {
+      const int64_t width = smaller(WIDTH, c->filters - start);
+      mix(&work, work.pixels, starting_at(filter, 0, start), width);
+      write_tiles(&work, outputs_from_points, 4, out[0], c->filters, start, width);
+    }
+  }
+  free(work.memory);
+  return true;
+}
+
+KERNEL(winograd_backward) {
+  const Convolution *c = settings;
+  const Matrix filter = transposed(by_rows(in[FILTER], c->filters));
+  Work work;
+  if (!begin_work(&work, c)) return false;
+  clear(out[IMAGES], c->images * image_values(c));
+  for (; work.count; next_block(&work)) {
+    read_tiles(&work, points_from_pixels, 6, in[IMAGES], work.pixels);
+    read_tiles(&work, points_from_outputs, 4, in[UPSTREAM], work.upstream);
+    for (int64_t row = 0; row < c->channels; row += DEPTH) {
+      for (int64_t column = 0; column < c->filters; column += WIDTH) {
+        add_filter_gradient(&work, row, column, out[FILTER]);
+      }
+    }
+    for (int64_t start = 0; start < c->channels; start += WIDTH) {
+      const int64_t width = smaller(WIDTH, c->channels - start);
+      mix(&work, work.upstream, starting_at(filter, 0, start), width);
+      write_tiles(&work, pixels_from_points, 6, out[IMAGES], c->channels, start, width);
+    }
+  }
+  free(work.memory);
+  return true;
+}

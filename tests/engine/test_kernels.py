@@ -1,0 +1,235 @@
+"""The C kernels, each against TensorFlow's own operation, and then in whole models."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import assume, example, given, settings
+from hypothesis import strategies as st
+
+from ipucli.cluster.group import ProcessGroup
+from ipucli.engine.backends.host.backend import HostBackend
+from ipucli.engine.backends.host.fast import choice
+from ipucli.engine.backends.host.fast.native import functions, library, steps
+from ipucli.engine.compat import tf
+from ipucli.engine.nn.operations import subsample
+from ipucli.models.operations import NORM_EPSILON
+from tests.engine.runs import assert_close, first_state, noise, small_plan, train_on_host
+from tests.helpers import need
+
+CHANNELS = st.sampled_from([16, 32, 48, 80])
+SIDES = st.integers(1, 13)
+few = settings(max_examples=25)
+
+
+@pytest.fixture(autouse=True)
+def compiler():
+    need(shutil.which("cc"), "install a C compiler")
+    assert not library.load_library().fault
+
+
+def normal(*shape):
+    return np.random.RandomState(sum(shape)).standard_normal(shape).astype(np.float32)
+
+
+def with_gradients(function, *arrays):
+    inputs = [tf.constant(array) for array in arrays]
+    with tf.GradientTape() as tape:
+        tape.watch(inputs)
+        output = function(*inputs)
+    return [output, *tape.gradient(output, inputs, tf.constant(normal(*output.shape, 1)[..., 0]))]
+
+
+def assert_same(function, reference, *arrays, tolerance=1e-5):
+    """The output and the gradients, each to within a share of its largest value."""
+    for found, expected in zip(*(with_gradients(f, *arrays) for f in (function, reference))):
+        largest = max(1.0, np.abs(expected).max())
+        np.testing.assert_allclose(found, expected, 0, tolerance * largest)
+
+
+def padded(x, border):
+    return tf.pad(x, [[0, 0], [border] * 2, [border] * 2, [0, 0]])
+
+
+@few
+@given(st.integers(1, 9), SIDES, SIDES, CHANNELS, CHANNELS)
+@example(3, 30, 17, 144, 80)
+def test_winograd_is_a_convolution(monkeypatch, images, height, width, channels, filters):
+    monkeypatch.setattr(functions, "_suits_winograd", lambda _: True)
+    assert_same(
+        lambda x, kernel: functions.convolution(x, kernel, 1, None),
+        lambda x, kernel: tf.nn.conv2d(x, kernel, 1, "SAME"),
+        normal(images, height, width, channels),
+        normal(3, 3, channels, filters),
+    )
+
+
+@few
+@given(
+    st.tuples(st.integers(1, 5), SIDES, SIDES, CHANNELS | st.integers(1, 4)),
+    CHANNELS, st.sampled_from([1, 2, 3, 7]), st.integers(1, 3), st.none() | st.integers(0, 3),
+)  # fmt: skip
+@example((2, 33, 30, 48), 48, 3, 2, None)
+@example((1, 2, 2, 16), 16, 1, 1, 3)
+def test_patches_are_a_convolution(shape, filters, side, stride, border):
+    assume(border is None or min(shape[1:3]) + 2 * border >= side)
+    x, kernel = normal(*shape), normal(side, side, shape[-1], filters)
+    # Images of few channels come from no layer with weights, and get no gradient.
+    arrays = (kernel, x) if shape[-1] % 16 == 0 else (kernel,)
+    padding = "SAME" if border is None else "VALID"
+    assert_same(
+        lambda kernel, x=x: functions.convolution(x, kernel, stride, border),
+        lambda kernel, x=x: tf.nn.conv2d(padded(x, border or 0), kernel, stride, padding),
+        *arrays,
+    )
+
+
+@few
+@given(
+    st.lists(st.integers(1, 4), min_size=1, max_size=3), st.integers(2, 9), CHANNELS,
+    st.booleans(), st.booleans(), st.sampled_from([0, 300]),
+)  # fmt: skip
+def test_lanes_are_normalised_as_one_batch(lanes, side, channels, adds, relu, mean):
+    def in_kernels(x, gamma, beta, *shortcut):
+        parts, moments = functions.moments_of(tf.split(x, lanes))
+        each = zip(parts, *(tf.split(y, lanes) for y in shortcut))
+        outputs = [functions.normalise(x, moments, gamma, beta, *y, relu=relu) for x, *y in each]
+        return tf.concat(outputs, 0)
+
+    def in_fp64(*inputs):
+        x, gamma, beta, *shortcut = (tf.cast(each, tf.float64) for each in inputs)
+        moments = tf.nn.moments(x, [0, 1, 2])
+        y = tf.nn.batch_normalization(x, *moments, beta, gamma, NORM_EPSILON) + sum(shortcut)
+        if relu:  # The kernels' own choice, since rounding decides where y is nearly 0.
+            y *= tf.cast(in_kernels(*inputs) > 0, tf.float64)
+        return tf.cast(y, tf.float32)
+
+    x = normal(sum(lanes), side, side, channels)
+    arrays = [x + mean, normal(channels), normal(2, channels)[0], *[x[::-1]] * adds]
+    assert_same(in_kernels, in_fp64, *arrays, tolerance=1e-4 if mean else 1e-5)
+
+
+def test_a_relu_drops_what_is_negative_and_keeps_nan():
+    x = np.tile(np.float32([-2, 3, np.nan, -np.inf]), 4).reshape(1, 1, 1, 16)
+    moments, ones = tf.stack([tf.zeros(16), tf.ones(16)]), tf.ones(16)
+    found = functions.normalise(tf.constant(x), moments, ones, 0 * ones, relu=True)
+    np.testing.assert_allclose(found[0, 0, 0, :4], [0, 3, np.nan, 0], 1e-5)
+
+
+@few
+@given(SIDES, SIDES, CHANNELS, st.integers(2, 3), st.integers(1, 2), st.integers(0, 1))
+def test_pools_are_tensorflows(height, width, channels, window, stride, border):
+    x = np.round(normal(2, height, width, channels))  # With many ties.
+    assert_same(functions.subsample, subsample, x)
+    assert_same(functions.global_average_pool, lambda x: tf.reduce_mean(x, [1, 2]), x)
+    assume(min(height, width) + 2 * border >= window)
+    assert_same(
+        lambda x: functions.max_pool(x, window, stride, border),
+        lambda x: tf.nn.max_pool2d(padded(x, border), window, stride, "VALID"),
+        x,
+    )
+
+
+def one_update_and_scores(plan, **switch):
+    state, losses = train_on_host(plan, 0, 1, **switch)
+    scorer = HostBackend(plan, ProcessGroup(), **switch).scorer(plan.validation, noise(plan, 21))
+    scores = scorer.score(first_state(plan).weights, lambda _: None)
+    return {**state.weights, "losses": losses, "scores": scores}
+
+
+def keep_layers_apart(monkeypatch):
+    apart = lambda graph, joins_sums: steps.kernel_steps(graph, joins_sums=False)  # noqa: E731
+    monkeypatch.setattr(choice, "kernel_steps", apart)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"model_name": "cifar_resnet8", "micro_batch_size": 9},
+        {"model_name": "resnet9", "dataset": "mnist", "freeze": "stage2_conv"},
+    ],
+    ids=["lanes of one batch", "pools and frozen norms"],
+)
+def test_a_model_computes_the_same_in_kernels(monkeypatch, options):
+    monkeypatch.setattr("ipucli.engine.backends.host.backend.usable_cores", lambda: 2)
+    plan = small_plan(**options, lr_schedule_params={"initial_learning_rate": 0.001})
+    joined = one_update_and_scores(plan)
+    keep_layers_apart(monkeypatch)
+    assert_close(one_update_and_scores(plan), joined, 0)
+    # Some ReLU's input lies within rounding of 0, where its gradient jumps. This one is smooth.
+    monkeypatch.setattr(tf.nn, "relu", tf.nn.softplus)
+    assert_close(one_update_and_scores(plan), one_update_and_scores(plan, fast=False))
+
+
+def test_a_sum_of_two_norms_is_taken_by_one_of_them():
+    found = steps.kernel_steps(small_plan(model_name="resnet18").graph, joins_sums=True)
+    chains = {step.computes: step.inputs for step in found}
+    assert chains["conv1_pad", "conv1_conv"] == ("input_1",)
+    assert chains[("conv2_block1_2_bn",)] == ("conv2_block1_2_conv",)
+    assert chains["conv2_block1_0_bn", "conv2_block1_add", "conv2_block1_out"] == (
+        "conv2_block1_0_conv",
+        "conv2_block1_2_bn",
+    )
+
+
+def test_a_run_in_kernels_resumes_exactly():
+    plan = small_plan(model_name="cifar_resnet8", micro_batch_size=8)
+    unbroken, _ = train_on_host(plan, 0, 3)
+    continued, _ = train_on_host(plan, 1, 3, train_on_host(plan, 0, 1)[0])
+    assert_close(continued.weights, unbroken.weights, 0)
+
+
+@pytest.mark.parametrize(("cores", "said"), [(2, ", with ipucli's kernels"), (64, tf.__version__)])
+def test_kernels_are_left_out_where_most_cores_would_idle(monkeypatch, cores, said):
+    monkeypatch.setattr("ipucli.engine.backends.host.backend.usable_cores", lambda: cores)
+    plan = small_plan(model_name="cifar_resnet8", micro_batch_size=16)
+    assert HostBackend(plan, ProcessGroup()).description.endswith(said)
+
+
+@pytest.mark.parametrize(
+    ("compiler_name", "fault"),
+    [("no-such-cc", "there is no C compiler called no-such-cc"), ("false", "false could not")],
+)
+def test_without_a_working_compiler_a_run_says_so(monkeypatch, compiler_name, fault):
+    monkeypatch.setenv("CC", compiler_name)
+    monkeypatch.setattr(choice, "load_library", library.load_library.__wrapped__)
+    assert fault in HostBackend(small_plan(model_name="cifar_resnet8"), ProcessGroup()).description
+
+
+def test_a_damaged_or_unwritable_cache_is_no_obstacle(monkeypatch, tmp_path):
+    def load(path):  # An operation can be registered only once in a process.
+        if not (path.is_file() and path.stat().st_size):
+            raise tf.errors.NotFoundError(None, None, "no library")
+        return path
+
+    monkeypatch.setattr(library, "_load", load)
+    monkeypatch.setattr(library, "_FLAGS", ["-fPIC"])  # Optimising takes most of the time.
+    again = library.load_library.__wrapped__
+    name = again().operation.name
+    (cached,) = Path(os.environ["XDG_CACHE_HOME"]).rglob(name)
+    assert again().operation == cached
+    cached.write_bytes(b"")
+    assert again().operation != cached
+    assert again().operation == cached
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
+    assert again().operation.name == name
+
+
+@pytest.mark.acceptance
+@pytest.mark.parametrize("flags", ["-DFLOATS=4", "-DFLOATS=16", "-fsanitize=address,undefined"])
+def test_other_builds_of_the_kernels_pass_too(flags):
+    """Other CPUs have other vector widths. The sanitizers find any access outside a tensor."""
+    environment = {**os.environ, "CC": f"cc {flags} -fno-sanitize-recover=all"}
+    if "sanitize" in flags:
+        runtime = subprocess.check_output(["cc", "-print-file-name=libasan.so"], text=True).strip()
+        need(Path(runtime).is_file(), "install GCC's address sanitizer")
+        options = "detect_leaks=0:detect_odr_violation=0:new_delete_type_mismatch=0"
+        environment.update(LD_PRELOAD=f"{runtime} libstdc++.so.6", ASAN_OPTIONS=options)
+    chosen = "convolution or normalised or pools_are or nan"
+    command = [sys.executable, "-m", "pytest", "-qx", __file__, "-k", chosen]
+    subprocess.run(command, env=environment, check=True)
