@@ -46,3 +46,9 @@ def report(
     verdict = "" if most is None else f"  {'within' if value <= most else 'OVER'} {most:g}"
     verdict += "" if least is None else f"  {'at least' if value >= least else 'UNDER'} {least:g}"
     print(f"{what:<56}{value:>9.2f} {unit}{verdict}")
+
+
+def report_spread(what: str, values: Sequence[float], unit: str, most: float | None = None) -> None:
+    """Report the median, with the range."""
+    spread = f"{min(values):,.1f} to {max(values):,.1f}"
+    report(f"{what} ({spread})", statistics.median(values), unit, most)
