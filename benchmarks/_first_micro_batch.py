@@ -1,0 +1,61 @@
+"""Trains r50 with whichever ipucli this Python has, and ends some way into the first update.
+
+    python _first_micro_batch.py ACCUMULATION REPLICAS SECONDS_OF_COMPUTING
+
+When the first step through the layers is done, it prints how many images that had. After computing
+for those further seconds, it prints its peak memory in megabytes.
+"""
+
+from __future__ import annotations
+
+import itertools
+import os
+import resource
+import sys
+import threading
+from typing import Any, NoReturn
+
+
+def input_module_and_tensorflow() -> tuple[Any, Any]:
+    """The module in which the host's trainer looks up `training_input`."""
+    try:
+        from ipucli.engine.backends.host import trainer as module
+        from ipucli.engine.compat import tf
+    except ImportError:  # An older version, from before the engine was rearranged.
+        from ipucli.engine.stack import tf
+
+        from ipucli.engine import inputs as module
+    return module, tf
+
+
+def end() -> NoReturn:
+    per_megabyte = 1e6 if sys.platform == "darwin" else 1e6 / 1024
+    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / per_megabyte, flush=True)
+    os._exit(0)
+
+
+def train(accumulation: int, replicas: int, seconds_of_computing: int) -> None:
+    from ipucli import api
+
+    module, tf = input_module_and_tensorflow()
+    plain, taken = module.training_input, itertools.count(1)
+
+    def note(images: int) -> bool:
+        # One batch is fetched ahead, so the third is asked for when the first has been computed.
+        if next(taken) == 3:
+            print(images, flush=True)
+            threading.Timer(seconds_of_computing, end).start()
+        return True
+
+    def watched(*arguments: object, **keywords: object) -> object:
+        return plain(*arguments, **keywords).filter(
+            lambda images, *_: tf.reshape(tf.numpy_function(note, [tf.shape(images)[0]], bool), [])
+        )
+
+    module.training_input = watched
+    batch = {"gradient_accumulation_count": accumulation, "num_replicas": replicas}
+    api.train("r50", synthetic_data="host", backend="cpu", **batch)
+
+
+if __name__ == "__main__":
+    train(*map(int, sys.argv[1:]))
