@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
 from ipucli.core.errors import MachineError, install_hint
+from ipucli.core.extras import is_importable
 from ipucli.core.words import listing
 
 _TENSORFLOWS = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos")
@@ -64,7 +64,8 @@ class Installation(NamedTuple):
     def host_fault(self) -> MachineError | None:
         if is_importable("tensorflow"):
             return None
-        return missing_extra("running a model needs TensorFlow, which is not installed", "host")
+        message = "running a model needs TensorFlow, which is not installed"
+        return MachineError(message, install_hint("host"))
 
 
 def find_installation() -> Installation:
@@ -94,11 +95,3 @@ def find_wheel(name: str) -> Wheel | None:
 def need_tensorflow() -> None:
     if fault := find_installation().host_fault():
         raise fault
-
-
-def missing_extra(what: str, extra: str) -> MachineError:
-    return MachineError(what, install_hint(extra))
-
-
-def is_importable(module: str) -> bool:
-    return importlib.util.find_spec(module) is not None

@@ -13,6 +13,6 @@ def pytest_pycollect_makemodule():
 def without_kernels(monkeypatch):
     """As on a machine that has no C compiler."""
     from ipucli.engine.backends.host.fast import choice
-    from ipucli.engine.backends.host.fast.native.library import Library
+    from ipucli.engine.backends.host.fast.native.library import KernelLibrary
 
-    monkeypatch.setattr(choice, "load_library", lambda: Library(None, "no compiler"))
+    monkeypatch.setattr(choice, "load_library", lambda: KernelLibrary(None, "no compiler"))

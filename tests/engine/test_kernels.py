@@ -15,6 +15,8 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.engine.backends.host.fast import choice
 from ipucli.engine.backends.host.fast.native import functions, library, steps
+from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
+from ipucli.engine.backends.host.precision import OverflowWatch, Precision
 from ipucli.engine.compat import tf
 from ipucli.engine.nn.operations import subsample
 from ipucli.models.operations import NORM_EPSILON
@@ -134,6 +136,27 @@ def test_pools_are_tensorflows(height, width, channels, window, stride, border):
     )
 
 
+@pytest.mark.parametrize("nanoo", [False, True])
+def test_the_kernel_rounds_and_counts_as_the_plain_emulation_does(nanoo):
+    precision = Precision(small_plan(precision="16.16", nanoo=nanoo), native=False)
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[1:] + halves[:-1]) / 2
+    edges = np.float32([65519.996, 65520, 1e38, np.inf, np.nan, 1e-30])
+    values = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, 1e9), edges])
+    values = np.concatenate([values, -values])
+
+    @tf.function(autograph=False)
+    def results(kind, x, is_sampled):
+        watch = kind(precision, is_sampled)
+        rounded = watch.stored(x, "layer")
+        return rounded, *tf.gradients(rounded, x, x[::-1] / 3), watch.seen()["exponents"]
+
+    for is_sampled in (True, False):
+        given = tf.constant(values), tf.constant(is_sampled)
+        for found, expected in zip(results(KernelWatch, *given), results(OverflowWatch, *given)):
+            np.testing.assert_array_equal(found, expected)
+
+
 def one_update_and_scores(plan, **switch):
     state, losses = train_on_host(plan, 0, 1, **switch)
     scorer = HostBackend(plan, ProcessGroup(), **switch).scorer(plan.validation, noise(plan, 21))
@@ -230,6 +253,6 @@ def test_other_builds_of_the_kernels_pass_too(flags):
         need(Path(runtime).is_file(), "install GCC's address sanitizer")
         options = "detect_leaks=0:detect_odr_violation=0:new_delete_type_mismatch=0"
         environment.update(LD_PRELOAD=f"{runtime} libstdc++.so.6", ASAN_OPTIONS=options)
-    chosen = "convolution or normalised or pools_are or nan"
+    chosen = "convolution or normalised or pools_are or nan or rounds"
     command = [sys.executable, "-m", "pytest", "-qx", __file__, "-k", chosen]
     subprocess.run(command, env=environment, check=True)

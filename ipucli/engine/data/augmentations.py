@@ -127,7 +127,5 @@ AUGMENTATIONS = [
     ),
     Augmentation(lambda plan, _: plan.config.trivial_augment, 2, lambda _: WAYS, trivial_augment),
     Augmentation(lambda plan, _: bool(plan.config.random_erasing), 3, lambda _: 2**30, erase),
-    Augmentation(
-        lambda plan, _: bool(plan.config.mixup or plan.config.cutmix), 4, lambda _: 2**29, mix
-    ),
+    Augmentation(lambda plan, _: plan.config.mixes_pairs, 4, lambda _: 2**29, mix),
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Iterable, Mapping, NamedTuple, Sequence
 
 from ipucli.engine.backends.host.forward import ForwardPass
-from ipucli.engine.backends.host.precision import OverflowWatch, Precision
+from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.shortcuts import Shortcuts
 from ipucli.engine.backends.host.sums import gradients_in_order, sum_in_order
 from ipucli.engine.backends.host.weights import FlatWeights
@@ -49,6 +49,7 @@ class CohortGradients:
         self._plan, self._forward, self._precision = plan, forward, precision
         self._weights, self._sizes = weights, shortcuts.lanes * shortcuts.pooled
         self._through_xla, self._compiled_pass = shortcuts.through_xla, compiled(self._pass)
+        self._watch = shortcuts.watch
 
     def __call__(self, images: Tensor, targets: Tensor, given: PassSettings) -> NamedTensors:
         lanes = list(zip(tf.split(images, self._sizes), tf.split(targets, self._sizes)))
@@ -57,8 +58,8 @@ class CohortGradients:
         return add_up(self._compiled_pass([lane], given) for lane in lanes)
 
     def _pass(self, lanes: Sequence[tuple[Tensor, Tensor]], given: PassSettings) -> NamedTensors:
-        plan, watch = self._plan, OverflowWatch(self._precision)
-        (values, scale, is_sampled, draws), frozen = given, self._weights.frozen_for_layers()
+        plan, watch = self._plan, self._watch(self._precision, given.is_sampled)
+        (values, scale, _, draws), frozen = given, self._weights.frozen_for_layers()
         weights = self._weights.named(values)
         images, targets = zip(*lanes)
         shares = [lane.shape[0] / plan.batch.micro for lane in targets]
@@ -75,4 +76,4 @@ class CohortGradients:
         }
         if done.statistics:
             sums["statistics"] = self._weights.moving.join(done.statistics)
-        return {**sums, **watch.seen(is_sampled)}
+        return {**sums, **watch.seen()}

@@ -58,10 +58,13 @@ class Precision:
 
 
 class OverflowWatch:
-    """Rounds one step's outputs and gradients, and notes their sizes and which overflowed."""
+    """Rounds one step's outputs and gradients, and notes which overflowed.
 
-    def __init__(self, precision: Precision) -> None:
-        self._precision = precision
+    If the step `is_sampled`, it notes their sizes too.
+    """
+
+    def __init__(self, precision: Precision, is_sampled: Tensor | None = None) -> None:
+        self._precision, self._is_sampled = precision, is_sampled
         self._checked: dict[str, list[Tensor]] = {}
         self._outputs: list[Tensor] = []
         self.gradients: list[Tensor] = []
@@ -91,7 +94,7 @@ class OverflowWatch:
             is_sound = tf.reduce_all(tf.abs(tf.cast(x, tf.float32)) < limit)
             self._checked.setdefault(place, []).append(1 - tf.cast(is_sound, tf.float32))
 
-    def seen(self, is_sampled: Tensor | None = None) -> dict[str, Tensor]:
+    def seen(self) -> dict[str, Tensor]:
         """How many tensors overflowed at each place, and the HISTOGRAMS of exponents."""
         seen, precision = {}, self._precision
         if precision.traps:
@@ -99,7 +102,7 @@ class OverflowWatch:
             seen["overflows"] = tf.convert_to_tensor(counts, tf.float32)
         if precision.emulated and self.gradients:
             seen["exponents"] = tf.cond(
-                is_sampled,
+                self._is_sampled,
                 lambda: tf.stack([_histogram(self.gradients), _histogram(self._outputs)]),
                 lambda: tf.zeros(HISTOGRAMS),
             )

@@ -11,7 +11,7 @@ from ipucli.datasets.samples import Samples
 from ipucli.engine.backends.failures import explaining_failures
 from ipucli.engine.backends.host.forward import ForwardPass
 from ipucli.engine.backends.host.loops import as_arrays, check_overflows, repeat
-from ipucli.engine.backends.host.precision import OverflowWatch, Precision
+from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.shortcuts import Shortcuts
 from ipucli.engine.backends.host.weights import FlatWeights
 from ipucli.engine.compat import tf
@@ -66,7 +66,7 @@ class HostScorer:
         named.update(weights.moving.split(weights.statistics.read_value()))
 
         def one(_: Tensor) -> NamedTensors:
-            (images, targets), watch = batches.get_next(), OverflowWatch(self._precision)
+            (images, targets), watch = batches.get_next(), self._shortcuts.watch(self._precision)
             done = self._forward(tf.split(images, sizes), named, watch, training=False)
             scores = self._measure(targets, tf.concat(done.logits, 0))
             return {"scores": scores, **watch.seen()}

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Callable, List, NamedTuple, Sequence
 
+from ipucli.engine.backends.host.precision import OverflowWatch
 from ipucli.engine.nn.operations import OnHost
 from ipucli.engine.protocols import Tensor
 from ipucli.models.graph import Layer
@@ -38,7 +39,8 @@ class Shortcuts(NamedTuple):
     """One turn of the loop takes `cohorts` of `pooled` micro batches, each cut into `lanes`.
 
     `steps` stand in for the table of operations. With `through_xla`, each lane's
-    forward and backward pass is compiled whole. A `remark` tells the user about the choice.
+    forward and backward pass is compiled whole. `watch` rounds the layers' results.
+    A `remark` tells the user about the choice.
     """
 
     pooled: int
@@ -46,6 +48,7 @@ class Shortcuts(NamedTuple):
     cohorts: int = 1
     steps: Sequence[Step] = ()
     through_xla: bool = False
+    watch: type[OverflowWatch] = OverflowWatch
     remark: str = ""
 
     @property

@@ -69,7 +69,7 @@ class HostUpdate:
                 self._group.sum, [self._sums.join(sums)], tf.float32, name=ALL_REDUCE
             )
             sums = self._sums.split(total)
-        count, watch = batch.accumulation * batch.replicas, OverflowWatch(precision)
+        count, watch = batch.accumulation * batch.replicas, OverflowWatch(precision, is_sampled)
         gradient, divisor = sums.pop("gradient"), scale * count
         counted = sums.pop("counts", tf.zeros([2]))
         if precision.half_weights and count > 1:
@@ -85,7 +85,7 @@ class HostUpdate:
         if self.loss_scale.is_automatic:
             self.loss_scale.follow(counted)
         return {
-            **add_up([sums, watch.seen(is_sampled)]),
+            **add_up([sums, watch.seen()]),
             "measures": sums["measures"] / count,
             "scale": scale,
         }
@@ -122,7 +122,7 @@ class HostUpdate:
         self, index: Tensor, images: Tensor, targets: Tensor, given: PassSettings
     ) -> NamedTensors:
         """`index` is the number of its first micro batch among this process's."""
-        batch, watch = self._plan.batch, OverflowWatch(self._precision)
+        batch, watch = self._plan.batch, OverflowWatch(self._precision, given.is_sampled)
         step, local_replica = index // batch.local_replicas, index % batch.local_replicas
         replica = self._plan.launch.instance * batch.local_replicas + local_replica
         keras_state = self.weights.keras_state.values() if batch.replicas > 1 else []
@@ -142,7 +142,7 @@ class HostUpdate:
         if self._counts:
             sums["counts"] = self.loss_scale.count(sums["gradient"])
         sums["gradient"] = self._stored(sums["gradient"], watch)
-        return add_up([sums, watch.seen(given.is_sampled)])
+        return add_up([sums, watch.seen()])
 
     def _stored(self, gradient: Tensor, watch: OverflowWatch) -> Tensor:
         self._check(watch, "gradient", gradient, half=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ipucli.engine.backends.host.fast import batch_norm, forms
 from ipucli.engine.backends.host.fast.lanes import side_by_side
 from ipucli.engine.backends.host.fast.native.library import load_library
+from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
 from ipucli.engine.backends.host.fast.native.steps import kernel_steps
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.shortcuts import LayerForm, Shortcuts, Step
@@ -64,4 +65,7 @@ def _with_kernels(
         return chosen._replace(remark=f"about half as fast without ipucli's kernels: {fault}")
     taken = {name for step in steps for name in step.computes}
     steps += [step for step in chosen.steps if step.layer.name not in taken]
-    return Shortcuts(chosen.pooled, lanes, cohorts, steps, remark="with ipucli's kernels")
+    watch = KernelWatch if precision.emulated and not precision.traps else chosen.watch
+    return Shortcuts(
+        chosen.pooled, lanes, cohorts, steps, watch=watch, remark="with ipucli's kernels"
+    )

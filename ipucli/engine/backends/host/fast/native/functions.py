@@ -22,7 +22,7 @@ def convolution(x: Tensor, kernel: Tensor, stride: int, border: int | None) -> T
     pair = "winograd" if is_whole and keeps_size and _suits_winograd(x.shape) else "patches"
     settings = (*x.shape, rows, columns, filters, side, stride, top, left)
     shape = (images, rows, columns, filters)
-    return call_kernel(pair, settings, [kernel, x], [shape], gradients=1 + is_whole)[0]
+    return call_kernel(pair, settings, [kernel, x], [shape], gradients=1 + is_whole, unread=[2])[0]
 
 
 def _slide(length: int, window: int, stride: int, border: int | None) -> tuple[int, int]:
@@ -57,7 +57,9 @@ def normalise(
 ) -> Tensor:
     """Batch norm with these moments, plus any `shortcut`, and then perhaps a ReLU."""
     settings = (*_as_table(x), len(shortcut), relu, NORM_EPSILON)
-    return call_kernel("normalise", settings, [x, moments, gamma, beta, *shortcut], [x.shape])[0]
+    inputs = [x, moments, gamma, beta, *shortcut]
+    unread = range(4, len(inputs) + (not relu))  # The shortcut, and the output but for a ReLU.
+    return call_kernel("normalise", settings, inputs, [x.shape], unread=[*unread])[0]
 
 
 def _as_table(x: Tensor) -> tuple[int, int]:
@@ -72,10 +74,10 @@ def max_pool(x: Tensor, window: int, stride: int, border: int) -> Tensor:
 
 
 def global_average_pool(x: Tensor) -> Tensor:
-    return call_kernel("average", x.shape, [x], [(x.shape[0], x.shape[-1])])[0]
+    return call_kernel("average", x.shape, [x], [(x.shape[0], x.shape[-1])], unread=[0, 1])[0]
 
 
 def subsample(x: Tensor) -> Tensor:
     images, height, width, channels = x.shape
     shape = (images, (height + 1) // 2, (width + 1) // 2, 2 * channels)
-    return call_kernel("subsample", x.shape, [x], [shape])[0]
+    return call_kernel("subsample", x.shape, [x], [shape], unread=[0, 1])[0]

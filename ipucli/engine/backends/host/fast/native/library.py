@@ -22,7 +22,7 @@ _SOURCES = Path(__file__).parent
 _FLAGS = ("-O2", "-march=native", "-ffp-contract=fast", "-fPIC", "-fvisibility=hidden")
 
 
-class Library(NamedTuple):
+class KernelLibrary(NamedTuple):
     """`operation` runs a kernel. If there is none, `fault` says why."""
 
     operation: Callable[..., list[Tensor]] | None
@@ -30,17 +30,17 @@ class Library(NamedTuple):
 
 
 @functools.lru_cache(maxsize=None)
-def load_library() -> Library:
+def load_library() -> KernelLibrary:
     """Load the kernels, which `$CC` compiles if the cache lacks them."""
     compiler = os.environ.get("CC") or "cc"
     try:
-        return Library(_build_and_load([*shlex.split(compiler), *_FLAGS]))
+        return KernelLibrary(_build_and_load([*shlex.split(compiler), *_FLAGS]))
     except FileNotFoundError:
-        return Library(None, f"there is no C compiler called {compiler}")
+        return KernelLibrary(None, f"there is no C compiler called {compiler}")
     except subprocess.CalledProcessError:
-        return Library(None, f"{compiler} could not compile them")
+        return KernelLibrary(None, f"{compiler} could not compile them")
     except (OSError, ValueError, AttributeError, tf.errors.OpError):
-        return Library(None, "they could not be loaded")
+        return KernelLibrary(None, "they could not be loaded")
 
 
 def _build_and_load(compiler: list[str]) -> Callable[..., list[Tensor]]:

@@ -3,7 +3,7 @@
 
 #define EVERY_PAIR(DO) \
   DO(patches) DO(winograd) DO(moments) DO(pool_moments) DO(normalise) DO(max_pool) DO(average) \
-  DO(subsample)
+  DO(subsample) DO(round)
 #define DECLARE(pair) KERNEL(pair##_forward); KERNEL(pair##_backward);
 #define LIST(pair) {#pair "_forward", pair##_forward}, {#pair "_backward", pair##_backward},
 
@@ -86,8 +86,8 @@ __attribute__((constructor)) static void register_operation(void) {
   Status *status = TF_NewStatus();
   Builder *operation = TF_NewOpDefinitionBuilder("IpucliKernel");
   const char *attributes[] = {
-      "kernel: string", "settings: list(int)", "shapes: list(int)", "gradients: int",
-      "N: int >= 1",    "M: int >= 1",
+      "kernel: string",    "settings: list(int)", "shapes: list(int)", "gradients: int",
+      "unread: list(int)", "N: int >= 1",         "M: int >= 1",
   };
   for (size_t n = 0; n < sizeof attributes / sizeof *attributes; n++) {
     TF_OpDefinitionBuilderAddAttr(operation, attributes[n]);
