@@ -21,7 +21,7 @@ TORCH_SIDES = {"PyTorch, eager": "eager", "PyTorch, compiled": "compiled"}
 _HERE = Path(__file__).absolute().parent
 _BATCH, _SCORED_SIDE = 16, 224
 # More than any run gets through before it is ended.
-_EPOCHS, _TIMES_SCORED = 2000, 200
+_EPOCHS, _TIMES_SCORED = 2000, 1000
 
 
 class Contest(NamedTuple):

@@ -99,5 +99,6 @@ MODES = {"eager": lambda function, **_: function, "compiled": partial(torch.comp
 JOBS = {"arrays": train_on_arrays, "train": train_on_pictures, "score": score_pictures}
 
 if __name__ == "__main__":
+    torch.set_flush_denormal(True)  # As TensorFlow does.
     mode, job, *words = sys.argv[1:]
     JOBS[job](MODES[mode], *(int(word) if word.isdigit() else word for word in words))

@@ -20,6 +20,12 @@ REMARK = "remark: "
 _WARM_UP_SECONDS = 1
 # Lines that come closer together than this are those of one batch.
 _LEAST_PAUSE = 0.01
+# What ipucli's training sets for itself, so that its rivals gain by it too.
+_MALLOC = {
+    "MALLOC_TRIM_THRESHOLD_": str(2**30),
+    "MALLOC_TOP_PAD_": str(2**26),
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+}
 
 
 class Side(NamedTuple):
@@ -65,7 +71,7 @@ class _Run:
 @contextlib.contextmanager
 def _warmed_up(name: str, side: Side) -> Iterator[_Run]:
     """A suspended run, in a process group of its own so that its workers stop with it."""
-    environment = {**os.environ, "PYTHONUNBUFFERED": "1"}
+    environment = {**os.environ, "PYTHONUNBUFFERED": "1", **_MALLOC}
     with tempfile.TemporaryFile("a+") as errors, subprocess.Popen(
         side.command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors,
         env=environment, preexec_fn=os.setpgrp,

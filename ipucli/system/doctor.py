@@ -65,6 +65,10 @@ def _software(installation: Installation) -> Iterator[Component]:
     yield Component("TensorFlow", _build(installation.tensorflow), "for train and eval")
     keras = installation.keras if installation.has_sdk else find_wheel("tf-keras")
     yield Component("Keras", _build(keras or installation.keras), "for train and eval")
+    compiler = shutil.which((os.environ.get("CC", "").split() or ["cc"])[0])
+    yield Component(
+        "C compiler", compiler, "for faster convolutions on a CPU: install gcc or clang"
+    )
     if installation.has_sdk:
         yield Component(
             "IPU addons", _build(installation.addons), "for group_norm: the SDK's wheel"

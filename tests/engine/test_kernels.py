@@ -25,6 +25,7 @@ from tests.helpers import need
 
 CHANNELS = st.sampled_from([16, 32, 48, 80])
 SIDES = st.integers(1, 13)
+POOLED_AND_DROPPED = {"num_replicas": 2, "dbn_replica_group_size": 2, "stochastic_depth": 0.5}
 few = settings(max_examples=25)
 
 
@@ -173,9 +174,10 @@ def keep_layers_apart(monkeypatch):
     "options",
     [
         {"model_name": "cifar_resnet8", "micro_batch_size": 9},
-        {"model_name": "resnet9", "dataset": "mnist", "freeze": "stage2_conv"},
+        {"model_name": "resnet9_narrow", "dataset": "mnist", "freeze": "stage2_conv"},
+        {"model_name": "cifar_resnet8", **POOLED_AND_DROPPED},
     ],
-    ids=["lanes of one batch", "pools and frozen norms"],
+    ids=["lanes of one batch", "pools and frozen norms", "pooled replicas and dropped branches"],
 )
 def test_a_model_computes_the_same_in_kernels(monkeypatch, options):
     monkeypatch.setattr("ipucli.engine.backends.host.backend.usable_cores", lambda: 2)
@@ -186,6 +188,13 @@ def test_a_model_computes_the_same_in_kernels(monkeypatch, options):
     # Some ReLU's input lies within rounding of 0, where its gradient jumps. This one is smooth.
     monkeypatch.setattr(tf.nn, "relu", tf.nn.softplus)
     assert_close(one_update_and_scores(plan), one_update_and_scores(plan, fast=False))
+
+
+def test_fp16_in_kernels_stays_within_its_own_rounding():
+    plan = small_plan(model_name="cifar_resnet8", precision="16.16", loss_scaling=128)
+    found, expected = (train_on_host(plan, 0, 1, fast=fast) for fast in (True, False))
+    assert found[1] == pytest.approx(expected[1], 1e-3)
+    assert_close(found[0].weights, expected[0].weights, 2e-3)
 
 
 def test_a_sum_of_two_norms_is_taken_by_one_of_them():
@@ -206,16 +215,16 @@ def test_a_run_in_kernels_resumes_exactly():
     assert_close(continued.weights, unbroken.weights, 0)
 
 
-@pytest.mark.parametrize(("cores", "said"), [(2, ", with ipucli's kernels"), (64, tf.__version__)])
+@pytest.mark.parametrize(("cores", "said"), [(4, ", with ipucli's kernels"), (64, tf.__version__)])
 def test_kernels_are_left_out_where_most_cores_would_idle(monkeypatch, cores, said):
     monkeypatch.setattr("ipucli.engine.backends.host.backend.usable_cores", lambda: cores)
-    plan = small_plan(model_name="cifar_resnet8", micro_batch_size=16)
+    plan = small_plan(model_name="cifar_resnet8", micro_batch_size=4)
     assert HostBackend(plan, ProcessGroup()).description.endswith(said)
 
 
 @pytest.mark.parametrize(
     ("compiler_name", "fault"),
-    [("no-such-cc", "there is no C compiler called no-such-cc"), ("false", "false could not")],
+    [("no-such-cc", "there is no C compiler called no-such-cc"), ("false", "false failed")],
 )
 def test_without_a_working_compiler_a_run_says_so(monkeypatch, compiler_name, fault):
     monkeypatch.setenv("CC", compiler_name)
@@ -230,7 +239,7 @@ def test_a_damaged_or_unwritable_cache_is_no_obstacle(monkeypatch, tmp_path):
         return path
 
     monkeypatch.setattr(library, "_load", load)
-    monkeypatch.setattr(library, "_FLAGS", ["-fPIC"])  # Optimising takes most of the time.
+    monkeypatch.setattr(library, "_FLAGS", [])  # Optimising takes most of the time.
     again = library.load_library.__wrapped__
     name = again().operation.name
     (cached,) = Path(os.environ["XDG_CACHE_HOME"]).rglob(name)
@@ -244,7 +253,9 @@ def test_a_damaged_or_unwritable_cache_is_no_obstacle(monkeypatch, tmp_path):
 
 
 @pytest.mark.acceptance
-@pytest.mark.parametrize("flags", ["-DFLOATS=4", "-DFLOATS=16", "-fsanitize=address,undefined"])
+@pytest.mark.parametrize(
+    "flags", ["-DFLOATS=4", "-DFLOATS=16", "-ffast-math", "-fsanitize=address,undefined"]
+)
 def test_other_builds_of_the_kernels_pass_too(flags):
     """Other CPUs have other vector widths. The sanitizers find any access outside a tensor."""
     environment = {**os.environ, "CC": f"cc {flags} -fno-sanitize-recover=all"}

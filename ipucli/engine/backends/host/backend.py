@@ -48,7 +48,8 @@ class HostBackend:
         keep_sums_as_written()
         self._plan, self._group, self._is_fast = plan, group, fast and not on_gpu
         # Processes that scored in different steps would wait for each other for ever.
-        self._all_have_onnx = all(group.gather(has_onnx()))
+        onnx_found, cores = zip(*group.gather((has_onnx(), usable_cores())))
+        self._all_have_onnx, self._cores = all(onnx_found), min(cores)
         self._precision = Precision(plan, native=on_gpu)
         self._placed_on = "/GPU:0" if on_gpu else "/CPU:0"
         self.device = "gpu" if on_gpu else "cpu"
@@ -58,12 +59,12 @@ class HostBackend:
         parts = [self.device, f"TensorFlow {tf.__version__}"]
         if self._precision.half:
             parts.append("fp16 emulated" if self._precision.emulated else "its own fp16")
-        parts.append(self._shortcuts(self._plan.batch, _pooled_replicas(self._plan)).remark)
+        if self._plan.training:
+            parts.append(self._training_shortcuts().remark)
         return ", ".join(filter(None, parts))
 
     def trainer(self, training: Training, samples: Samples) -> HostTrainer:
-        plan = self._plan
-        shortcuts = self._shortcuts(plan.batch, _pooled_replicas(plan))
+        plan, shortcuts = self._plan, self._training_shortcuts()
         return HostTrainer(
             plan, training, samples, self._placed_on, self._precision, shortcuts, self._group
         )
@@ -78,7 +79,7 @@ class HostBackend:
         plan = self._plan
         if self.scores_in_onnxruntime:
             return OnnxScorer(plan, validation, samples, measure)
-        shortcuts = self._shortcuts(validation.batch, 1)
+        shortcuts = self._shortcuts(validation.batch, 1, training=False)
         return HostScorer(
             plan, validation, samples, self._placed_on, self._precision, shortcuts, measure
         )
@@ -93,10 +94,15 @@ class HostBackend:
         part._plan, part._precision = plan, Precision(plan, native=self.device == "gpu")
         return part
 
-    def _shortcuts(self, batch: Batch, pooled: int) -> Shortcuts:
+    def _training_shortcuts(self) -> Shortcuts:
+        return self._shortcuts(self._plan.batch, _pooled_replicas(self._plan), training=True)
+
+    def _shortcuts(self, batch: Batch, pooled: int, *, training: bool) -> Shortcuts:
         if not self._is_fast:
             return no_shortcuts(batch, pooled)
-        return choose_shortcuts(self._plan.graph, batch, pooled, self._precision, usable_cores())
+        return choose_shortcuts(
+            self._plan.graph, batch, pooled, self._precision, self._cores, training=training
+        )
 
 
 def _pooled_replicas(plan: Plan) -> int:

@@ -42,7 +42,7 @@ class FeatureBackend:
     def __init__(
         self, host: HostBackend, plan: Plan, group: ProcessGroup, tell: OnFeatures
     ) -> None:
-        self.device, self.description = host.device, host.description
+        self.device = host.device
         self._plan, self._group, self._tell = plan, group, tell
         *frozen, last = plan.graph.layers
         self._backbone = Graph(plan.graph.input_shape, tuple(frozen))
@@ -58,6 +58,7 @@ class FeatureBackend:
         self._classifier = host.for_part(
             dataclasses.replace(plan, graph=classifier, dataset=dataset, config=config)
         )
+        self.description = self._classifier.description
 
     def trainer(self, training: Training, samples: Samples) -> Trainer:
         return _FeatureTrainer(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipucli.engine.backends.host.fast import batch_norm, forms
-from ipucli.engine.backends.host.fast.lanes import side_by_side
+from ipucli.engine.backends.host.fast.lanes import MOST_LANES, side_by_side
 from ipucli.engine.backends.host.fast.native.library import load_library
 from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
 from ipucli.engine.backends.host.fast.native.steps import kernel_steps
@@ -17,21 +17,30 @@ _FORMS: dict[type[op.Operation], LayerForm] = {
     op.BatchNorm: batch_norm.batch_norm_form,
     op.Subsample: forms.subsample_form,
 }
-# A kernel runs on one core, so kernels want more lanes than TensorFlow's operations do.
-_MOST_KERNEL_LANES = 16
+# A kernel runs on one core, so kernels want more lanes than TensorFlow's operations do. Each lane
+# has gradients of its own, so a model with more parameters than these gets no more lanes.
+_MOST_KERNEL_LANES, _MOST_PARAMETERS = 8, 30_000_000
 # With more cores than this for each lane, operations that use them all should be faster.
 _MOST_CORES_PER_LANE = 3
 
 
 def choose_shortcuts(
-    graph: Graph, batch: Batch, pooled: int, precision: Precision, cores: int
+    graph: Graph, batch: Batch, pooled: int, precision: Precision, cores: int, *, training: bool
 ) -> Shortcuts:
+    """In scoring, the cohorts do not depend on the compiler, since processes must keep in step."""
     cohorts, lanes = side_by_side(graph, batch, pooled, cores)
     steps = [Step.alone(x, form) for x in graph.layers if (form := _FORMS.get(type(x.operation)))]
     in_tensorflow = Shortcuts(pooled, lanes, cohorts, steps)
-    return _through_xla(in_tensorflow, graph, precision) or _with_kernels(
-        in_tensorflow, graph, batch, precision, cores
-    )
+    if training and graph.trainable_parameters <= _MOST_PARAMETERS:
+        cohorts, lanes = side_by_side(graph, batch, pooled, cores, _MOST_KERNEL_LANES)
+    has_lanes = cores <= max(MOST_LANES, _MOST_CORES_PER_LANE * cohorts * pooled * len(lanes))
+    if compiled := _through_xla(in_tensorflow, graph, precision):
+        return compiled
+    if not (has_lanes and _is_mostly_convolutions(graph)):
+        return in_tensorflow
+    if fault := load_library().fault:
+        return in_tensorflow._replace(remark=f"slower without ipucli's kernels: {fault}")
+    return _with_kernels(Shortcuts(pooled, lanes, cohorts, steps), graph, precision)
 
 
 def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts | None:
@@ -53,19 +62,16 @@ def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Short
     return chosen._replace(steps=[*chosen.steps, *joined], through_xla=True)
 
 
-def _with_kernels(
-    chosen: Shortcuts, graph: Graph, batch: Batch, precision: Precision, cores: int
-) -> Shortcuts:
+def _is_mostly_convolutions(graph: Graph) -> bool:
+    """Whether kernels could do over half of the work."""
+    in_kernels = sum(step.layer.flops for step in kernel_steps(graph, joins_sums=False))
+    return 2 * in_kernels > sum(layer.flops for layer in graph.layers)
+
+
+def _with_kernels(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts:
     # Rounding and traps must see every layer's output.
     steps = kernel_steps(graph, joins_sums=not (precision.half or precision.traps))
-    cohorts, lanes = side_by_side(graph, batch, chosen.pooled, cores, _MOST_KERNEL_LANES)
-    if not steps or cores > _MOST_CORES_PER_LANE * cohorts * chosen.pooled * len(lanes):
-        return chosen
-    if fault := load_library().fault:
-        return chosen._replace(remark=f"about half as fast without ipucli's kernels: {fault}")
     taken = {name for step in steps for name in step.computes}
     steps += [step for step in chosen.steps if step.layer.name not in taken]
     watch = KernelWatch if precision.emulated and not precision.traps else chosen.watch
-    return Shortcuts(
-        chosen.pooled, lanes, cohorts, steps, watch=watch, remark="with ipucli's kernels"
-    )
+    return chosen._replace(steps=steps, watch=watch, remark="with ipucli's kernels")

@@ -8,6 +8,7 @@ from ipucli.models.graph import Graph
 from ipucli.models.operations import Opaque
 from ipucli.planning.batch import Batch
 
+# Unless kernels compute. Up to this many cores, each of TensorFlow's operations keeps to one.
 MOST_LANES = 4
 # Of activations. Past this, the cores share one cohort, which needs no more memory.
 _MOST_BYTES = 2**31

@@ -1,4 +1,7 @@
-"""The kernels as functions of tensors. Each equals TensorFlow's own, within fp32's rounding."""
+"""The kernels as functions of tensors. Each equals TensorFlow's own, within fp32's rounding.
+
+Winograd's rounding is relative to a whole tile, so an output that is exactly 0 may not stay so.
+"""
 
 from __future__ import annotations
 
@@ -10,19 +13,19 @@ from ipucli.engine.protocols import Tensor
 from ipucli.models.operations import NORM_EPSILON
 
 
-def convolution(x: Tensor, kernel: Tensor, stride: int, border: int | None) -> Tensor:
+def convolution(x: Tensor, weights: Tensor, stride: int, border: int | None) -> Tensor:
     """Convolve images that have a `border` of zeros, or with None pad as TensorFlow's SAME does.
 
     The images get a gradient only if CHANNEL_STEP divides their channels.
     """
-    (images, height, width, channels), (side, *_, filters) = x.shape, kernel.shape
+    (images, height, width, channels), (side, *_, filters) = x.shape, weights.shape
     (rows, top), (columns, left) = (_slide(n, side, stride, border) for n in (height, width))
     is_whole = channels % CHANNEL_STEP == 0
     keeps_size = (side, stride, top, left) == (3, 1, 1, 1)
     pair = "winograd" if is_whole and keeps_size and _suits_winograd(x.shape) else "patches"
     settings = (*x.shape, rows, columns, filters, side, stride, top, left)
     shape = (images, rows, columns, filters)
-    return call_kernel(pair, settings, [kernel, x], [shape], gradients=1 + is_whole, unread=[2])[0]
+    return call_kernel(pair, settings, [weights, x], [shape], gradients=1 + is_whole, unread=[2])[0]
 
 
 def _slide(length: int, window: int, stride: int, border: int | None) -> tuple[int, int]:

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-// `settings` is the kernel's own struct of int64_t. A kernel returns false if memory ran out.
+// `settings` is the kernel's own struct, of 64-bit fields. It returns false if memory ran out.
 //
 // Kernels come in pairs. The backward one reads the forward one's inputs, then its outputs, then
 // the gradients of those outputs. It writes the gradients of the inputs.

@@ -7,10 +7,12 @@ import functools
 import json
 import os
 import shlex
+import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
-from typing import Callable, NamedTuple
+from typing import Callable, List, NamedTuple
 
 from ipucli.core.errors import MachineError
 from ipucli.engine.compat import tf
@@ -18,48 +20,49 @@ from ipucli.engine.protocols import Tensor
 from ipucli.storage.atomic import replace_file
 from ipucli.storage.cache import cache_folder, fingerprint
 
+KernelOperation = Callable[..., List[Tensor]]
+
 _SOURCES = Path(__file__).parent
-_FLAGS = ("-O2", "-march=native", "-ffp-contract=fast", "-fPIC", "-fvisibility=hidden")
+# Fast math, which is some compilers' default, would drop the rounding to fp16.
+_FLAGS = ("-O2", "-march=native", "-fno-fast-math", "-ffp-contract=fast", "-fvisibility=hidden")
+_FRAMEWORK = "libtensorflow_framework" + (".2.dylib" if sys.platform == "darwin" else ".so.2")
+_MOST_SECONDS = 300
 
 
 class KernelLibrary(NamedTuple):
     """`operation` runs a kernel. If there is none, `fault` says why."""
 
-    operation: Callable[..., list[Tensor]] | None
+    operation: KernelOperation | None
     fault: str = ""
 
 
 @functools.lru_cache(maxsize=None)
 def load_library() -> KernelLibrary:
     """Load the kernels, which `$CC` compiles if the cache lacks them."""
-    compiler = os.environ.get("CC") or "cc"
+    compiler = os.environ.get("CC", "").strip() or "cc"
     try:
-        return KernelLibrary(_build_and_load([*shlex.split(compiler), *_FLAGS]))
-    except FileNotFoundError:
-        return KernelLibrary(None, f"there is no C compiler called {compiler}")
-    except subprocess.CalledProcessError:
-        return KernelLibrary(None, f"{compiler} could not compile them")
-    except (OSError, ValueError, AttributeError, tf.errors.OpError):
-        return KernelLibrary(None, "they could not be loaded")
+        words = shlex.split(compiler)
+        if not shutil.which(words[0]):
+            return KernelLibrary(None, f"there is no C compiler called {words[0]}")
+        return KernelLibrary(_build_and_load([*words, *_FLAGS]))
+    except subprocess.CalledProcessError as error:
+        said = [line for line in error.stderr.splitlines() if "error" in line]
+        return KernelLibrary(None, ": ".join([f"{compiler} failed", *said[:1]]))
+    except Exception as error:  # Whatever the cause, training can do without them.
+        return KernelLibrary(None, str(error).partition("\n")[0])
 
 
-def _build_and_load(compiler: list[str]) -> Callable[..., list[Tensor]]:
-    # Linux and macOS name the file differently. With none, the operation is not registered.
-    framework = min(Path(tf.sysconfig.get_lib()).glob("libtensorflow_framework.*"), default="")
-    linking = [
-        f"-DFRAMEWORK={json.dumps(str(framework), ensure_ascii=False)}",
-        "-shared",
-        "-ldl",
-        "-lm",
-    ]
+def _build_and_load(compiler: list[str]) -> KernelOperation:
+    framework = json.dumps(str(Path(tf.sysconfig.get_lib(), _FRAMEWORK)), ensure_ascii=False)
+    linking = [f"-DFRAMEWORK={framework}", "-fPIC", "-shared", "-ldl", "-lm"]
     # The macros name the compiler and the CPU's instructions. Unlike machines may share a cache.
     macros = _run(*compiler, "-dM", "-E", "-x", "c", os.devnull)
     sources = [path.read_bytes() for path in sorted(_SOURCES.glob("*.[ch]"))]
     cached = cache_folder("kernels") / f"{fingerprint(compiler, linking, macros, sources)}.so"
     with contextlib.suppress(tf.errors.OpError):
         return _load(cached)
-    with tempfile.TemporaryDirectory() as folder:
-        built = Path(folder, cached.name)
+    built = Path(tempfile.mkdtemp(), cached.name)
+    try:
         _run(*compiler, *map(str, sorted(_SOURCES.glob("*.c"))), *linking, "-o", str(built))
         with contextlib.suppress(OSError, MachineError):  # A home may be read-only.
             cached.parent.mkdir(parents=True, exist_ok=True)
@@ -67,13 +70,18 @@ def _build_and_load(compiler: list[str]) -> Callable[..., list[Tensor]]:
         # Its own copy first, since another process may be replacing the cached one.
         with contextlib.suppress(tf.errors.OpError):
             return _load(built)
-    return _load(cached)  # Some machines run no code from their temporary folder.
+        return _load(cached)  # Some machines run no code from their temporary folder.
+    finally:
+        shutil.rmtree(built.parent, ignore_errors=True)  # NFS keeps a file that is in use.
 
 
-def _run(*command: str) -> bytes:
-    return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True).stdout
+def _run(*command: str) -> str:
+    return subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace",
+        check=True, timeout=_MOST_SECONDS,
+    ).stdout  # fmt: skip
 
 
-def _load(path: Path) -> Callable[..., list[Tensor]]:
-    operation: Callable[..., list[Tensor]] = tf.load_op_library(str(path)).ipucli_kernel
+def _load(path: Path) -> KernelOperation:
+    operation: KernelOperation = tf.load_op_library(str(path)).ipucli_kernel
     return operation

@@ -24,11 +24,11 @@ INLINE void move_patches(const Convolution *c, float *images, int64_t first, int
     const int64_t top = row * c->stride - c->top, left = column * c->stride - c->left;
     const int64_t start = larger(0, -left) * c->channels;
     const int64_t stop = smaller(c->side, c->width - left) * c->channels;
-    const int64_t first_row = larger(0, -top), last_row = smaller(c->side, c->height - top);
-    if (!adds_back && (stop - start < run || last_row - first_row < c->side)) {
+    const int64_t first_row = larger(0, -top), end_row = smaller(c->side, c->height - top);
+    if (!adds_back && (stop - start < run || end_row - first_row < c->side)) {
       memset(patch, 0, patch_size(c) * sizeof(float));
     }
-    for (int64_t i = first_row; i < last_row && start < stop; i++) {
+    for (int64_t i = first_row; i < end_row && start < stop; i++) {
       float *pixels = image + ((top + i) * c->width + left) * c->channels + start;
       float *part = patch + i * run + start;
       if (adds_back) {

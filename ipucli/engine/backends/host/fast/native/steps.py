@@ -15,6 +15,9 @@ from ipucli.engine.protocols import Tensor
 from ipucli.models import operations as op
 from ipucli.models.graph import Graph, Layer
 
+# The kernel lists a window's pixels on the stack.
+_WIDEST_POOL = 32
+
 
 def kernel_steps(graph: Graph, *, joins_sums: bool) -> list[Step]:
     """With `joins_sums`, a batch norm takes its ReLU and its residual sum with it."""
@@ -23,7 +26,8 @@ def kernel_steps(graph: Graph, *, joins_sums: bool) -> list[Step]:
     is_after_trained = False
     for layer in graph.layers:
         kind, step = layer.operation, None
-        takes_whole_vectors = graph.shape_of(layer.inputs[0])[-1] % CHANNEL_STEP == 0
+        shape = graph.shape_of(layer.inputs[0])
+        takes_whole_vectors = len(shape) == 3 and shape[-1] % CHANNEL_STEP == 0
         if isinstance(kind, op.Conv):
             # With other channels, the kernel gives its input no gradient.
             if kind.filters % CHANNEL_STEP == 0 and (takes_whole_vectors or not is_after_trained):
@@ -31,7 +35,7 @@ def kernel_steps(graph: Graph, *, joins_sums: bool) -> list[Step]:
         elif takes_whole_vectors:
             if isinstance(kind, (op.BatchNorm, op.FrozenBatchNorm)):
                 step = _norm_step(graph, layer, taken) if joins_sums else Step.alone(layer, _norm)
-            elif isinstance(kind, op.MaxPool):
+            elif isinstance(kind, op.MaxPool) and kind.window <= _WIDEST_POOL:
                 step = _with_padding(graph, layer, partial(_max_pool, kind))
             elif type(kind) in _BY_LANE:
                 step = Step.alone(layer, _BY_LANE[type(kind)])
@@ -76,8 +80,8 @@ def _conv(
     kind: op.Conv, border: int | None,
     at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor],
 ) -> list[Tensor]:  # fmt: skip
-    kernel, *bias = weights
-    sums = (functions.convolution(x, kernel, kind.stride, border) for x in inputs[0])
+    taps, *bias = weights
+    sums = (functions.convolution(x, taps, kind.stride, border) for x in inputs[0])
     activation = ACTIVATIONS[kind.activation]
     return [activation(at.stored(tf.nn.bias_add(x, *bias) if bias else x)) for x in sums]
 

@@ -51,6 +51,6 @@ enum { TF_FLOAT = 1, TF_RESOURCE_EXHAUSTED = 8 };
 EVERY_FUNCTION(POINTER)
 
 static bool find_tensorflow(void) {
-  void *framework = dlopen(FRAMEWORK, RTLD_LAZY);
+  void *framework = dlopen(FRAMEWORK, RTLD_LAZY | RTLD_NOLOAD);
   return framework EVERY_FUNCTION(AND_FOUND);
 }

@@ -8,12 +8,12 @@
 #include "winograd_transforms.h"
 
 // A block of the filter joins DEPTH channels on one side to WIDTH on the other.
-enum { MOST_TILES = 48, DEPTH = 32, WIDTH = 64, POINTS = 36 };
+enum { MOST_TILES = 96, DEPTH = 64, WIDTH = 32, POINTS = 36 };
 
 // A matrix for each point, with a row for each tile, or for each channel of a filter.
 typedef struct {
   float *values;
-  int64_t columns, plane;
+  int64_t columns, stride, plane;
 } Points;
 
 // What one call works in. Rows outside an image are read from `zeros` and written to `waste`.
@@ -30,9 +30,10 @@ INLINE int64_t tile_count(const Convolution *c) {
   return c->images * tiles_along(c->height) * tiles_along(c->width);
 }
 
-// A plane is an odd number of cache lines, so that the planes do not compete for the same places.
+// Planes and long rows are an odd number of cache lines, so as not to compete for the same places.
 static Points points_for(int64_t rows, int64_t columns) {
-  return (Points){NULL, columns, (rows * columns / 16 | 1) * 16};
+  const int64_t stride = columns > 64 ? (columns / 16 | 1) * 16 : columns;
+  return (Points){NULL, columns, stride, (rows * stride / 16 | 1) * 16};
 }
 
 static bool begin_work(Work *work, const Convolution *c) {
@@ -75,13 +76,24 @@ INLINE Square square_of(const Convolution *c, const float *images, int64_t chann
   return square;
 }
 
+// Fetches a cache line of each pixel of the next tile, which the CPU would not foresee.
+INLINE void fetch_next(const Square *square, int side, int64_t channel) {
+  if (channel % 16) return;
+  UNROLLED for (int i = 0; i < side; i++) {
+    UNROLLED for (int j = side; j < side + 4; j++) {
+      __builtin_prefetch(square->rows[i] + j * square->step + channel, 0, 2);
+    }
+  }
+}
+
 INLINE void read_tiles(const Work *work, Transform transform, int side, const float *images,
                        Points to) {
   for (int64_t n = 0; n < work->count; n++) {
     Square square =
         square_of(work->convolution, images, to.columns, work->first + n, side, work->zeros);
     for (int64_t k = 0; k < to.columns; k += FLOATS) {
-      to_points(transform, side, &square, k, to.values + n * to.columns + k, to.plane);
+      fetch_next(&square, side, k);
+      to_points(transform, side, &square, k, to.values + n * to.stride + k, to.plane);
     }
   }
 }
@@ -94,6 +106,7 @@ INLINE void write_tiles(const Work *work, Transform transform, int side, float *
     Square square =
         square_of(work->convolution, images, channels, work->first + n, side, work->waste);
     for (int64_t k = 0; k < width; k += FLOATS) {
+      fetch_next(&square, side, start + k);
       from_points(transform, side, &square, start + k, from.values + n * width + k, from.plane,
                   side == 6);
     }
@@ -128,7 +141,7 @@ static void mix(const Work *work, Points from, Matrix filter, int64_t width) {
     read_filter(work, starting_at(filter, done, 0), depth, width);
     for (int p = 0; p < POINTS; p++) {
       multiply_block(&(Product){work->count, width, depth,
-                                by_rows(from.values + p * from.plane + done, from.columns),
+                                by_rows(from.values + p * from.plane + done, from.stride),
                                 by_rows(work->filter.values + p * work->filter.plane, width),
                                 work->mixed.values + p * work->mixed.plane, width, done > 0});
     }
@@ -144,8 +157,8 @@ static void add_filter_gradient(const Work *work, int64_t row, int64_t column, f
   for (int p = 0; p < POINTS; p++) {
     multiply_block(
         &(Product){rows, width, work->count,
-                   transposed(by_rows(pixels.values + p * pixels.plane + row, c->channels)),
-                   by_rows(upstream.values + p * upstream.plane + column, c->filters),
+                   transposed(by_rows(pixels.values + p * pixels.plane + row, pixels.stride)),
+                   by_rows(upstream.values + p * upstream.plane + column, upstream.stride),
                    sums.values + p * sums.plane, width});
   }
   for (int64_t i = 0; i < rows; i++) {
