@@ -103,7 +103,7 @@ def _show_whole(answer: Answer, plan: Plan) -> None:
         and answer.launch.launcher
         and any(finding.rule == "fails-under-poprun" for finding in answer.verdict.findings)
     ):
-        note = "that line validates as a pipeline; --instances N plans for it"
+        note = "poprun makes validation a pipeline; plan that with --instances N"
         out.hang("Note".ljust(LABEL_WIDTH), "bold", note)
     if before and before.training and before.batch.size != plan.batch.size:
         was = f"batch {before.batch.size:,} and peak rate {before.training.peak_rate:.4g}"

@@ -200,7 +200,8 @@ class _Lines:
         )
         worst = (f"{name(c.label)} ({c.recall:.0%} of {c.images:,} right)" for c in missed[:_NAMED])
         pairs = (
-            f"{name(p.label)} for {name(p.predicted)} ({p.images:,})" for p in event.pairs[:_NAMED]
+            f"{name(p.label)} taken for {name(p.predicted)} ({p.images:,})"
+            for p in event.pairs[:_NAMED]
         )
         show_row(self.terminal, "Worst", ", ".join(worst))
         show_row(self.terminal, "Mistakes", ", ".join(pairs))

@@ -120,7 +120,7 @@ def test_eval_names_the_worst_and_writes_the_report(cli, fake_backend):
     wrong = [(row["label"], row["predicted"]) for row in rows if row["label"] != row["predicted"]]
     assert f"({360 - len(wrong)} of 360)" in done.stdout
     commonest = max(map(wrong.count, wrong))
-    assert any(f"Mistakes    {a} for {b} ({commonest})" in done.stdout for a, b in wrong)
+    assert any(f"Mistakes    {a} taken for {b} ({commonest})" in done.stdout for a, b in wrong)
     cli("eval", run, "--report", "deep/report")
     for name in ("predictions.csv", "index.html"):
         Path(name).write_text("mine")
