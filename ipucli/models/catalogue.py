@@ -12,6 +12,7 @@ from ipucli.models.graph import INPUT, Graph, Measures
 from ipucli.models.norms import NormChoice
 from ipucli.models.operations import Decompress, Preprocess
 from ipucli.models.resnet import basic, bottleneck, resnet
+from ipucli.models.resnet9 import narrow_resnet9
 from ipucli.models.small import lenet5, toy_model
 from ipucli.models.weights import Shape
 
@@ -34,6 +35,7 @@ MODELS = {
         f"cifar_resnet{6 * blocks + 2}": Model(partial(cifar_resnet, blocks=blocks), 1, 32)
         for blocks in (1, 3, 5, 7, 9)
     },
+    "resnet9_narrow": Model(narrow_resnet9, 1, 32),
     "toy_model": Model(partial(toy_model, normed=False), 27),
     "toy_model_bn": Model(partial(toy_model, normed=True), 27),
     "lenet5": Model(lenet5, 16, 32),

@@ -14,6 +14,7 @@ from tests.helpers import plan_of
         ("cifar_resnet8", "cifar10", 75_770, 75_290),
         ("cifar_resnet20", "cifar10", 271_098, 269_722),
         ("cifar_resnet56", "cifar10", 857_082, 853_018),
+        ("resnet9_narrow", "mnist", 1_647_786, 1_645_546),
         ("toy_model", "cifar10", 242, 242),
         ("toy_model_bn", "cifar10", 290, 266),
         ("lenet5", "mnist", 61_706, 61_706),
