@@ -68,7 +68,8 @@ def training_on_photos(side: int, images: int, pretrained: str | None = None) ->
     ours = _train(**options, dataset_path="photos", validation_split=0, ckpts_per_epoch=0)
     theirs = _torch(images, "train", pretrained or "resnet18", "photos", side, _BATCH)
     flops = 3 * _flops(**options, num_classes=CLASSES)
-    return Contest(flops, {"ipucli": Side(ours, images), **theirs}, {})
+    extras = {"bfloat16": Side([*ours, "--bfloat16"], images)} if _has_bfloat16() else {}
+    return Contest(flops, {"ipucli": Side(ours, images), **theirs}, extras)
 
 
 def scoring_photos(pretrained: str) -> Contest:
@@ -79,6 +80,12 @@ def scoring_photos(pretrained: str) -> Contest:
     ours = [IPUCLI, "predict", run, "--format", "json", *["photos"] * _TIMES_SCORED]
     theirs = _torch(1, "score", pretrained, "photos", _SCORED_SIDE, _BATCH)
     return Contest(_flops(**options, num_classes=CLASSES), {"ipucli": Side(ours, 1), **theirs}, {})
+
+
+def _has_bfloat16() -> bool:
+    """In a process of its own, so that this one holds no TensorFlow while it measures."""
+    ask = "from ipucli.engine.backends.host.bfloat16 import *; print(cpu_has_bfloat16())"
+    return subprocess.check_output([sys.executable, "-c", ask], text=True).strip() == "True"
 
 
 def _with_classifier(**options: Any) -> str:
@@ -108,7 +115,7 @@ def _torch(samples_per_line: int, *words: object) -> dict[str, Side]:
 
 
 def _flops(**options: Any) -> int:
-    return sum(layer.flops for layer in plan_of(**options).graph.layers)
+    return plan_of(**options).graph.flops
 
 
 ROWS = {

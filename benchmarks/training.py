@@ -34,6 +34,8 @@ def measure_row(row: Row, peak: float, options: argparse.Namespace) -> None:
     if "Keras 3" in speed:
         report("Over Keras 3", ours / speed["Keras 3"], "x", least=row.over_keras)
         report("16.16 over fp32", speed["16.16"] / ours, "x", least=0.7)
+    if "bfloat16" in speed:
+        report("bfloat16 over fp32", speed["bfloat16"] / ours, "x")
     report("ipucli's share of the sgemm peak", 100 * contest.flops * ours / peak, "%")
 
 
@@ -42,7 +44,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each side (5)")
     parser.add_argument("--seconds", type=float, default=3, help="least length of a turn (3)")
-    parser.add_argument("--torch-only", action="store_true", help="leave out Keras 3 and 16.16")
+    parser.add_argument(
+        "--torch-only", action="store_true", help="leave out Keras 3, 16.16 and bfloat16"
+    )
     options = parser.parse_args()
     if unknown := [name for name in options.rows if name not in ROWS]:
         parser.error(f"there is no row {unknown[0]}; choose from {', '.join(ROWS)}")

@@ -43,5 +43,6 @@ def predict(
     err.say(("Checkpoint  ", "bold"), read_label(model.source))
     show_findings(err, model.notes)
     wanted, top = [*list_pictures(images)], min(top, model.plan.dataset.classes)
-    unread = show_predictions(classify(model, wanted, top), len(wanted), top, output_format)
+    records = classify(model, wanted, top, tune_process=True)
+    unread = show_predictions(records, len(wanted), top, output_format)
     raise typer.Exit(1 if unread else 0)

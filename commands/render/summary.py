@@ -24,7 +24,7 @@ LABEL_WIDTH = 12
 _RECIPE = (
     "classifier-epochs", "first-layer-rate", "decay-kernels-only", "clip-gradient-norm",
     "ema-decay", "stochastic-depth", "balance-classes", "class-weights", "trivial-augment",
-    "random-erasing", "mixup", "cutmix", "early-stopping",
+    "random-erasing", "mixup", "cutmix", "early-stopping", "bfloat16",
 )  # fmt: skip
 
 

@@ -36,6 +36,7 @@ class When(Enum):
     IPU = auto()
     IPU_OR_FP16_WEIGHTS = auto()
     FP16 = auto()
+    FP32 = auto()
     PIPELINE = auto()
     REPLICAS = auto()
     OFFLOADING = auto()

@@ -350,6 +350,11 @@ class Config:
         Heading.PRECISION, Boolean(), False,
         mathematical=True, effect=[When.FP16], for_eval=True,
         help="Make fp16 overflow give NaN; otherwise it stops at 65504.")
+    bfloat16: bool = option(
+        Heading.PRECISION, Boolean(), False, own=True,
+        mathematical=True, effect=[When.FP32], for_eval=True,
+        help="Under precision 32.32, multiply in bfloat16, which is faster on a CPU that has it. "
+        "Not on IPUs.")
 
     pipeline_splits: tuple[str, ...] = option(
         Heading.PIPELINE, ListOf(Words()), (),

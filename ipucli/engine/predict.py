@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Callable, Iterator, NamedTuple, Sequence, TypedDict
 import numpy as np
 
 from ipucli.cluster.cores import usable_cores
+from ipucli.cluster.group import ProcessGroup
 from ipucli.core.arrays import Array
 from ipucli.core.errors import RunError
 from ipucli.datasets import cropping, pictures
@@ -17,12 +19,14 @@ from ipucli.datasets.catalogue import Dataset, Storage
 from ipucli.datasets.own_pictures.listing import Folder, suffix_of
 from ipucli.engine.onnx.limits import onnx_fault
 from ipucli.engine.prepare import TrainedModel
-from ipucli.system.installation import need_tensorflow
+from ipucli.system.installation import find_installation, need_tensorflow
 
 # Enough that shrinking a photograph to this first does not show in the result.
 _AMPLE_SIDE = 2048
 _LUMA = (0.299, 0.587, 0.114)
 _PIXELS_PER_BATCH, _LARGEST_BATCH = 2**20, 128
+# About 15 s of onnxruntime's time on two cores, or 550 pictures for ResNet-18.
+_FLOPS_FOR_KERNELS = 2 * 10**12
 
 
 class LikelyClass(TypedDict):
@@ -63,10 +67,11 @@ def list_pictures(paths: Sequence[Path]) -> Iterator[PictureToName]:
 
 
 def predict(
-    model: TrainedModel, wanted: Sequence[PictureToName], top: int
+    model: TrainedModel, wanted: Sequence[PictureToName], top: int, *, tune_process: bool = False
 ) -> Iterator[PredictionRecord]:
-    dataset, classify = model.plan.dataset, _classifier(model)
+    dataset = model.plan.dataset
     size = max(1, min(_PIXELS_PER_BATCH // dataset.image_shape[0] ** 2, _LARGEST_BATCH))
+    classify = _for_many(model, len(wanted), size, tune_process) or _classifier(model)
 
     def read(picture: PictureToName) -> Array | str:
         try:
@@ -90,6 +95,25 @@ def predict(
 def _may_be_picture(path: str) -> bool:
     """A file with no suffix is more often a licence than a picture."""
     return bool(suffix_of(path)) or not pictures.fault_of(Path(path))
+
+
+def _for_many(
+    model: TrainedModel, count: int, batch: int, tune_process: bool
+) -> Callable[[Array], Array] | None:
+    """The host's kernels, if they are faster and there is enough work to repay their start."""
+    plan = model.plan
+    is_worth_it = plan.graph.is_mostly_3x3 and count * plan.graph.flops >= _FLOPS_FOR_KERNELS
+    if not is_worth_it or find_installation().host_fault():
+        return None
+    from ipucli.engine.backends.host.backend import HostBackend
+
+    in_fp32 = dataclasses.replace(
+        plan.config, precision="32.32", bfloat16=False, fp_exceptions=False
+    )
+    plan = dataclasses.replace(plan, config=in_fp32)
+    backend = HostBackend(plan, ProcessGroup(), tune_process=tune_process)
+    logits_of = backend.classifier(model.weights, batch)
+    return logits_of and (lambda images: _softmax(logits_of(images)))
 
 
 def _classifier(model: TrainedModel) -> Callable[[Array], Array]:

@@ -118,6 +118,7 @@ class _Data(Protocol):
 
 class TensorFlow(_Makers[Tensor], Protocol):
     __version__: str
+    bfloat16: DType
     float16: DType
     float32: DType
     int32: DType

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Callable, Mapping, NamedTuple, Tuple
 
 from ipucli.core.arrays import Array
-from ipucli.models.operations import BatchNorm, Operation
+from ipucli.models.operations import BatchNorm, Conv, Operation
 from ipucli.models.weights import Role, Shape, Weight
 
 INPUT = "input_1"
@@ -101,6 +101,17 @@ class Graph:
         """The momentum of each statistic that the optimizer moves, and not its own layer."""
         moments = (each for each in self.moving_moments if each.operation.by_optimizer)
         return {name: m.operation.momentum for m in moments for name in (m.mean, m.variance)}
+
+    @property
+    def flops(self) -> int:
+        """Those of the forward pass for one sample."""
+        return sum(layer.flops for layer in self.layers)
+
+    @property
+    def is_mostly_3x3(self) -> bool:
+        """Whether over half of the FLOPs are in 3x3 convolutions of stride 1."""
+        convs = ((x.flops, x.operation) for x in self.layers if isinstance(x.operation, Conv))
+        return 2 * sum(n for n, conv in convs if (conv.kernel, conv.stride) == (3, 1)) > self.flops
 
     @property
     def parameters(self) -> int:

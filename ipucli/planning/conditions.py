@@ -41,6 +41,8 @@ CONDITIONS = {
         lambda run: run.config.validation),
     When.FP16: Condition("precision", "nothing is in fp16",
         lambda run: run.config.precision != "32.32"),
+    When.FP32: Condition("precision", "the layers compute in fp16",
+        lambda run: run.config.precision == "32.32"),
     When.PIPELINE: Condition("pipeline-splits", "there are no pipeline-splits",
         lambda run: run.config.pipeline_splits),
     When.REPLICAS: Condition("num-replicas", "there is one replica",

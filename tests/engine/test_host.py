@@ -234,7 +234,7 @@ def test_a_caller_can_keep_its_process_untuned(monkeypatch, tune_process):
         raise OpenedError
 
     tuned = []
-    monkeypatch.setattr(backend, "tune_whole_process", lambda: tuned.append(True))
+    monkeypatch.setattr(backend, "tune_whole_process", lambda _: tuned.append(True))
     monkeypatch.setattr(backend, "HostTrainer", stop)
     with pytest.raises(OpenedError):
         api.train("demo", backend="cpu", tune_process=tune_process)

@@ -11,6 +11,7 @@ import pytest
 from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
+from ipucli import api
 from ipucli.cluster.group import ProcessGroup
 from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.engine.backends.host.fast import choice
@@ -20,6 +21,7 @@ from ipucli.engine.backends.host.precision import OverflowWatch, Precision
 from ipucli.engine.compat import tf
 from ipucli.engine.nn.operations import subsample
 from ipucli.models.operations import NORM_EPSILON
+from tests.datasets.formats import write_classes
 from tests.engine.runs import assert_close, first_state, noise, small_plan, train_on_host
 from tests.helpers import need
 
@@ -267,3 +269,17 @@ def test_other_builds_of_the_kernels_pass_too(flags):
     chosen = "convolution or normalised or pools_are or nan or rounds"
     command = [sys.executable, "-m", "pytest", "-qx", __file__, "-k", chosen]
     subprocess.run(command, env=environment, check=True)
+
+
+def test_many_pictures_are_named_in_kernels_with_the_same_result(monkeypatch):
+    write_classes("pictures", 3, ["a", "b"])
+    options = {"model_name": "cifar_resnet8", "dataset": "folder", "image_size": 12}
+    api.train(
+        **options, dataset_path="pictures", validation_split=0, validation=False, num_epochs=1,
+        micro_batch_size=2, checkpoint_output_dir="run", backend="cpu",
+    )  # fmt: skip
+    few_pictures = api.predict("run", "pictures")
+    monkeypatch.setattr("ipucli.engine.predict._FLOPS_FOR_KERNELS", 0)
+    monkeypatch.setattr("ipucli.engine.predict._classifier", None)
+    for found, expected in zip(api.predict("run", "pictures"), few_pictures):
+        assert found["classes"][0] == pytest.approx(expected["classes"][0], abs=1e-5)

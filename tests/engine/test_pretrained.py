@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ipucli import api
-from ipucli.checkpoints.file import read_whole
+from ipucli.checkpoints.file import State, read_whole
 from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.checkpoints.starting import pretrained_weights
 from ipucli.datasets.cropping import square
@@ -20,9 +20,9 @@ from ipucli.engine.nn.keras_model import assign, build_model, named_weights
 from ipucli.models.preparation import BICUBIC, BILINEAR, Resizing
 from ipucli.planning.draft import Draft
 from tests.datasets.formats import encoded, write_classes
-from tests.engine.runs import assert_close
+from tests.engine.runs import assert_close, train_on_host
 from tests.engine.scenarios import after, assert_same_run, train_until
-from tests.helpers import IPUCLI, MPIRUN, need_mpi, plan_of
+from tests.helpers import IPUCLI, MPIRUN, job_of, need_mpi, plan_of
 from tests.models.tiny import write_tiny
 from tests.published_outputs import assert_gives_its_publishers_outputs, drawn, need_model
 
@@ -139,6 +139,19 @@ def test_onnxruntime_gives_tensorflows_features_and_scores(monkeypatch, on_devic
     assert api.train(**options)["records"][-1]["loss"] == pytest.approx(plain["loss"], 1e-4)
     monkeypatch.setattr("ipucli.engine.backends.host.backend.HostScorer", None)
     assert api.evaluate(plain["checkpoint"])["loss"] == pytest.approx(plain["loss"], 1e-4)
+
+
+def test_a_transformer_trains_the_same_with_the_shortcuts_off():
+    options = {**FINETUNE, "pretrained": write_tiny("dinov2"), "freeze": "none", "backend": "cpu"}
+    plan = job_of({**options, "optimizer": "sgd", "image_size": 35}).plan
+    random = np.random.RandomState(0)
+    weights = {
+        name: random.normal(0, 0.3, weight.shape).astype(np.float32)
+        for name, weight in plan.graph.weights.items()
+    }
+    fast, plain = (train_on_host(plan, 0, 1, State(weights, {}), fast=on) for on in (True, False))
+    assert_close(fast[0].weights, plain[0].weights)
+    assert np.abs(fast[0].weights["patches/kernel"] - weights["patches/kernel"]).max() > 1e-4
 
 
 @pytest.mark.parametrize("resizing", [Resizing(BICUBIC, 0.8), Resizing(BILINEAR, None)])

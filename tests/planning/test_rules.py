@@ -64,6 +64,7 @@ CASES = [
     ("best-not-saved", {"early_stopping": 2, "validations_per_epoch": 2, "ckpts_per_epoch": 0}),
     ("average-in-fp16", {"ema_decay": 0.9}),
     ("als-needs-plain-updates", {**ALS, "clip_gradient_norm": 1}),
+    ("bfloat16-on-ipu", {"precision": "32.32", "bfloat16": True}),
     ("stochastic-depth-on-ipu", {**RESNET, "stochastic_depth": 0.1}),
     ("smoothing-too-strong", {"label_smoothing": 0.9}),
     ("host-bound", {"config": "resnet50_mlperf_pod16_bs20", "poprun": "--num-replicas 16"}),

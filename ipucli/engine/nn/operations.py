@@ -29,6 +29,8 @@ from ipucli.models import token_operations as tokens
 from ipucli.models.graph import Layer
 
 Transform = Callable[[Tensor], Tensor]
+# Calls a convolution or a matrix product with an input and its weights, perhaps in another type.
+Multiply = Callable[[Callable[[Tensor, Tensor], Tensor], Tensor, Tensor], Tensor]
 
 
 class DeviceParts(NamedTuple):
@@ -55,6 +57,7 @@ class OnHost(NamedTuple):
     scaling: AnyScaling
     training: bool
     stored: Transform
+    multiply: Multiply
     keras_layers: dict[str, KerasLayer]
     statistics: NamedTensors
     losses: list[Tensor]
@@ -88,7 +91,8 @@ def _conv_layer(kind: op.Conv, at: InKeras) -> KerasLayer:
 
 
 def _conv(kind: op.Conv, at: OnHost, x: Tensor, kernel: Tensor, *bias: Tensor) -> Tensor:
-    x = tf.nn.conv2d(x, kernel, kind.stride, kind.padding.value.upper())
+    convolve = partial(tf.nn.conv2d, strides=kind.stride, padding=kind.padding.value.upper())
+    x = at.multiply(convolve, x, kernel)
     return _activation(kind.activation)(at.stored(tf.nn.bias_add(x, *bias) if bias else x))
 
 
@@ -99,7 +103,8 @@ def _dense_layer(kind: op.Dense, at: InKeras) -> KerasLayer:
 
 def _dense(kind: op.Dense, at: OnHost, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     if len(x.shape) == 2:
-        return _activation(kind.activation)(at.stored(tf.nn.bias_add(x @ kernel, bias)))
+        sums = tf.nn.bias_add(at.multiply(tf.matmul, x, kernel), bias)
+        return _activation(kind.activation)(at.stored(sums))
     rows = _dense(kind, at, tf.reshape(x, [-1, x.shape[-1]]), kernel, bias)
     return tf.reshape(rows, [-1, *at.layer.output_shape])
 

@@ -7,7 +7,7 @@ the new slots, which start at 0. It gets the optimizer's parameters as keywords.
 from __future__ import annotations
 
 import math
-from typing import Callable, NamedTuple, Tuple
+from typing import Callable, Mapping, NamedTuple, Tuple
 
 import numpy as np
 
@@ -36,13 +36,17 @@ class ThisUpdate(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """One trained weight. It has no `name` if it is all the weights, joined into one vector."""
+    """One trained weight. It has no `name` if it is all the weights, joined into one vector.
+
+    Such a vector may have `shares`: for each value, that of the `decay` or of the `rate`.
+    """
 
     w: Tensor
     g: Tensor
     slots: NamedTensors
     name: str | None = None
     role: Role | None = None
+    shares: Mapping[str, Tensor] = {}
 
 
 Updated = Tuple[Tensor, NamedTensors]
@@ -72,21 +76,21 @@ class UpdateRule:
         self._treatments = treatments(plan, training)
         self.longest_gradient = config.clip_gradient_norm
         self.needs_norms = self._formula.by_tensor
-        is_uniform = all(each[1:] == Treatment()[1:] for each in self._treatments.values())
-        self.by_tensor = self.needs_norms or not is_uniform
+        self.by_tensor = self.needs_norms or any(each.waits for each in self._treatments.values())
         self.slots = slot_names(config.optimizer, self._given, cycles=bool(self._curve.momentum))
         self.slots += (AVERAGE,) * bool(self._ema_decay)
 
     def apply(self, x: Operands, now: ThisUpdate) -> Updated:
         """g += l2 w, then w *= 1 - r weight_decay, then the formula, and last the average."""
         role, decays, rate_share, waits = self._treatments[x.name] if x.name else Treatment()
-        g = x.g + self._l2 * x.w if self._l2 and decays else x.g
-        own = now._replace(r=now.r * rate_share) if rate_share != 1 else now
+        decay_share = x.shares.get("decay", 1.0)
+        g = x.g + self._l2 * decay_share * x.w if self._l2 and decays else x.g
+        own = now._replace(r=now.r * x.shares.get("rate", rate_share))
         if waits:  # With neither a gradient nor a rate, the weight and its slots stay as they are.
             has_begun = tf.cast(now.number > waits, tf.float32)
             g = g * has_begun
             own = own._replace(r=own.r * has_begun, number=tf.maximum(now.number - waits, 1))
-        w = x.w - own.r * self._decay * x.w if self._decay and decays else x.w
+        w = x.w - own.r * self._decay * decay_share * x.w if self._decay and decays else x.w
         slots = {kind: slot for kind, slot in x.slots.items() if kind != AVERAGE}
         w, slots = self._formula.function(
             Operands(w, g, slots, x.name, role), own, batch_size=self._batch_size, **self._given
@@ -94,6 +98,14 @@ class UpdateRule:
         if self._ema_decay:
             slots[AVERAGE] = _averaged(x.slots[AVERAGE], w, self._ema_decay, now.number)
         return w, slots
+
+    def shares(self) -> dict[str, dict[str, float]]:
+        """Each weight's share of the `decay` and of the `rate`, where those are not all 1."""
+        every = {
+            "decay": {name: float(each.decays) for name, each in self._treatments.items()},
+            "rate": {name: each.rate_share for name, each in self._treatments.items()},
+        }
+        return {kind: shares for kind, shares in every.items() if {*shares.values()} - {1}}
 
     def excess(self, gradients: NamedTensors, divisor: Tensor | float, now: ThisUpdate) -> Tensor:
         """What clipping divides by: the length of gradients / `divisor` over the limit, or 1."""
@@ -133,7 +145,7 @@ def lars(x: Operands, now: ThisUpdate, **given: float) -> Updated:
     trust = eeta |w| / (|g| + weight_decay |w| + epsilon), or 1 if either norm is 0. Biases and
     the norm layers' weights have trust 1 and no decay.
     """
-    w, g, slots, _, role = x
+    w, g, slots, role = x.w, x.g, x.slots, x.role
     if role not in (Role.BIAS, Role.SCALE, Role.OFFSET):
         decay, epsilon = given["weight_decay"], given["epsilon"] or _KERAS_EPSILON
         w_norm, g_norm = tf.norm(w), tf.norm(g)

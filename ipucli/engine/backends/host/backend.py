@@ -5,14 +5,16 @@ from __future__ import annotations
 import contextlib
 import copy
 import os
-from typing import Callable
+from typing import Callable, Mapping
 
 from ipucli.cluster.cores import usable_cores
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.launch import rank_on_this_machine
+from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError
 from ipucli.datasets.samples import Samples
-from ipucli.engine.backends.host.fast.choice import choose_shortcuts
+from ipucli.engine.backends.host.classifier import HostClassifier
+from ipucli.engine.backends.host.fast.choice import choose_shortcuts, kernels_score_faster
 from ipucli.engine.backends.host.fast.onnx_scorer import OnnxScorer, suits_onnxruntime
 from ipucli.engine.backends.host.fast.process import tune_whole_process
 from ipucli.engine.backends.host.precision import Precision
@@ -43,13 +45,15 @@ class HostBackend:
             hint = "install 'tensorflow[and-cuda]' and the driver, or use --backend cpu"
             raise MachineError("backend is gpu, but TensorFlow finds no GPU", hint)
         if tune_process and not on_gpu:
-            tune_whole_process()
+            tune_whole_process(4 * plan.graph.trainable_parameters if plan.training else 0)
         start_xla_quietly()
         keep_sums_as_written()
         self._plan, self._group, self._is_fast = plan, group, fast and not on_gpu
         # Processes that scored in different steps would wait for each other for ever.
-        onnx_found, cores = zip(*group.gather((has_onnx(), usable_cores())))
-        self._all_have_onnx, self._cores = all(onnx_found), min(cores)
+        self._cores = min(group.gather(usable_cores()))
+        is_large = self._is_fast and suits_onnxruntime(plan)
+        in_kernels = is_large and kernels_score_faster(plan.graph, self._cores)
+        self._prefers_onnx = all(group.gather(has_onnx() and not in_kernels))
         self._precision = Precision(plan, native=on_gpu)
         self._placed_on = "/GPU:0" if on_gpu else "/CPU:0"
         self.device = "gpu" if on_gpu else "cpu"
@@ -59,6 +63,10 @@ class HostBackend:
         parts = [self.device, f"TensorFlow {tf.__version__}"]
         if self._precision.half:
             parts.append("fp16 emulated" if self._precision.emulated else "its own fp16")
+        if self._precision.own_bfloat16:
+            parts.append("its own bfloat16")
+        elif self._precision.bfloat16:
+            parts.append("bfloat16 emulated, which is slower than fp32")
         if self._plan.training:
             parts.append(self._training_shortcuts().remark)
         return ", ".join(filter(None, parts))
@@ -84,9 +92,16 @@ class HostBackend:
             plan, validation, samples, self._placed_on, self._precision, shortcuts, measure
         )
 
+    def classifier(self, weights: Mapping[str, Array], images: int) -> HostClassifier | None:
+        """For batches of up to so many `images`, or None where onnxruntime is as fast."""
+        if not (self._is_fast and kernels_score_faster(self._plan.graph, self._cores)):
+            return None
+        shortcuts = self._shortcuts(Batch(images, 1, 1), 1, training=False)
+        return HostClassifier(self._plan, weights, self._precision, shortcuts)
+
     @property
     def scores_in_onnxruntime(self) -> bool:
-        return self._is_fast and self._all_have_onnx and suits_onnxruntime(self._plan)
+        return self._is_fast and self._prefers_onnx and suits_onnxruntime(self._plan)
 
     def for_part(self, plan: Plan) -> HostBackend:
         """The same device, for a plan whose graph is a part of this one's."""

@@ -40,6 +40,10 @@ class FlatVector:
         parts = [np.zeros(0), *(arrays[name].ravel() for name in self.shapes)]
         return np.concatenate([part.astype(np.float32) for part in parts])
 
+    def spread(self, numbers: Mapping[str, float]) -> Array:
+        """A vector that has each tensor's number in all of its places."""
+        return np.repeat(np.array([numbers[name] for name in self.shapes], np.float32), self._sizes)
+
     def unpack(self, vector: Array) -> dict[str, Array]:
         parts = np.split(vector, self._starts[1:])
         return {name: x.reshape(self.shapes[name]) for name, x in zip(self.shapes, parts)}

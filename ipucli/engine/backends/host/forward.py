@@ -59,7 +59,7 @@ class ForwardPass:
             stored = partial(watch.stored, layer=layer.name)
             at = OnHost(
                 layer, precision.dtype, self._plan.dataset.scaling, training, stored,
-                self._keras_layers, statistics, losses,
+                precision.multiply, self._keras_layers, statistics, losses,
             )  # fmt: skip
             inputs = [outputs[name] for name in reads]
             if layer.operation.is_random and draws is not None:

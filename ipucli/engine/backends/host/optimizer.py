@@ -18,6 +18,11 @@ class FlatOptimizer:
         self._precision, self._weights = precision, weights
         self._rule, zeros = rule, tf.zeros([weights.trained.size])
         self._slots = {kind: tf.Variable(zeros, trainable=False) for kind in rule.slots}
+        # As vectors, since XLA takes long to compile a step for each weight, and runs it slowly.
+        self._shares = {
+            kind: tf.Variable(weights.trained.spread(shares), trainable=False)
+            for kind, shares in ({} if rule.by_tensor else rule.shares()).items()
+        }
         self._at_once, self._rounded = compiled(self._whole_step), compiled(self._round)
 
     def load(self, state: State) -> None:
@@ -39,7 +44,8 @@ class FlatOptimizer:
             named = self._weights.trained.split(total)
             divisor *= self._rule.excess(named, divisor, ThisUpdate.of(rates, update))
         slots = {kind: slot.read_value() for kind, slot in self._slots.items()}
-        given = (Operands(values.read_value(), total, slots), divisor, rates, update)
+        shares = {kind: each.read_value() for kind, each in self._shares.items()}
+        given = (Operands(values.read_value(), total, slots, shares=shares), divisor, rates, update)
         if self._rule.needs_norms or self._precision.traps:
             exact, slots = self._by_tensor(*given)
             stored, slots = self._rounded(exact, slots, update)

@@ -6,7 +6,7 @@ from typing import Callable, Mapping
 
 import numpy as np
 
-from ipucli.engine.backends.host import fp16
+from ipucli.engine.backends.host import bfloat16, fp16
 from ipucli.engine.compat import compiled, tf, with_gradient
 from ipucli.engine.protocols import Tensor
 from ipucli.planning.plan import Plan
@@ -25,6 +25,8 @@ class Precision:
         self.half, self.half_weights = config.precision != "32.32", config.precision == "16.16"
         self.emulated = self.half and not native
         self.dtype = tf.float16 if self.half and native else tf.float32
+        self.bfloat16 = config.bfloat16 and not self.half
+        self.own_bfloat16 = self.bfloat16 and not native and bfloat16.cpu_has_bfloat16()
         self.nanoo, self.traps = config.nanoo, config.fp_exceptions
         self._is_stochastic, self._seed = config.stochastic_rounding != "OFF", plan.seed
         layers, weights = [layer.name for layer in plan.graph.layers], plan.graph.weights
@@ -35,6 +37,14 @@ class Precision:
             *(f"the gradient of {name}" for name in reversed(list(weights))),
             *(f"the update of {name}" for name in weights),
         ][: None if self.traps else 0]
+
+    def multiply(
+        self, product: Callable[[Tensor, Tensor], Tensor], x: Tensor, weights: Tensor
+    ) -> Tensor:
+        if not self.bfloat16:
+            return product(x, weights)
+        how = bfloat16.in_bfloat16 if self.own_bfloat16 else bfloat16.as_if_bfloat16
+        return how(product, x, weights)
 
     def rounded(self, x: Tensor) -> Tensor:
         if not self.half:

@@ -45,7 +45,7 @@ class HostScorer:
         batch, together = self._validation.batch, self._shortcuts.cohorts
         self._weights.load(weights)
         total = self._validation.batches * batch.local_micro_batches // together
-        flops = 1 + sum(layer.flops for layer in self._plan.graph.layers)
+        flops = 1 + self._plan.graph.flops
         per_call = max(
             1, min(_IMAGES_PER_CALL, _FLOPS_PER_CALL // flops) // (batch.micro * together)
         )

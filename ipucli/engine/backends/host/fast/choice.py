@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipucli.engine.backends.host.fast import batch_norm, forms
+from ipucli.engine.backends.host.fast import batch_norm, forms, token_forms
 from ipucli.engine.backends.host.fast.lanes import MOST_LANES, side_by_side
 from ipucli.engine.backends.host.fast.native.library import load_library
 from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
@@ -16,6 +16,7 @@ from ipucli.planning.batch import Batch
 _FORMS: dict[type[op.Operation], LayerForm] = {
     op.BatchNorm: batch_norm.batch_norm_form,
     op.Subsample: forms.subsample_form,
+    **dict.fromkeys(token_forms.FUSED, token_forms.fused_form),
 }
 # A kernel runs on one core, so kernels want more lanes than TensorFlow's operations do. Each lane
 # has gradients of its own, so a model with more parameters than these gets no more lanes.
@@ -29,7 +30,7 @@ def choose_shortcuts(
 ) -> Shortcuts:
     """In scoring, the cohorts do not depend on the compiler, since processes must keep in step."""
     cohorts, lanes = side_by_side(graph, batch, pooled, cores)
-    steps = [Step.alone(x, form) for x in graph.layers if (form := _FORMS.get(type(x.operation)))]
+    steps = [Step.alone(x, form) for x in graph.layers if (form := _form_of(x.operation))]
     in_tensorflow = Shortcuts(pooled, lanes, cohorts, steps)
     if training and graph.trainable_parameters <= _MOST_PARAMETERS:
         cohorts, lanes = side_by_side(graph, batch, pooled, cores, _MOST_KERNEL_LANES)
@@ -43,6 +44,15 @@ def choose_shortcuts(
     return _with_kernels(Shortcuts(pooled, lanes, cohorts, steps), graph, precision)
 
 
+def kernels_score_faster(graph: Graph, cores: int) -> bool:
+    """Whether they beat onnxruntime, which is as fast wherever Winograd's method does not apply."""
+    return cores <= MOST_LANES and graph.is_mostly_3x3 and not load_library().fault
+
+
+def _form_of(kind: op.Operation) -> LayerForm | None:
+    return token_forms.patches_form if token_forms.cuts_patches(kind) else _FORMS.get(type(kind))
+
+
 def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts | None:
     """XLA's own convolutions are slow. Without any, it saves the cost of many small operations."""
     costly = [x for x in graph.layers if isinstance(x.operation, (op.Conv, op.Norm, op.Opaque))]
@@ -53,7 +63,8 @@ def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Short
     ):
         return None
     # A joined layer drops most of its outputs unrounded, and an overflow among them with it.
-    if precision.traps or precision.nanoo:
+    # XLA may also leave out a rounding to bfloat16.
+    if precision.traps or precision.nanoo or precision.bfloat16:
         return None
     joined = [
         Step(conv, forms.conv_and_pool_form, conv.inputs, (conv.name, graph.readers(conv)[0].name))
@@ -65,12 +76,14 @@ def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Short
 def _is_mostly_convolutions(graph: Graph) -> bool:
     """Whether kernels could do over half of the work."""
     in_kernels = sum(step.layer.flops for step in kernel_steps(graph, joins_sums=False))
-    return 2 * in_kernels > sum(layer.flops for layer in graph.layers)
+    return 2 * in_kernels > graph.flops
 
 
 def _with_kernels(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts:
     # Rounding and traps must see every layer's output.
     steps = kernel_steps(graph, joins_sums=not (precision.half or precision.traps))
+    if precision.bfloat16:
+        steps = [step for step in steps if not step.layer.operation.is_product]
     taken = {name for step in steps for name in step.computes}
     steps += [step for step in chosen.steps if step.layer.name not in taken]
     watch = KernelWatch if precision.emulated and not precision.traps else chosen.watch

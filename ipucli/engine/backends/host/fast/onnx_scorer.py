@@ -23,9 +23,9 @@ _IMAGES_PER_CALL = 32
 
 
 def suits_onnxruntime(plan: Plan) -> bool:
-    config, flops = plan.config, sum(layer.flops for layer in plan.graph.layers)
-    is_plain = config.precision == "32.32" and not config.fp_exceptions
-    return is_plain and flops >= LEAST_FLOPS and not onnx_fault(plan.graph)
+    config = plan.config
+    is_plain = config.precision == "32.32" and not (config.fp_exceptions or config.bfloat16)
+    return is_plain and plan.graph.flops >= LEAST_FLOPS and not onnx_fault(plan.graph)
 
 
 class OnnxScorer:
