@@ -42,7 +42,7 @@ def show_stages(terminal: Terminal, placement: Placement) -> None:
     heading = ["#", "IPU", "First layer", "Layers", "Params", "FLOPs", "Activations", "To next"]
     terminal.table(heading, rows, right=[1, 3, 4, 5, 6, 7])
     kept = "kept for the backward pass" if placement.sizing.training else "held at one time"
-    terminal.hang("", "", f"Activations are {kept}. To next is sent per micro batch.")
+    terminal.hang("", "", f"Activations: {kept}. To next: sent with each micro batch.")
 
 
 def show_timeline(terminal: Terminal, placement: Placement) -> None:

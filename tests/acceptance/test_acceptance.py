@@ -58,6 +58,13 @@ def test_fashion_reaches_92_5_percent_and_fp16_comes_within_half_a_point(cli):
     assert scores[1] == pytest.approx(scores[0], abs=0.005)
 
 
+def test_fashion_best_reaches_94_5_percent(cli):
+    need_fashion_mnist()
+    score = cli("train", "--config", "fashion_best", "--format", "json").records[-1]
+    assert (score["samples"], score["epoch"]) == (10_000, 22)
+    assert score["accuracy"] >= 0.945
+
+
 def test_resnet50_trains_on_photographs(cli):
     write_imagenet("data", photographs(), 32, 8)
     small = "--micro-batch-size 2 --global-batch-size 16 --num-replicas 1 --num-epochs 1"

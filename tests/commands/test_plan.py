@@ -29,7 +29,7 @@ def test_short_headings_are_explained(cli):
         " ".join(cli("plan", "--config", "r50", *more).stdout.split())
         for more in ((), ("--ipus", 16))
     )
-    for explanation in ("Activations are kept", "To next is", "Executions 100 calls to the IPUs"):
+    for explanation in ("Activations: kept", "To next: sent", "Executions 100 calls to the IPUs"):
         assert explanation in stages
     assert "Micro is" in layouts
     assert "Accum is" in layouts

@@ -143,7 +143,8 @@ def test_onnxruntime_gives_tensorflows_features_and_scores(monkeypatch, on_devic
 
 def test_a_transformer_trains_the_same_with_the_shortcuts_off():
     options = {**FINETUNE, "pretrained": write_tiny("dinov2"), "freeze": "none", "backend": "cpu"}
-    plan = job_of({**options, "optimizer": "sgd", "image_size": 35}).plan
+    options.update(optimizer="sgd", lr_schedule_params={"lr": 1}, image_size=35)
+    plan = job_of(options).plan
     random = np.random.RandomState(0)
     weights = {
         name: random.normal(0, 0.3, weight.shape).astype(np.float32)
@@ -151,7 +152,7 @@ def test_a_transformer_trains_the_same_with_the_shortcuts_off():
     }
     fast, plain = (train_on_host(plan, 0, 1, State(weights, {}), fast=on) for on in (True, False))
     assert_close(fast[0].weights, plain[0].weights)
-    assert np.abs(fast[0].weights["patches/kernel"] - weights["patches/kernel"]).max() > 1e-4
+    assert np.abs(fast[0].weights["patches/kernel"] - weights["patches/kernel"]).max() > 1e-3
 
 
 @pytest.mark.parametrize("resizing", [Resizing(BICUBIC, 0.8), Resizing(BILINEAR, None)])

@@ -35,6 +35,7 @@ INFER = Told("float16", 1, 1, 1, 1_281_167, 1, 50_000, memory="0.2")
 PRESETS = {
     "demo": Told("float32", 1, 32, 1, 44, 32, 12),
     "fashion": Told("float32", 1, 32, 2, 937, 32, 313),
+    "fashion_best": Told("float32", 1, 64, 2, 468, 64, 157),
     "finetune": Told("float32", 1, 16, 1, 100, 16, 7),
     "finetune_all": Told("float32", 1, 16, 1, 100, 16, 7),
     "lenet": Told("float32", 1, 32, 1, 1875, 32, 313),
