@@ -92,8 +92,12 @@ def _conv_layer(kind: op.Conv, at: InKeras) -> KerasLayer:
 
 def _conv(kind: op.Conv, at: OnHost, x: Tensor, kernel: Tensor, *bias: Tensor) -> Tensor:
     convolve = partial(tf.nn.conv2d, strides=kind.stride, padding=kind.padding.value.upper())
-    x = at.multiply(convolve, x, kernel)
-    return _activation(kind.activation)(at.stored(tf.nn.bias_add(x, *bias) if bias else x))
+    return finish_product(kind, at, at.multiply(convolve, x, kernel), *bias)
+
+
+def finish_product(kind: op.Conv | op.Dense, at: OnHost, sums: Tensor, *bias: Tensor) -> Tensor:
+    """Add any bias, store the result, and apply the layer's activation."""
+    return _activation(kind.activation)(at.stored(tf.nn.bias_add(sums, *bias) if bias else sums))
 
 
 def _dense_layer(kind: op.Dense, at: InKeras) -> KerasLayer:
@@ -103,8 +107,7 @@ def _dense_layer(kind: op.Dense, at: InKeras) -> KerasLayer:
 
 def _dense(kind: op.Dense, at: OnHost, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     if len(x.shape) == 2:
-        sums = tf.nn.bias_add(at.multiply(tf.matmul, x, kernel), bias)
-        return _activation(kind.activation)(at.stored(sums))
+        return finish_product(kind, at, at.multiply(tf.matmul, x, kernel), bias)
     rows = _dense(kind, at, tf.reshape(x, [-1, x.shape[-1]]), kernel, bias)
     return tf.reshape(rows, [-1, *at.layer.output_shape])
 

@@ -32,11 +32,11 @@ def choose_shortcuts(
     cohorts, lanes = side_by_side(graph, batch, pooled, cores)
     steps = [Step.alone(x, form) for x in graph.layers if (form := _form_of(x.operation))]
     in_tensorflow = Shortcuts(pooled, lanes, cohorts, steps)
+    if compiled := _through_xla(in_tensorflow, graph, precision):
+        return compiled
     if training and graph.trainable_parameters <= _MOST_PARAMETERS:
         cohorts, lanes = side_by_side(graph, batch, pooled, cores, _MOST_KERNEL_LANES)
     has_lanes = cores <= max(MOST_LANES, _MOST_CORES_PER_LANE * cohorts * pooled * len(lanes))
-    if compiled := _through_xla(in_tensorflow, graph, precision):
-        return compiled
     if not (has_lanes and _is_mostly_convolutions(graph)):
         return in_tensorflow
     if fault := load_library().fault:
@@ -56,11 +56,8 @@ def _form_of(kind: op.Operation) -> LayerForm | None:
 def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts | None:
     """XLA's own convolutions are slow. Without any, it saves the cost of many small operations."""
     costly = [x for x in graph.layers if isinstance(x.operation, (op.Conv, op.Norm, op.Opaque))]
-    if (
-        graph.losses
-        or graph.metrics
-        or not all(forms.can_join(x, graph.readers(x)) for x in costly)
-    ):
+    can_join = all(forms.can_join(layer, graph.readers(layer)) for layer in costly)
+    if not can_join or graph.losses or graph.metrics:
         return None
     # A joined layer drops most of its outputs unrounded, and an overflow among them with it.
     # XLA may also leave out a rounding to bfloat16.

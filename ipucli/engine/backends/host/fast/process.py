@@ -28,11 +28,10 @@ def tune_whole_process(largest_tensor: int) -> None:
             tf.config.threading.set_intra_op_parallelism_threads(1)
     # By default, each freed tensor goes back to the kernel, and the next one faults in anew.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        has_large_blocks = largest_tensor >= _MALLOC[-3] and usable_cores() <= MOST_LANES
-        for parameter, value in {
-            **_MALLOC,
-            **(_FOR_LARGE_BLOCKS if has_large_blocks else {}),
-        }.items():
+        settings = dict(_MALLOC)
+        if largest_tensor >= _MALLOC[-3] and usable_cores() <= MOST_LANES:
+            settings.update(_FOR_LARGE_BLOCKS)
+        for parameter, value in settings.items():
             mallopt(parameter, value)
     if not gc.get_freeze_count():  # TensorFlow's million objects never die, so skip searching them.
         gc.freeze()

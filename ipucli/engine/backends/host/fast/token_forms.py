@@ -7,7 +7,7 @@ from typing import Callable, Sequence
 
 from ipucli.engine.compat import compiled, tf, with_gradient
 from ipucli.engine.nn import token_arithmetic
-from ipucli.engine.nn.operations import ACTIVATIONS, OnHost
+from ipucli.engine.nn.operations import OnHost, finish_product
 from ipucli.engine.protocols import Tensor
 from ipucli.models import operations as op
 from ipucli.models import token_operations as tokens
@@ -63,7 +63,6 @@ def patches_form(
         patches = tf.nn.space_to_depth(x[:, : rows * side, : columns * side], side)
         matrices = tf.reshape(patches, [-1, patches.shape[-1]]), tf.reshape(kernel, [-1, filters])
         sums = tf.reshape(at.multiply(tf.matmul, *matrices), [-1, rows, columns, filters])
-        sums = tf.nn.bias_add(sums, *bias) if bias else sums
-        return ACTIVATIONS[kind.activation](at.stored(sums))
+        return finish_product(kind, at, sums, *bias)
 
     return [*map(embed, inputs[0])]

@@ -10,7 +10,7 @@ from ipucli.engine.backends.host.fast.native import functions
 from ipucli.engine.backends.host.fast.native.calls import CHANNEL_STEP
 from ipucli.engine.backends.host.shortcuts import LayerForm, Step
 from ipucli.engine.compat import tf
-from ipucli.engine.nn.operations import ACTIVATIONS, OnHost
+from ipucli.engine.nn.operations import OnHost, finish_product
 from ipucli.engine.protocols import Tensor
 from ipucli.models import operations as op
 from ipucli.models.graph import Graph, Layer
@@ -82,8 +82,7 @@ def _conv(
 ) -> list[Tensor]:  # fmt: skip
     taps, *bias = weights
     sums = (functions.convolution(x, taps, kind.stride, border) for x in inputs[0])
-    activation = ACTIVATIONS[kind.activation]
-    return [activation(at.stored(tf.nn.bias_add(x, *bias) if bias else x)) for x in sums]
+    return [finish_product(kind, at, x, *bias) for x in sums]
 
 
 def _norm(
