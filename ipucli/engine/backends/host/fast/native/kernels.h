@@ -25,6 +25,7 @@
 #endif
 
 typedef float Vector __attribute__((vector_size(4 * FLOATS), aligned(4), may_alias));
+typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
 // What a comparison of vectors gives: all ones where it holds.
 typedef int32_t Bits __attribute__((vector_size(4 * FLOATS)));
 

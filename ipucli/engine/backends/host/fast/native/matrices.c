@@ -1,9 +1,7 @@
 #include "matrices.h"
 
-// A panel of b fills half of a first-level cache.
-enum { PANEL_WIDTH = 2 * FLOATS, PANEL_DEPTH = 4096 / PANEL_WIDTH };
-
-typedef float Four __attribute__((vector_size(16), aligned(4), may_alias));
+// A panel of b stays in the first-level cache.
+enum { PANEL_DEPTH = 2048 / FLOATS };
 
 // The part of c that fits in registers. `rows` and `vectors` are constants where this is inlined.
 INLINE void multiply_registers(const Product *p, int64_t row, int64_t column, int rows,
@@ -11,7 +9,7 @@ INLINE void multiply_registers(const Product *p, int64_t row, int64_t column, in
   const int64_t down = p->a.down, across = p->a.across, next = p->b.down, stride = p->stride;
   const float *a = p->a.values + row * down, *b = p->b.values + column;
   float *c = p->c + row * stride + column;
-  Vector sums[6][2] = {0};
+  Vector sums[6][MOST_VECTORS] = {0};
   for (int64_t left = p->depth; left; left--, a += across, b += next) {
     UNROLLED for (int i = 0; i < rows; i++) {
       UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += a[i * down] * AT(b + j * FLOATS);
@@ -39,7 +37,10 @@ INLINE void multiply_columns(const Product *p, int64_t column, int vectors) {
 
 void multiply_block(const Product *p) {
   int64_t column = 0;
-  for (; column + PANEL_WIDTH <= p->columns; column += PANEL_WIDTH) multiply_columns(p, column, 2);
+  for (; p->columns - column >= PANEL_WIDTH; column += PANEL_WIDTH) {
+    multiply_columns(p, column, MOST_VECTORS);
+  }
+  for (; p->columns - column >= 2 * FLOATS; column += 2 * FLOATS) multiply_columns(p, column, 2);
   if (column < p->columns) multiply_columns(p, column, 1);
 }
 

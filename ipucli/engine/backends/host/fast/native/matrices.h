@@ -3,6 +3,9 @@
 
 #include "kernels.h"
 
+// How many columns of a product fit in the registers, of which AVX-512 has twice as many.
+enum { MOST_VECTORS = FLOATS == 16 ? 4 : 2, PANEL_WIDTH = MOST_VECTORS * FLOATS };
+
 // Element (i, j) is at values[i * down + j * across], so a transpose needs no copy.
 typedef struct {
   const float *values;

@@ -14,6 +14,19 @@ INLINE int64_t patch_count(const Convolution *c) {
   return c->images * c->output_height * c->output_width;
 }
 
+// Most runs are too short to repay a call of memcpy. The last piece overlaps the one before.
+INLINE void copy_run(float *to, const float *from, int64_t count) {
+  if (count >= FLOATS) {
+    for (int64_t k = 0; k < count - FLOATS; k += FLOATS) AT(to + k) = AT(from + k);
+    AT(to + count - FLOATS) = AT(from + count - FLOATS);
+  } else if (count >= 4) {
+    for (int64_t k = 0; k < count - 4; k += 4) *(Four *)(to + k) = *(Four *)(from + k);
+    *(Four *)(to + count - 4) = *(Four *)(from + count - 4);
+  } else {
+    memcpy(to, from, count * sizeof(float));
+  }
+}
+
 // Fills `count` patches from the images, or with `adds_back` adds them to where they came from.
 INLINE void move_patches(const Convolution *c, float *images, int64_t first, int64_t count,
                          float *patches, bool adds_back) {
@@ -34,7 +47,7 @@ INLINE void move_patches(const Convolution *c, float *images, int64_t first, int
       if (adds_back) {
         for (int64_t k = 0; k < stop - start; k += FLOATS) AT(pixels + k) += AT(part + k);
       } else {
-        memcpy(part, pixels, (stop - start) * sizeof(float));
+        copy_run(part, pixels, stop - start);
       }
     }
     if (++column < c->output_width) continue;

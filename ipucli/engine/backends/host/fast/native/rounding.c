@@ -3,7 +3,7 @@
 
 // The backward kernel rounds the gradient, and gives its counts in the place of ZEROS' gradient.
 enum { X, ZEROS, IS_SAMPLED, OUTPUT, COUNTS, UPSTREAM };
-enum { EXPONENTS = 256, EXPONENT_BITS = 0x7F800000 };
+enum { EXPONENTS = 256, EXPONENT_BITS = 0x7F800000, TALLIES = 4 };
 
 typedef struct {
   int64_t size, nanoo;
@@ -26,13 +26,17 @@ static void round_and_count(const Rounding *r, const float *x, bool counts, floa
   float *rounded = out[0];
   for (int64_t i = 0; i < whole; i += FLOATS) AT(rounded + i) = nearest(AT(x + i), overflow);
   for (int64_t i = whole; i < r->size; i++) rounded[i] = nearest(x[i] - (Vector){0}, overflow)[0];
-  int64_t found[EXPONENTS] = {0};
+  // Neighbours often share an exponent, and with one tally each would wait for the last.
+  int64_t found[TALLIES][EXPONENTS] = {0};
   for (int64_t i = 0; counts && i < r->size; i++) {
     int32_t bits;
     memcpy(&bits, x + i, sizeof bits);
-    found[(bits & EXPONENT_BITS) >> 23]++;
+    found[i % TALLIES][(bits & EXPONENT_BITS) >> 23]++;
   }
-  for (int n = 0; n < EXPONENTS; n++) out[1][n] = found[n];
+  for (int n = 0; n < EXPONENTS; n++) {
+    for (int tally = 1; tally < TALLIES; tally++) found[0][n] += found[tally][n];
+    out[1][n] = found[0][n];
+  }
 }
 
 KERNEL(round_forward) {

@@ -8,7 +8,7 @@
 #include "winograd_transforms.h"
 
 // A block of the filter joins DEPTH channels on one side to WIDTH on the other.
-enum { MOST_TILES = 96, DEPTH = 64, WIDTH = 32, POINTS = 36 };
+enum { MOST_TILES = 96, DEPTH = 64, WIDTH = 16 * MOST_VECTORS, POINTS = 36 };
 
 // A matrix for each point, with a row for each tile, or for each channel of a filter.
 typedef struct {
