@@ -104,19 +104,32 @@ def start_xla_quietly() -> None:
         compiled(lambda x: -x)(tf.constant(1.0))
 
 
+@contextlib.contextmanager
+def _changing_rewrites() -> Iterator[Any]:
+    """The graph optimiser's settings, for the graphs that this thread calls."""
+    context = importlib.import_module("tensorflow.python.eager.context").context()
+    options = context.function_call_options
+    config = tf.compat.v1.ConfigProto.FromString(options.config_proto_serialized)
+    yield config.graph_options.rewrite_options
+    options.config_proto_serialized = config
+
+
 def keep_sums_as_written() -> None:
-    """Stop the graph optimiser from rewriting sums, in the graphs that this thread calls.
+    """Stop the graph optimiser from rewriting sums.
 
     It would merge sums of two terms into one whose order varies. And when memory looks short, it
     would add into a temporary variable, which fails inside nested loops.
     """
-    context = importlib.import_module("tensorflow.python.eager.context").context()
-    options = context.function_call_options
-    config = tf.compat.v1.ConfigProto.FromString(options.config_proto_serialized)
-    rewrites = config.graph_options.rewrite_options
-    rewrites.memory_optimization = rewrites.NO_MEM_OPT
-    rewrites.arithmetic_optimization = rewrites.OFF
-    options.config_proto_serialized = config
+    with _changing_rewrites() as rewrites:
+        rewrites.memory_optimization = rewrites.NO_MEM_OPT
+        rewrites.arithmetic_optimization = rewrites.OFF
+
+
+def optimise_graphs_briefly() -> None:
+    """On a CPU, a second round and a search for layouts take seconds, and find nothing."""
+    with _changing_rewrites() as rewrites:
+        rewrites.meta_optimizer_iterations = rewrites.ONE
+        rewrites.layout_optimizer = rewrites.OFF
 
 
 def without_autotuning(dataset: Pipeline) -> Pipeline:

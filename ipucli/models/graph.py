@@ -74,11 +74,23 @@ class Graph:
 
     def readers(self, layer: Layer) -> list[Layer]:
         """The layers that take this one's output."""
-        return [reader for reader in self.layers if layer.name in reader.inputs]
+        return self._readers[layer.name]
 
     def shape_of(self, name: str) -> Shape:
         """The shape of a layer's output, or of the INPUT."""
-        return next((x.output_shape for x in self.layers if x.name == name), self.input_shape)
+        return self._shapes[name]
+
+    @cached_property
+    def _shapes(self) -> dict[str, Shape]:
+        return {INPUT: self.input_shape, **{x.name: x.output_shape for x in self.layers}}
+
+    @cached_property
+    def _readers(self) -> dict[str, list[Layer]]:
+        readers: dict[str, list[Layer]] = {name: [] for name in self._shapes}
+        for layer in self.layers:
+            for name in {*layer.inputs}:
+                readers[name].append(layer)
+        return readers
 
     @cached_property
     def weights(self) -> Mapping[str, Weight]:

@@ -9,6 +9,8 @@ from __future__ import annotations
 
 import math
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 
@@ -22,15 +24,15 @@ _TRUNCATED_NORMAL_DEVIATION = 0.87962566103423978  # Of a unit normal that is cu
 def initial_weights(graph: Graph, seed: int) -> dict[str, Array]:
     if graph.first_weights:
         return dict(graph.first_weights(seed))
-    return {
-        name: _draw(weight, np.random.RandomState([seed % 2**32, zlib.crc32(name.encode())]))
-        for name, weight in graph.weights.items()
-    }
+    with ThreadPoolExecutor() as pool:
+        drawn = pool.map(partial(_draw, seed), graph.weights, graph.weights.values())
+        return dict(zip(graph.weights, drawn))
 
 
-def _draw(weight: Weight, random: np.random.RandomState) -> Array:
+def _draw(seed: int, name: str, weight: Weight) -> Array:
     if weight.initializer in ("zeros", "ones"):
         return np.full(weight.shape, weight.initializer == "ones", np.float32)
+    random = np.random.RandomState([seed % 2**32, zlib.crc32(name.encode())])
     fan_in = math.prod(weight.shape[:-1])
     if weight.initializer == "glorot_uniform":
         fan_out = math.prod(weight.shape[:-2]) * weight.shape[-1]

@@ -38,7 +38,7 @@ class FlatVector:
 
     def pack(self, arrays: Mapping[str, Array]) -> Array:
         parts = [np.zeros(0), *(arrays[name].ravel() for name in self.shapes)]
-        return np.concatenate([part.astype(np.float32) for part in parts])
+        return np.concatenate(parts, out=np.empty(self.size, np.float32))
 
     def spread(self, numbers: Mapping[str, float]) -> Array:
         """A vector that has each tensor's number in all of its places."""

@@ -27,7 +27,7 @@ class FlatOptimizer:
 
     def load(self, state: State) -> None:
         flat = self._weights.trained
-        for kind, slot in self._slots.items():
+        for kind, slot in self._slots.items() if state.optimizer else ():
             own = flat.unpack(slot.numpy())
             given = {name: state.optimizer.get(f"{name}/{kind}", own[name]) for name in own}
             slot.assign(self._weights.stored(flat.pack(given)))
