@@ -8,9 +8,12 @@ for those further seconds, it prints its peak memory in megabytes.
 
 from __future__ import annotations
 
+import contextlib
+import io
 import itertools
 import os
 import resource
+import runpy
 import sys
 import threading
 from typing import Any, NoReturn
@@ -30,20 +33,23 @@ def input_module_and_tensorflow() -> tuple[Any, Any]:
 
 def end() -> NoReturn:
     per_megabyte = 1e6 if sys.platform == "darwin" else 1e6 / 1024
-    print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / per_megabyte, flush=True)
+    print(
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / per_megabyte,
+        file=sys.__stdout__,
+        flush=True,
+    )
     os._exit(0)
 
 
 def train(accumulation: int, replicas: int, seconds_of_computing: int) -> None:
-    from ipucli import api
-
+    os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # As the command does, before the import.
     module, tf = input_module_and_tensorflow()
     plain, taken = module.training_input, itertools.count(1)
 
     def note(images: int) -> bool:
         # One batch is fetched ahead, so the third is asked for when the first has been computed.
         if next(taken) == 3:
-            print(images, flush=True)
+            print(images, file=sys.__stdout__, flush=True)
             threading.Timer(seconds_of_computing, end).start()
         return True
 
@@ -53,8 +59,12 @@ def train(accumulation: int, replicas: int, seconds_of_computing: int) -> None:
         )
 
     module.training_input = watched
-    batch = {"gradient_accumulation_count": accumulation, "num_replicas": replicas}
-    api.train("r50", synthetic_data="host", backend="cpu", **batch)
+    sys.argv[1:] = (
+        f"train --config r50 --synthetic-data host --backend cpu --format json "
+        f"--gradient-accumulation-count {accumulation} --num-replicas {replicas}"
+    ).split()
+    with contextlib.redirect_stdout(io.StringIO()):
+        runpy.run_module("ipucli", run_name="__main__")
 
 
 if __name__ == "__main__":

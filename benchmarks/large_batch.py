@@ -35,12 +35,13 @@ def time_start(python: str, batch: tuple[int, int], seconds_of_computing: int) -
     command = [python, SCRIPT, *map(str, batch), str(seconds_of_computing)]
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=folder) as process:
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        with subprocess.Popen(command, **pipes, cwd=folder, text=True) as process:
             images = process.stdout.readline()
             seconds = time.perf_counter() - began
-            megabytes = process.stdout.readline()
+            megabytes, said = process.stdout.readline(), process.stderr.read()
     if process.returncode:
-        raise SystemExit(f"{' '.join(command)} failed")
+        raise SystemExit(f"{' '.join(command)} failed:\n{said}")
     return Start(seconds, int(images), float(megabytes))
 
 
