@@ -132,6 +132,18 @@ def optimise_graphs_briefly() -> None:
         rewrites.layout_optimizer = rewrites.OFF
 
 
+@contextlib.contextmanager
+def graph_optimiser(*, runs: bool) -> Iterator[None]:
+    """A graph is optimised when it is first called, and again if this setting differs later."""
+    with _changing_rewrites() as rewrites:
+        before, rewrites.disable_meta_optimizer = rewrites.disable_meta_optimizer, not runs
+    try:
+        yield
+    finally:
+        with _changing_rewrites() as rewrites:
+            rewrites.disable_meta_optimizer = before
+
+
 def without_autotuning(dataset: Pipeline) -> Pipeline:
     """The tuner's thread sleeps ever longer, and closing an iterator waits for it to wake."""
     options = tf.data.Options()

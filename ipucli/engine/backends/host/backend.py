@@ -50,7 +50,7 @@ class HostBackend:
             hint = "install 'tensorflow[and-cuda]' and the driver, or use --backend cpu"
             raise MachineError("backend is gpu, but TensorFlow finds no GPU", hint)
         if tune_process and not on_gpu:
-            tune_whole_process(4 * plan.graph.trainable_parameters if plan.training else 0)
+            tune_whole_process(plan)
         start_xla_quietly()
         keep_sums_as_written()
         if not on_gpu:

@@ -40,7 +40,8 @@ class Shortcuts(NamedTuple):
 
     `steps` stand in for the table of operations. With `through_xla`, each lane's
     forward and backward pass is compiled whole. `watch` rounds the layers' results.
-    A `remark` tells the user about the choice.
+    Without `rewrites`, TensorFlow's graph optimiser is skipped. A `remark` tells the user about
+    the choice.
     """
 
     pooled: int
@@ -49,6 +50,7 @@ class Shortcuts(NamedTuple):
     steps: Sequence[Step] = ()
     through_xla: bool = False
     watch: type[OverflowWatch] = OverflowWatch
+    rewrites: bool = True
     remark: str = ""
 
     @property

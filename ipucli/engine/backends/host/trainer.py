@@ -19,7 +19,7 @@ from ipucli.engine.backends.host.shortcuts import Shortcuts
 from ipucli.engine.backends.host.survey import UPDATES_PER_SAMPLE, GradientSurvey
 from ipucli.engine.backends.host.update import HostUpdate
 from ipucli.engine.backends.interface import AfterExecution, Execution
-from ipucli.engine.compat import tf
+from ipucli.engine.compat import graph_optimiser, tf
 from ipucli.engine.data.pipeline import training_input
 from ipucli.engine.nn.keras_model import assign
 from ipucli.engine.protocols import Batches, NamedTensors, Tensor
@@ -42,7 +42,7 @@ class HostTrainer:
         )
         with tf.device(device):
             self._update = HostUpdate(plan, training, precision, shortcuts, group)
-        self._loop = _GraphLoop(self._update, device)
+        self._loop = _GraphLoop(self._update, device, shortcuts.rewrites)
         self._survey, self._rate_factor = GradientSurvey(plan), 1.0
 
     def load(self, state: State) -> None:
@@ -93,15 +93,15 @@ class HostTrainer:
 class _GraphLoop:
     """The graph of any number of updates. It is traced for the first batches that it reads."""
 
-    def __init__(self, update: HostUpdate, device: str) -> None:
-        self._update, self._device = update, device
+    def __init__(self, update: HostUpdate, device: str, rewrites: bool) -> None:
+        self._update, self._device, self._rewrites = update, device, rewrites
         self.traced: tuple[_OneAhead, Callable[..., NamedTensors]] | None = None
 
     def reading(self, batches: Batches, start: int) -> Callable[[Tensor, Tensor], NamedTensors]:
         """A function that runs one update for each row of rates, given the first one's number."""
         ahead, function = self.traced = self.traced or self._trace(batches, start)
         ahead.fill(batches)
-        return partial(function, batches)
+        return partial(self._call, function, batches)
 
     def _trace(self, batches: Batches, start: int) -> tuple[_OneAhead, Callable[..., NamedTensors]]:
         with tf.device(self._device):
@@ -119,8 +119,12 @@ class _GraphLoop:
         specs = batches, tf.TensorSpec([None, 2]), tf.TensorSpec([], tf.int32)
         function = tf.function(updates, autograph=False).get_concrete_function(*specs)
         # For no updates, so that the first execution's time is not the graph optimiser's.
-        function(batches, tf.zeros([0, 2]), tf.constant(start))
+        self._call(function, batches, tf.zeros([0, 2]), tf.constant(start))
         return ahead, function
+
+    def _call(self, function: Callable[..., NamedTensors], *inputs: object) -> NamedTensors:
+        with graph_optimiser(runs=self._rewrites):
+            return function(*inputs)
 
 
 class _OneAhead:

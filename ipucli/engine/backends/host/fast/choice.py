@@ -84,4 +84,5 @@ def _with_kernels(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shor
     taken = {name for step in steps for name in step.computes}
     steps += [step for step in chosen.steps if step.layer.name not in taken]
     watch = KernelWatch if precision.emulated and not precision.traps else chosen.watch
-    return chosen._replace(steps=steps, watch=watch, remark="with ipucli's kernels")
+    # The graph optimiser would take seconds, and knows nothing of kernels.
+    return chosen._replace(steps=steps, watch=watch, rewrites=False, remark="with ipucli's kernels")

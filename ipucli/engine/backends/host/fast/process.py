@@ -5,33 +5,50 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
+import math
 import os
+from threading import Thread
+
+import numpy as np
 
 from ipucli.cluster.cores import usable_cores
 from ipucli.engine.backends.host.fast.lanes import MOST_LANES
 from ipucli.engine.compat import tf
+from ipucli.planning.plan import Plan
 
-# glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD, the last at its greatest.
-_MALLOC = {-1: 2**30, -2: 2**26, -3: 2**25}
-# Larger blocks are kept only with an M_MMAP_MAX of 0 and an M_ARENA_MAX of 1.
-_FOR_LARGE_BLOCKS = {-4: 0, -8: 1}
+# The parameters of glibc's mallopt.
+_TRIM_THRESHOLD, _TOP_PAD, _MMAP_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -2, -3, -4, -8
+_MALLOC = {_TRIM_THRESHOLD: 2**30, _TOP_PAD: 2**26, _MMAP_THRESHOLD: 2**25}
+# That last threshold can go no higher, so larger blocks are kept only with these.
+_FOR_LARGE_BLOCKS = {_MMAP_MAX: 0, _ARENA_MAX: 1}
 
 
-def tune_whole_process(largest_tensor: int) -> None:
-    """Set TensorFlow's threads, the allocator and the garbage collector for training on a CPU.
-
-    `largest_tensor` is the size in bytes of the largest that every update makes anew.
-    """
+def tune_whole_process(plan: Plan) -> None:
+    """Set TensorFlow's threads, the allocator and the garbage collector for a run on a CPU."""
     # On a few cores, one whole operation on each is faster than each operation on all of them.
     if usable_cores() <= MOST_LANES and "TF_NUM_INTRAOP_THREADS" not in os.environ:
         with contextlib.suppress(RuntimeError):  # The caller's own code has started TensorFlow.
             tf.config.threading.set_intra_op_parallelism_threads(1)
     # By default, each freed tensor goes back to the kernel, and the next one faults in anew.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        settings = dict(_MALLOC)
-        if largest_tensor >= _MALLOC[-3] and usable_cores() <= MOST_LANES:
-            settings.update(_FOR_LARGE_BLOCKS)
-        for parameter, value in settings.items():
+        gradient_bytes = 4 * plan.graph.trainable_parameters if plan.training else 0
+        is_large = gradient_bytes >= _MALLOC[_MMAP_THRESHOLD] and usable_cores() <= MOST_LANES
+        for parameter, value in {**_MALLOC, **(_FOR_LARGE_BLOCKS if is_large else {})}.items():
             mallopt(parameter, value)
+        if is_large:
+            Thread(target=_touch_memory, args=[_activation_bytes(plan)], daemon=True).start()
     if not gc.get_freeze_count():  # TensorFlow's million objects never die, so skip searching them.
         gc.freeze()
+
+
+def _activation_bytes(plan: Plan) -> int:
+    """The least that a micro batch keeps for its backward pass."""
+    graph = plan.graph
+    kept = {layer.inputs[0] for layer in graph.layers if layer.is_trained}
+    return 4 * plan.batch.micro * sum(math.prod(graph.shape_of(name)) for name in kept)
+
+
+def _touch_memory(size: int) -> None:
+    """A page's first use is slow, most of all in a virtual machine. Tracing leaves a core idle."""
+    with contextlib.suppress(MemoryError):
+        np.ones(min(size, _MALLOC[_TRIM_THRESHOLD] - 2 * _MALLOC[_TOP_PAD]), np.uint8)
