@@ -10,7 +10,7 @@ from typing import Callable, Iterator, NamedTuple, Sequence, TypedDict
 
 import numpy as np
 
-from ipucli.cluster.cores import usable_cores
+from ipucli.cluster.cores import FEW_CORES, usable_cores
 from ipucli.cluster.group import ProcessGroup
 from ipucli.core.arrays import Array
 from ipucli.core.errors import RunError
@@ -103,7 +103,7 @@ def _for_many(
     """The host's kernels, if they are faster and there is enough work to repay their start."""
     plan = model.plan
     is_worth_it = plan.graph.is_mostly_3x3 and count * plan.graph.flops >= _FLOPS_FOR_KERNELS
-    if not is_worth_it or find_installation().host_fault():
+    if not is_worth_it or usable_cores() > FEW_CORES or find_installation().host_fault():
         return None
     from ipucli.engine.backends.host.backend import HostBackend
 

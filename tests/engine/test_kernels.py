@@ -281,5 +281,7 @@ def test_many_pictures_are_named_in_kernels_with_the_same_result(monkeypatch):
     few_pictures = api.predict("run", "pictures")
     monkeypatch.setattr("ipucli.engine.predict._FLOPS_FOR_KERNELS", 0)
     monkeypatch.setattr("ipucli.engine.predict._classifier", None)
+    for module in ("predict", "backends.host.backend"):
+        monkeypatch.setattr(f"ipucli.engine.{module}.usable_cores", lambda: 2)
     for found, expected in zip(api.predict("run", "pictures"), few_pictures):
         assert found["classes"][0] == pytest.approx(expected["classes"][0], abs=1e-5)

@@ -7,11 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime
 
-from ipucli.cluster.cores import usable_cores
+from ipucli.cluster.cores import FEW_CORES, usable_cores
 from ipucli.core.arrays import Array
 
-# On up to this many cores, it is faster to give each a few images than to share each operation.
-_MOST_LANES, _PIXELS_PER_PIECE = 4, 2**16
+_PIXELS_PER_PIECE = 2**16
 
 
 class OnnxFunction:
@@ -19,7 +18,7 @@ class OnnxFunction:
 
     def __init__(self, model: bytes | str) -> None:
         cores, options = usable_cores(), onnxruntime.SessionOptions()
-        self._lanes = cores if cores <= _MOST_LANES else 1
+        self._lanes = cores if cores <= FEW_CORES else 1
         options.intra_op_num_threads, options.log_severity_level = cores // self._lanes, 3
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 

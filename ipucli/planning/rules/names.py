@@ -28,8 +28,14 @@ READING_RULES = {
     "unknown-parameter": (_ERROR, "A mapping has a key that the chosen kind does not take."),
     "missing-parameter": (_ERROR, "A mapping lacks a key that the chosen kind needs."),
     "conflicting-parameters": (_ERROR, "The keys of a mapping contradict each other or the plan."),
-    "accumulation-and-global-batch": (_ERROR, "One layer sets both ways to give the batch."),
-    "epochs-and-max-steps": (_ERROR, "One layer sets both ways to give the length."),
+    "accumulation-and-global-batch": (
+        _ERROR,
+        "One entry or command line sets both ways to give the batch.",
+    ),
+    "epochs-and-max-steps": (
+        _ERROR,
+        "One entry or command line sets both ways to give the length.",
+    ),
     "poprun-instances": (_ERROR, "Replicas do not divide among instances, or those among hosts."),
     "plugin-failed": (_ERROR, "A file given with `--plugin` is missing, or raises an error."),
     "no-layout": (_ERROR, "`plan --split` or `plan --ipus` has no answer."),

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from ipucli.cluster.cores import FEW_CORES
 from ipucli.engine.backends.host.fast import batch_norm, forms, token_forms
-from ipucli.engine.backends.host.fast.lanes import MOST_LANES, side_by_side
+from ipucli.engine.backends.host.fast.lanes import side_by_side
 from ipucli.engine.backends.host.fast.native.library import load_library
 from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
 from ipucli.engine.backends.host.fast.native.steps import kernel_steps
@@ -36,7 +37,7 @@ def choose_shortcuts(
         return compiled
     if training and graph.trainable_parameters <= _MOST_PARAMETERS:
         cohorts, lanes = side_by_side(graph, batch, pooled, cores, _MOST_KERNEL_LANES)
-    has_lanes = cores <= max(MOST_LANES, _MOST_CORES_PER_LANE * cohorts * pooled * len(lanes))
+    has_lanes = cores <= max(FEW_CORES, _MOST_CORES_PER_LANE * cohorts * pooled * len(lanes))
     if not (has_lanes and _is_mostly_convolutions(graph)):
         return in_tensorflow
     if fault := load_library().fault:
@@ -46,7 +47,7 @@ def choose_shortcuts(
 
 def kernels_score_faster(graph: Graph, cores: int) -> bool:
     """Whether they beat onnxruntime, which is as fast wherever Winograd's method does not apply."""
-    return cores <= MOST_LANES and graph.is_mostly_3x3 and not load_library().fault
+    return cores <= FEW_CORES and graph.is_mostly_3x3 and not load_library().fault
 
 
 def _form_of(kind: op.Operation) -> LayerForm | None:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import math
 
+from ipucli.cluster.cores import FEW_CORES
 from ipucli.models.graph import Graph
 from ipucli.models.operations import Opaque
 from ipucli.planning.batch import Batch
 
-# Unless kernels compute. Up to this many cores, each of TensorFlow's operations keeps to one.
-MOST_LANES = 4
 # Of activations. Past this, the cores share one cohort, which needs no more memory.
 _MOST_BYTES = 2**31
 _LEAST_IMAGES = 4
 
 
 def side_by_side(
-    graph: Graph, batch: Batch, pooled: int, cores: int, most_lanes: int = MOST_LANES
+    graph: Graph, batch: Batch, pooled: int, cores: int, most_lanes: int = FEW_CORES
 ) -> tuple[int, tuple[int, ...]]:
     """How many cohorts to take at once, and the sizes of the lanes of each micro batch."""
     # A user's layer may keep state, or mix its images.

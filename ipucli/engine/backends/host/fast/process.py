@@ -11,8 +11,7 @@ from threading import Thread
 
 import numpy as np
 
-from ipucli.cluster.cores import usable_cores
-from ipucli.engine.backends.host.fast.lanes import MOST_LANES
+from ipucli.cluster.cores import FEW_CORES, usable_cores
 from ipucli.engine.compat import tf
 from ipucli.planning.plan import Plan
 
@@ -25,14 +24,13 @@ _FOR_LARGE_BLOCKS = {_MMAP_MAX: 0, _ARENA_MAX: 1}
 
 def tune_whole_process(plan: Plan) -> None:
     """Set TensorFlow's threads, the allocator and the garbage collector for a run on a CPU."""
-    # On a few cores, one whole operation on each is faster than each operation on all of them.
-    if usable_cores() <= MOST_LANES and "TF_NUM_INTRAOP_THREADS" not in os.environ:
+    if usable_cores() <= FEW_CORES and "TF_NUM_INTRAOP_THREADS" not in os.environ:
         with contextlib.suppress(RuntimeError):  # The caller's own code has started TensorFlow.
             tf.config.threading.set_intra_op_parallelism_threads(1)
     # By default, each freed tensor goes back to the kernel, and the next one faults in anew.
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         gradient_bytes = 4 * plan.graph.trainable_parameters if plan.training else 0
-        is_large = gradient_bytes >= _MALLOC[_MMAP_THRESHOLD] and usable_cores() <= MOST_LANES
+        is_large = gradient_bytes >= _MALLOC[_MMAP_THRESHOLD] and usable_cores() <= FEW_CORES
         for parameter, value in {**_MALLOC, **(_FOR_LARGE_BLOCKS if is_large else {})}.items():
             mallopt(parameter, value)
         if is_large:
