@@ -10,12 +10,14 @@ import typer
 from ipucli.config.files import SUFFIXES
 from ipucli.config.flags import as_typed, parse_flags
 from ipucli.config.layer import ConfigLayer
+from ipucli.config.uses import Use
 from ipucli.core.errors import UsageError
 from ipucli.core.words import quote
 
 from .command import PlainCommand, is_argument
 
 _FLAGS, _WANTS_ALL = "ipucli.flags", "ipucli.help-all"
+_USES = {"predict": Use.MODEL, "export": Use.MODEL, "eval": Use.SCORING}
 
 
 class ConfigCommand(PlainCommand):
@@ -55,8 +57,14 @@ class ConfigCommand(PlainCommand):
         from .render.help import write_main_options, write_option_groups
 
         super().format_help(ctx, formatter)
-        write = write_option_groups if ctx.meta.get(_WANTS_ALL) else write_main_options
-        write(formatter, ctx.info_name)
+        if ctx.meta.get(_WANTS_ALL):
+            write_option_groups(formatter, self.use)
+        else:
+            write_main_options(formatter, ctx.info_name)
+
+    @property
+    def use(self) -> Use:
+        return _USES.get(str(self.name), Use.TRAINING)
 
 
 def config_flags(ctx: typer.Context) -> ConfigLayer:

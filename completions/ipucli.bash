@@ -5,22 +5,22 @@ _ipucli_command() {
     '') takes_options= values=''
       children=(validate plan schedule-plot train eval predict compare ckpt config doctor completion)
       flags=(--help --version) ;;
-    validate) takes_options=yes values=@files
+    validate) takes_options=3 values=@files
       children=()
       flags=(--help --help-all --all --strict --ignore --poprun --check-data --format) ;;
-    plan) takes_options=yes values=''
+    plan) takes_options=3 values=''
       children=()
       flags=(--help --help-all --split --ipus --row --like --write --layers --sdk --diff --output --instances --hosts --slurm --site --all --strict --ignore --poprun --check-data --format) ;;
-    schedule-plot) takes_options=yes values=@configs
+    schedule-plot) takes_options=3 values=@configs
       children=()
       flags=(--help --help-all --output --axis --log --run --all --strict --ignore --poprun --check-data --format) ;;
-    train) takes_options=yes values=''
+    train) takes_options=3 values=''
       children=()
       flags=(--help --help-all --force --format) ;;
-    eval) takes_options=yes values=@files
+    eval) takes_options=2 values=@files
       children=()
       flags=(--help --help-all --all --per-class --predictions --report --best --min-accuracy --format) ;;
-    predict) takes_options=yes values=@files
+    predict) takes_options=1 values=@files
       children=()
       flags=(--help --help-all --top --best --format) ;;
     compare) takes_options= values=@files
@@ -50,7 +50,7 @@ _ipucli_command() {
     'ckpt diff') takes_options= values=@files
       children=()
       flags=(--help --format) ;;
-    'ckpt export') takes_options=yes values=@files
+    'ckpt export') takes_options=1 values=@files
       children=()
       flags=(--help --help-all --best --format) ;;
     config) takes_options= values=''
@@ -59,7 +59,7 @@ _ipucli_command() {
     'config list') takes_options= values=''
       children=()
       flags=(--help --config-path --plugin --format) ;;
-    'config show') takes_options=yes values=@configs
+    'config show') takes_options=3 values=@configs
       children=()
       flags=(--help --help-all --diff --changed --format) ;;
     'config copy') takes_options= values='demo fashion fashion_best finetune finetune_all lenet photos r50 resnet50_16ipus_16k_bn_pipeline resnet50_16ipus_8k_bn_pipeline resnet50_16ipus_8k_gn_pipeline resnet50_infer_bs1 resnet50_infer_bs16 resnet50_infer_bs32 resnet50_infer_test resnet50_mlperf_bs16 resnet50_mlperf_pod16_bs20 resnet50_mlperf_pod16_lars resnet50_mlperf_pod4_bs20 resnet56_16ipus_8k_bn_pipeline resnet8_16ipus_bn resnet8_test resnet8_test_lars'
@@ -79,7 +79,12 @@ _ipucli_command() {
 }
 
 _ipucli_options() {
-  flags+=(--config --config-path --plugin --matrix --model-name --pretrained --pretrained-record --freeze --stochastic-depth --norm-layer --dbn-replica-group-size --stable-norm --no-stable-norm --dataset --dataset-path --download --no-download --download-mirror --staging-time-limit --image-size --validation-split --split-seed --class-names --synthetic-data --num-classes --train-size --validation-size --shuffle --no-shuffle --seed --deterministic --no-deterministic --accelerator-side-preprocess --no-accelerator-side-preprocess --eight-bit-transfer --no-eight-bit-transfer --fused-preprocessing --no-fused-preprocessing --pipeline-num-parallel --prefetch-depth --augment --no-augment --trivial-augment --no-trivial-augment --random-erasing --mixup --cutmix --training --no-training --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --num-epochs --max-steps --weight-updates-per-epoch --limit-train-batches --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --no-lr-staircase --weight-decay --l2-regularization --label-smoothing --class-weights --balance-classes --no-balance-classes --decay-kernels-only --no-decay-kernels-only --clip-gradient-norm --classifier-epochs --first-layer-rate --ema-decay --precision --loss-scaling --auto-loss-scaling --no-auto-loss-scaling --stochastic-rounding --half-partials --no-half-partials --fp-exceptions --no-fp-exceptions --nanoo --no-nanoo --bfloat16 --no-bfloat16 --pipeline-splits --device-mapping --pipeline-schedule --recomputation --no-recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation --no-validation --validations-per-epoch --early-stopping --early-stopping-metric --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --no-pipeline-validation-model --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --resume --no-resume --init-from --ckpt-all-instances --no-ckpt-all-instances --clean-dir --no-clean-dir --logs-per-epoch --accelerator-side-reduction --no-accelerator-side-reduction --wandb --no-wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --tensorboard --no-tensorboard --mlperf-logging --no-mlperf-logging --sweep --no-sweep --target-accuracy --backend --chip --max-updates-per-execution --time-limit --on-demand --no-on-demand --compile-only --no-compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --no-conv-dithering --gather-conv-output --no-gather-conv-output --ipu-options --validation-ipu-options)
+  [ $takes_options -ge 1 ] || return
+  flags+=(--config --config-path --plugin --model-name --pretrained --pretrained-record --norm-layer --dataset --image-size --class-names --num-classes --accelerator-side-preprocess --no-accelerator-side-preprocess --fused-preprocessing --no-fused-preprocessing)
+  [ $takes_options -ge 2 ] || return
+  flags+=(--stable-norm --no-stable-norm --dataset-path --download --no-download --download-mirror --staging-time-limit --validation-split --split-seed --synthetic-data --validation-size --seed --eight-bit-transfer --no-eight-bit-transfer --pipeline-num-parallel --prefetch-depth --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --precision --half-partials --no-half-partials --fp-exceptions --no-fp-exceptions --nanoo --no-nanoo --bfloat16 --no-bfloat16 --pipeline-splits --device-mapping --pipeline-schedule --recomputation --no-recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --no-pipeline-validation-model --accelerator-side-reduction --no-accelerator-side-reduction --wandb --no-wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --sweep --no-sweep --target-accuracy --backend --chip --time-limit --on-demand --no-on-demand --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --no-conv-dithering --gather-conv-output --no-gather-conv-output --validation-ipu-options)
+  [ $takes_options -ge 3 ] || return
+  flags+=(--matrix --freeze --stochastic-depth --dbn-replica-group-size --train-size --shuffle --no-shuffle --deterministic --no-deterministic --augment --no-augment --trivial-augment --no-trivial-augment --random-erasing --mixup --cutmix --training --no-training --num-epochs --max-steps --weight-updates-per-epoch --limit-train-batches --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --no-lr-staircase --weight-decay --l2-regularization --label-smoothing --class-weights --balance-classes --no-balance-classes --decay-kernels-only --no-decay-kernels-only --clip-gradient-norm --classifier-epochs --first-layer-rate --ema-decay --loss-scaling --auto-loss-scaling --no-auto-loss-scaling --stochastic-rounding --validation --no-validation --validations-per-epoch --early-stopping --early-stopping-metric --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --resume --no-resume --init-from --ckpt-all-instances --no-ckpt-all-instances --clean-dir --no-clean-dir --logs-per-epoch --tensorboard --no-tensorboard --mlperf-logging --no-mlperf-logging --max-updates-per-execution --compile-only --no-compile-only --ipu-options)
 }
 
 _ipucli_flag() {
@@ -87,7 +92,7 @@ _ipucli_flag() {
     validate:--ignore | \
     plan:--ignore | \
     schedule-plot:--ignore)
-      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch adamw-in-fp16 als-mixed-precision als-momentum als-needs-const-schedule als-needs-plain-updates als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option average-in-fp16 batch-exceeds-dataset batch-norm-in-pipeline batch-norm-of-one best-not-saved bfloat16-on-ipu blank-pictures checks-skipped ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts class-weights-length classes-not-counted classifier-epochs-exceed-run compile-only-disables-on-demand compile-only-on-host config-changed conflicting-parameters damaged-checkpoint dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles decay-cut-short decay-never-begins decay-too-fast deep-pictures deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed doubtful-classes duplicate-key early-stopping-needs-validation early-stopping-saves eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun folder-left-out fp16-gradients fp16-outputs frozen-at-random fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels host-bound idle-ipus image-too-small initial-weights input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs memory-exceeds-ipu memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value mixing-one-image model-fails no-dataset-path no-effect no-layout not-the-best not-under-poprun nothing-checked nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range own-keras-model phases-exceed-run picture-in-both-splits pipeline-accumulation pipeline-validation-without-splits plateau-mode plateau-needs-validation plugin-failed poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined pretrained-needs-batch-norm processes-not-dividing-replicas processes-set-replicas rare-class rate-is-zero recomputation-needs-pipeline resume-needs-folder rounding-needs-prng-stability saves-only-at-the-end schedule-disagrees-with-run schedule-ends-early schedule-fails scored-on-noise scored-pictures scores-not-recorded single-device-call smoothing-too-strong splits-out-of-order starts-afresh stepped-staircase-late stochastic-depth-on-ipu synthetic-by-flag test-as-validation time-limit-too-short too-few-classes too-many-checkpoints uneven-patches unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unlabelled-pictures unlike-trial unreadable-picture unset-variable unusable-checkpoints unusable-data unusable-pretrained unusual-image-size upload-failed validation-batch-too-large wandb-failed warmup-exceeds-run wrong-dataset-size' ;;
+      [ $3 = 1 ] && values='abbreviated-option accumulation-and-global-batch adamw-in-fp16 als-mixed-precision als-momentum als-needs-const-schedule als-needs-plain-updates als-needs-sgd als-replicas-unsynchronised als-warmup ambiguous-option average-in-fp16 batch-exceeds-dataset batch-norm-in-pipeline batch-norm-of-one best-not-saved bfloat16-on-ipu blank-pictures checks-skipped ckpt-all-instances-single-instance ckpt-all-instances-without-ckpts class-weights-length classes-not-counted classifier-epochs-exceed-run compile-only-disables-on-demand compile-only-on-host config-changed conflicting-parameters damaged-checkpoint dataset-size dbn-group-not-dividing-replicas dbn-needs-single-ipu dbn-with-io-tiles decay-cut-short decay-never-begins decay-too-fast deep-pictures deterministic-disables-shuffle device-mapping-gap device-mapping-length device-reduction-not-distributed doubtful-classes duplicate-key early-stopping-needs-validation early-stopping-saves eight-bit-needs-device-preprocess epoch-repeats-data epochs-and-max-steps event-frequency-adjusted fails-under-poprun folder-left-out fp16-gradients fp16-outputs frozen-at-random fused-needs-device-preprocess global-batch-rounded global-batch-too-small group-norm-channels host-bound idle-ipus image-too-small initial-weights input-is-not-a-start instance-spans-domains interleaved-shares-ipu invalid-bool invalid-choice invalid-file invalid-fraction invalid-number invalid-value ipu-count lars-eeta-zero launcher-and-backend log-interval-not-dividing-epochs machine-changed memory-exceeds-ipu memory-proportion-count memory-proportion-is-percent memory-proportion-needs-pipeline missing-parameter missing-value mixing-one-image model-fails no-dataset-path no-effect no-layout not-the-best not-under-poprun nothing-checked nothing-to-do nothing-to-validate offload-needs-remote-buffers old-spelling out-of-range own-keras-model phases-exceed-run picture-in-both-splits pipeline-accumulation pipeline-validation-without-splits plateau-mode plateau-needs-validation plugin-failed poprun-instances poprun-ipus-mismatch poprun-overrides-replicas poprun-overrides-validation-replicas poprun-validation-ipus-mismatch poprun-validation-not-pipelined pretrained-needs-batch-norm processes-not-dividing-replicas processes-set-replicas rare-class rate-is-zero recomputation-needs-pipeline resume-needs-folder rounding-needs-prng-stability saves-only-at-the-end schedule-disagrees-with-run schedule-ends-early schedule-fails scored-on-noise scored-pictures scores-not-recorded single-device-call smoothing-too-strong splits-out-of-order starts-afresh stepped-staircase-late stochastic-depth-on-ipu synthetic-by-flag test-as-validation time-limit-too-short too-few-classes too-many-checkpoints uneven-patches unknown-config unknown-layer unknown-option unknown-parameter unknown-rule unlabelled-pictures unlike-trial unreadable-picture unset-variable unusable-checkpoints unusable-data unusable-pretrained unusual-image-size upload-failed validation-batch-too-large wandb-failed warmup-exceeds-run wrong-dataset-size' ;;
     validate:--poprun | \
     plan:--split | \
     plan:--ipus | \
@@ -100,30 +105,41 @@ _ipucli_flag() {
     predict:--top | \
     'ckpt prune:--keep' | \
     'config copy:--name' | \
-    *:--matrix | \
     *:--pretrained-record | \
-    *:--freeze | \
-    *:--stochastic-depth | \
     *:--norm-layer | \
-    *:--dbn-replica-group-size | \
+    *:--image-size | \
+    *:--num-classes | \
     *:--download-mirror | \
     *:--staging-time-limit | \
-    *:--image-size | \
     *:--validation-split | \
     *:--split-seed | \
-    *:--num-classes | \
-    *:--train-size | \
     *:--validation-size | \
     *:--seed | \
     *:--pipeline-num-parallel | \
     *:--prefetch-depth | \
-    *:--random-erasing | \
-    *:--mixup | \
-    *:--cutmix | \
     *:--micro-batch-size | \
     *:--num-replicas | \
     *:--gradient-accumulation-count | \
     *:--global-batch-size | \
+    *:--validation-micro-batch-size | \
+    *:--validation-num-replicas | \
+    *:--wandb-run-name | \
+    *:--wandb-project | \
+    *:--wandb-entity | \
+    *:--target-accuracy | \
+    *:--time-limit | \
+    *:--max-cross-replica-buffer-size | \
+    *:--max-reduce-many-buffer-size | \
+    *:--min-remote-tensor-size | \
+    *:--validation-ipu-options | \
+    *:--matrix | \
+    *:--freeze | \
+    *:--stochastic-depth | \
+    *:--dbn-replica-group-size | \
+    *:--train-size | \
+    *:--random-erasing | \
+    *:--mixup | \
+    *:--cutmix | \
     *:--num-epochs | \
     *:--max-steps | \
     *:--weight-updates-per-epoch | \
@@ -141,24 +157,13 @@ _ipucli_flag() {
     *:--loss-scaling | \
     *:--validations-per-epoch | \
     *:--early-stopping | \
-    *:--validation-micro-batch-size | \
-    *:--validation-num-replicas | \
     *:--ckpts-per-epoch | \
     *:--first-ckpt-epoch | \
     *:--save-checkpoint-steps | \
     *:--keep-checkpoint-max | \
     *:--logs-per-epoch | \
-    *:--wandb-run-name | \
-    *:--wandb-project | \
-    *:--wandb-entity | \
-    *:--target-accuracy | \
     *:--max-updates-per-execution | \
-    *:--time-limit | \
-    *:--max-cross-replica-buffer-size | \
-    *:--max-reduce-many-buffer-size | \
-    *:--min-remote-tensor-size | \
-    *:--ipu-options | \
-    *:--validation-ipu-options)
+    *:--ipu-options)
       [ $3 = 1 ] && values=@anything ;;
     validate:--format)
       [ $3 = 1 ] && values='text json github' ;;
@@ -208,20 +213,35 @@ _ipucli_flag() {
       [ $3 = 1 ] && values='text json csv' ;;
     *:--plugin | \
     *:--class-names | \
-    *:--class-weights | \
     *:--device-mapping | \
     *:--available-memory-proportion | \
-    *:--wandb-tags)
+    *:--wandb-tags | \
+    *:--class-weights)
       values=@anything ;;
     *:--model-name)
       [ $3 = 1 ] && values='resnet50 resnet34 resnet18 cifar_resnet8 cifar_resnet20 cifar_resnet32 cifar_resnet44 cifar_resnet56 resnet9_narrow toy_model toy_model_bn lenet5' ;;
+    *:--dataset)
+      [ $3 = 1 ] && values='imagenet cifar10 cifar100 mnist fashion-mnist digits folder' ;;
+    *:--accelerator-side-preprocess | \
+    *:--fused-preprocessing | \
     *:--stable-norm | \
     *:--download | \
+    *:--eight-bit-transfer | \
+    *:--half-partials | \
+    *:--fp-exceptions | \
+    *:--nanoo | \
+    *:--bfloat16 | \
+    *:--recomputation | \
+    *:--optimizer-state-offloading | \
+    *:--pipeline-validation-model | \
+    *:--accelerator-side-reduction | \
+    *:--wandb | \
+    *:--sweep | \
+    *:--on-demand | \
+    *:--conv-dithering | \
+    *:--gather-conv-output | \
     *:--shuffle | \
     *:--deterministic | \
-    *:--accelerator-side-preprocess | \
-    *:--eight-bit-transfer | \
-    *:--fused-preprocessing | \
     *:--augment | \
     *:--trivial-augment | \
     *:--training | \
@@ -229,45 +249,22 @@ _ipucli_flag() {
     *:--balance-classes | \
     *:--decay-kernels-only | \
     *:--auto-loss-scaling | \
-    *:--half-partials | \
-    *:--fp-exceptions | \
-    *:--nanoo | \
-    *:--bfloat16 | \
-    *:--recomputation | \
-    *:--optimizer-state-offloading | \
     *:--validation | \
-    *:--pipeline-validation-model | \
     *:--resume | \
     *:--ckpt-all-instances | \
     *:--clean-dir | \
-    *:--accelerator-side-reduction | \
-    *:--wandb | \
     *:--tensorboard | \
     *:--mlperf-logging | \
-    *:--sweep | \
-    *:--on-demand | \
-    *:--compile-only | \
-    *:--conv-dithering | \
-    *:--gather-conv-output)
+    *:--compile-only)
       [ $3 = 1 ] && values='true false' ;;
-    *:--dataset)
-      [ $3 = 1 ] && values='imagenet cifar10 cifar100 mnist fashion-mnist digits folder' ;;
     *:--synthetic-data)
       [ $3 = 1 ] && values='host ipu' ;;
-    *:--optimizer)
-      [ $3 = 1 ] && values='sgd lars rmsprop adamw' ;;
-    *:--lr-schedule)
-      [ $3 = 1 ] && values='const cosine stepped polynomial WarmupPolicy WarmupHoldPolicy WarmupAnnealing SquareAnnealing SquareRootAnnealing InverseSquareRootAnnealing CosineAnnealing NoamAnnealing PolynomialDecayAnnealing PolynomialHoldDecayAnnealing StepLR ExponentialLR CyclicLR ReduceLROnPlateau' ;;
     *:--precision)
       [ $3 = 1 ] && values='16.16 16.32 32.32' ;;
-    *:--stochastic-rounding)
-      [ $3 = 1 ] && values='OFF ON REPLICA_IDENTICAL_ONLY' ;;
     *:--pipeline-splits)
       values=@layers ;;
     *:--pipeline-schedule)
       [ $3 = 1 ] && values='Grouped Interleaved Sequential' ;;
-    *:--early-stopping-metric)
-      [ $3 = 1 ] && values='accuracy loss' ;;
     *:--backend)
       [ $3 = 1 ] && values='auto ipu cpu gpu' ;;
     *:--chip)
@@ -276,6 +273,14 @@ _ipucli_flag() {
       [ $3 = 1 ] && values='CHOOSE_BEST CLUSTERING POST_ORDER LOOK_AHEAD SHORTEST_PATH' ;;
     *:--internal-exchange-optimization-target)
       [ $3 = 1 ] && values='cycles memory balanced' ;;
+    *:--optimizer)
+      [ $3 = 1 ] && values='sgd lars rmsprop adamw' ;;
+    *:--lr-schedule)
+      [ $3 = 1 ] && values='const cosine stepped polynomial WarmupPolicy WarmupHoldPolicy WarmupAnnealing SquareAnnealing SquareRootAnnealing InverseSquareRootAnnealing CosineAnnealing NoamAnnealing PolynomialDecayAnnealing PolynomialHoldDecayAnnealing StepLR ExponentialLR CyclicLR ReduceLROnPlateau' ;;
+    *:--stochastic-rounding)
+      [ $3 = 1 ] && values='OFF ON REPLICA_IDENTICAL_ONLY' ;;
+    *:--early-stopping-metric)
+      [ $3 = 1 ] && values='accuracy loss' ;;
     *) return 1 ;;
   esac
 }

@@ -8,6 +8,7 @@ from ipucli.config.catalogue import BUILT_IN
 from ipucli.config.files import preset_paths, preset_purpose
 from ipucli.config.option import Heading, Option, When
 from ipucli.config.options import OPTIONS
+from ipucli.config.uses import Use, first_use
 from ipucli.config.writer import value_text
 from ipucli.core.kinds import Choice
 
@@ -17,20 +18,14 @@ _SYNTAX = (
     "null unsets."
 )
 _SOURCE = ("config", "config-path")
-_READING_ONLY_A_MODEL = ("predict", "export")
-# A plain weights file does not say which model it is for. No other option changes its outputs.
-_DESCRIBING_A_MODEL = (
-    *_SOURCE, "plugin", "model-name", "pretrained", "norm-layer", "dataset", "image-size",
-    "class-names", "num-classes", "accelerator-side-preprocess", "fused-preprocessing",
-)  # fmt: skip
 # What `--help` lists, by command.
 _MAIN = {
     "validate": (*_SOURCE, "matrix"),
     "plan": _SOURCE,
     "schedule-plot": (*_SOURCE, "lr-schedule", "num-epochs"),
     "train": (
-        *_SOURCE, "dataset", "dataset-path", "pretrained", "num-epochs", "micro-batch-size",
-        "checkpoint-output-dir", "resume", "time-limit", "backend",
+        *_SOURCE, "dataset", "dataset-path", "model-name", "pretrained", "num-epochs",
+        "micro-batch-size", "checkpoint-output-dir", "resume", "time-limit", "backend",
     ),
     "eval": ("dataset-path", "model-name", "dataset", "backend"),
     "predict": ("model-name", "dataset"),
@@ -50,24 +45,18 @@ def write_main_options(formatter: Any, command: str) -> None:
     formatter.write_text("--help-all lists every option that this command reads.")
 
 
-def write_option_groups(formatter: Any, command: str) -> None:
+def write_option_groups(formatter: Any, use: Use) -> None:
     formatter.write_paragraph()
     formatter.write_text(_SYNTAX)
     for heading in Heading:
-        read = (o for o in OPTIONS.values() if o.heading is heading and _is_read(o, command))
+        read = (o for o in OPTIONS.values() if o.heading is heading and first_use(o.name) <= use)
         if rows := [(_flag(option), describe(option)) for option in read]:
             with formatter.section(heading.value):
                 formatter.write_dl(rows, col_max=26)
-    if command in _READING_ONLY_A_MODEL:
+    if use is not Use.TRAINING:
         return
     with formatter.section("Presets"):
         formatter.write_dl([(name, preset_purpose(name)) for name in preset_paths()], col_max=26)
-
-
-def _is_read(option: Option, command: str) -> bool:
-    if command in _READING_ONLY_A_MODEL:
-        return option.name in _DESCRIBING_A_MODEL
-    return command != "eval" or not (When.TRAINING in option.effect or option.name == "matrix")
 
 
 def _flag(option: Option) -> str:

@@ -10,7 +10,7 @@ function __ipucli_after -d 'Whether this is the last flag so far'
 end
 
 function __ipucli_in_key -d 'Whether the word so far is like --lr-schedule-params.l'
-    __ipucli_takes_options; and string match -qr -- '^--[^=]*\.[^=]*$' (commandline -ct)
+    __ipucli_reads_model; and string match -qr -- '^--[^=]*\.[^=]*$' (commandline -ct)
 end
 
 function __ipucli_ask

@@ -10,6 +10,7 @@ import typer
 from ipucli.config.catalogue import BUILT_IN
 from ipucli.config.files import preset_paths
 from ipucli.config.options import OPTIONS
+from ipucli.config.uses import Use, first_use
 from ipucli.core.kinds import Boolean, Choice, Kind, ListOf, PathText
 from ipucli.planning.rules.names import RULE_NAMES
 
@@ -38,11 +39,14 @@ class Flag(NamedTuple):
 
 
 class Command(NamedTuple):
-    """`path` is "config show", or empty for ipucli itself. A group has `children`, with help."""
+    """`path` is "config show", or empty for ipucli itself. A group has `children`, with help.
+
+    With a `use`, it takes options of a config beside its own `flags`.
+    """
 
     path: str
     flags: list[Flag]
-    takes_options: bool
+    use: Use | None
     arguments: str
     children: dict[str, str]
 
@@ -52,8 +56,9 @@ def commands() -> list[Command]:
     return list(_walk(root, typer.Context(root), ""))
 
 
-def option_flags() -> Iterator[Flag]:
-    for name, option in OPTIONS.items():
+def option_flags(use: Use) -> Iterator[Flag]:
+    """Those that this use adds to the uses before it."""
+    for name, option in (each for each in OPTIONS.items() if first_use(each[0]) is use):
         kind, summary = BUILT_IN.complete(option.kind), _summary(option.help)
         values = {"config": CONFIGS, "pipeline-splits": LAYERS}.get(name) or _values(kind)
         yield Flag(f"--{name}", summary, values, isinstance(kind, ListOf))
@@ -83,7 +88,7 @@ def _walk(command: Any, context: Any, path: str) -> Iterator[Command]:
             flags.append(Flag(parameter.opts[0], _summary(parameter.help or ""), values))
     summaries = {name: _summary(child.help) for name, child in children.items()}
     first = arguments[0] if arguments else ""
-    yield Command(path, flags, isinstance(command, ConfigCommand), first, summaries)
+    yield Command(path, flags, getattr(command, "use", None), first, summaries)
     for name, child in children.items():
         yield from _walk(child, context, f"{path} {name}".strip())
 

@@ -9,6 +9,8 @@ from pathlib import Path
 from shlex import quote
 from typing import Iterable, Iterator
 
+from ipucli.config.uses import Use
+
 from .grammar import ANYTHING, CONFIGS, FILES, LAYERS, Command, Flag, commands, option_flags
 
 _NOTICE = "# Written by `ipucli completion`. Edit the code, not this file.\n"
@@ -31,21 +33,25 @@ def _tables(every: list[Command], *, described: bool) -> Iterator[str]:
             return "".join(f"\n      {quote(f'{name}:{text}')}" for name, text in items)
         return " ".join(name for name, _ in items)
 
-    options = list(option_flags())
     yield '_ipucli_command() {\n  case "$1" in'
-    for path, flags, takes_options, arguments, children in every:
-        yield f"    {quote(path)}) takes_options={'yes' * takes_options} values={quote(arguments)}"
+    for path, flags, use, arguments, children in every:
+        level = use.value if use else ""
+        yield f"    {quote(path)}) takes_options={level} values={quote(arguments)}"
         yield f"      children=({words(children.items())})"
         yield f"      flags=({words(flag[:2] for flag in flags)}) ;;"
     yield "    *) return 1 ;;\n  esac\n}\n"
-    yield f"_ipucli_options() {{\n  flags+=({words(flag[:2] for flag in options)})\n}}\n"
+    yield "_ipucli_options() {"
+    for use in Use:
+        yield f"  [ $takes_options -ge {use.value} ] || return"
+        yield f"  flags+=({words(flag[:2] for flag in option_flags(use))})"
+    yield "}\n"
 
     yield '_ipucli_flag() {\n  case "$1:$2" in'
     patterns: dict[tuple[str, bool], list[str]] = {}
     for command in every:
         for flag in (flag for flag in command.flags if flag.values):
             patterns.setdefault(flag[2:], []).append(quote(f"{command.path}:{flag.name}"))
-    for flag in (flag for flag in options if flag.values):
+    for flag in (flag for use in Use for flag in option_flags(use) if flag.values):
         patterns.setdefault(flag[2:], []).append(f"*:{flag.name}")
     for (values, repeats), names in patterns.items():
         yield "    " + " | \\\n    ".join(names) + ")"
@@ -60,12 +66,13 @@ def _fish_lines(every: list[Command]) -> Iterator[str]:
         yield from (f"{here} {_fish_flag(flag)}" for flag in flags)
         if arguments not in ("", ANYTHING):
             yield f"{here} {_fish_values(arguments)}"
-    paths = " ".join(quote(command.path) for command in every if command.takes_options)
     groups = " ".join(command.path for command in every if command.path and command.children)
     yield f"set -g __ipucli_groups {groups}"
-    yield f"function __ipucli_takes_options\n    __ipucli_in {paths}\nend"
-    for flag in option_flags():
-        yield f"complete -c ipucli -n __ipucli_takes_options {_fish_flag(flag)}"
+    for use in Use:
+        paths = " ".join(quote(each.path) for each in every if each.use and each.use >= use)
+        reads = f"__ipucli_reads_{use.name.lower()}"
+        yield f"function {reads}\n    __ipucli_in {paths}\nend"
+        yield from (f"complete -c ipucli -n {reads} {_fish_flag(f)}" for f in option_flags(use))
     yield "complete -c ipucli -n __ipucli_in_key -f -a '(__ipucli_ask keys)'"
     yield f"complete -c ipucli -n '__ipucli_after --pipeline-splits' {_fish_values(LAYERS)}"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import secrets
 import time
 from pathlib import Path
-from typing import Callable, Mapping, NamedTuple
+from typing import Callable, Mapping, NamedTuple, Sequence
 
 from ipucli.checkpoints.lookup import Checkpoint
 from ipucli.checkpoints.places import checkpoint_path
@@ -18,6 +18,7 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.launch import Launch
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.resolve import Resolved, Resolver
+from ipucli.config.uses import Use, unread_flags
 from ipucli.core.arrays import Array
 from ipucli.core.errors import ConfigError
 from ipucli.core.extras import need_extra
@@ -85,7 +86,10 @@ def prepare_evaluation(
     resolved = resolve_for_scoring(flags, checkpoint)
     job = _prepare(resolved, progress, _trained_pictures(flags, checkpoint))
     source = job.source if resolved.name else f"the config in {checkpoint.label}"
-    return job._replace(source=source if checkpoint.header else job.source)
+    unread = [each for each in _unread(flags, Use.SCORING, job.findings) if not job.ignores(each)]
+    return job._replace(
+        source=source if checkpoint.header else job.source, findings=(*job.findings, *unread)
+    )
 
 
 def prepare_model(
@@ -93,10 +97,18 @@ def prepare_model(
 ) -> TrainedModel:
     """Open a checkpoint for `predict` or `export`."""
     checkpoint, notes = choose_checkpoint(checkpoint_path(path, flags, progress), best=best)
-    plan = _plan(judge(resolve_for_scoring(flags, checkpoint).settled(backend="cpu"), Launch()))
+    verdict = judge(resolve_for_scoring(flags, checkpoint).settled(backend="cpu"), Launch())
+    plan, given = _plan(verdict), {setting.name for setting in flags.settings}
+    idle = [each for each in verdict.findings if each.rule == "no-effect" and each.option in given]
+    notes += [*idle, *_unread(flags, Use.MODEL, idle)]
     weights = checkpoint.weights_for(plan.graph, plan.config.model_label)
     source = path if path.startswith(HUB_PREFIX) else str(checkpoint.path)
     return TrainedModel(plan, weights, source, notes)
+
+
+def _unread(flags: ConfigLayer, use: Use, reported: Sequence[Finding]) -> list[Finding]:
+    idle = {finding.option for finding in reported if finding.rule == "no-effect"}
+    return [finding for finding in unread_flags(flags, use) if finding.option not in idle]
 
 
 def _prepare(
