@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 from pathlib import Path
-from typing import Iterator, Mapping, NamedTuple
+from typing import Any, Iterator, Mapping, NamedTuple
 
 import numpy as np
 
@@ -123,6 +123,23 @@ def check_same_data(
         hint = "put them back as they were, or add --force"
         raise ConfigError([finding._replace(severity=Severity.ERROR, hint=hint)])
     return [finding]
+
+
+def check_same_machine(memo: Mapping[str, Any], now: Mapping[str, object]) -> list[Finding]:
+    """A host that adds in another order ends with other last bits. An IPU always does."""
+    before = memo.get("machine", {})
+    changes = [
+        f"{name} ({before[key]}, and now {now[key]})"
+        for key, name in (("cores", "number of cores"), ("back_end", "back end"))
+        if before.get(key, now[key]) != now[key]
+    ]
+    if not changes or now["device"] == "ipu":
+        return []
+    message = (
+        f"the checkpoint was written with another {' and '.join(changes)}, so rounding will "
+        "differ from that of a run that never stopped"
+    )
+    return [Finding("machine-changed", Severity.NOTE, message)]
 
 
 def _newest_here(folder: Path) -> NewestCheckpoint:

@@ -11,8 +11,10 @@ from ipucli.checkpoints.averages import as_saved, as_trained
 from ipucli.checkpoints.early_stopping import reason_to_stop
 from ipucli.checkpoints.file import Header, Progress, State
 from ipucli.checkpoints.folder import RunFolder
+from ipucli.checkpoints.labels import label
 from ipucli.checkpoints.metrics import EvalRecord
 from ipucli.checkpoints.opening import FolderRequest, open_folder, upload_warning
+from ipucli.checkpoints.resuming import check_same_machine
 from ipucli.checkpoints.scores import best_score
 from ipucli.checkpoints.starting import StartingPoint, fresh_start
 from ipucli.cluster.cores import usable_cores
@@ -71,10 +73,18 @@ def _train_in_folder(run: Run, training: Training, *, force: bool) -> None:
         start = resumed or fresh or fresh_start(plan)
         run.emit_all(start.notes)
         backend = backend or run.open_backend()
+        run.emit_all(check_same_machine(start.memo, _machine(run, backend)))
         folder.write_config()
         run_id = start.memo.get("run") or new_run_id()
         with folder.noting_failure(), run.reporting(folder, run_id) as reported:
             TrainingLoop(reported, training, backend, folder, start, run_id).run_to_the_end()
+
+
+def _machine(run: Run, backend: Backend) -> dict[str, object]:
+    return {
+        "device": backend.device, "processes": run.job.group.size, "cores": usable_cores(),
+        "back_end": backend.description,
+    }  # fmt: skip
 
 
 def _has_finished(plan: Plan, total: int, folder: RunFolder, resumed: StartingPoint | None) -> bool:
@@ -183,7 +193,7 @@ class TrainingLoop:
         if error := self._lost.check(len(execution.losses) * self._plan.batch.size):
             if not self._lost.did_harm:
                 self._save(self._finite_state(trainer))
-            saved = f"; the last checkpoint is {self._saved_path}" if self._saved_path else ""
+            saved = f"; the last checkpoint is {self._saved_label}" if self._saved_path else ""
             raise MachineError(error.message, f"{error.hint}{saved}")
 
     def _validate(self, validator: Validator) -> EvalRecord:
@@ -211,8 +221,7 @@ class TrainingLoop:
         run, plan, began = self._run, self._plan, self._run.job.clock()
         progress = Progress(plan.seed, self._update, self._steps.epoch(self._update))
         memo = {**self._history.memo(), **run.job.data_memo, **run.measured, "run": self._id}
-        device, processes = self._backend.device, run.job.group.size
-        memo["machine"] = {"device": device, "processes": processes, "cores": usable_cores()}
+        memo["machine"] = _machine(run, self._backend)
         path = self._folder.save(Header(self._folder.config, progress, memo), state)
         if fault := self._folder.upload():
             run.emit(upload_warning(fault))
@@ -249,14 +258,18 @@ class TrainingLoop:
     def _place(self) -> str:
         return self._plan.config.checkpoint_output_dir or str(self._folder.path)
 
+    @property
+    def _saved_label(self) -> str:
+        update = self._saved_update
+        return label(str(self._saved_path), update, self._steps.epoch(update))
+
     def _stopped_by(self, signal: int) -> StoppedError:
-        when = f"after update {self._update:,}, which is saved in {self._saved_path}"
-        return StoppedError(signal, when, self._place)
+        return StoppedError(signal, f"after {self._saved_label}, which is saved", self._place)
 
     def _diverged(self, subject: str) -> DivergedError:
         hint = "lower the learning rate, or add a warm-up"
         if self._plan.config.nanoo:
             hint += "; or lower loss-scaling, if fp-exceptions shows that a gradient overflows"
         if self._saved_path:
-            hint += f"; the last good checkpoint is {self._saved_path}"
+            hint += f"; the last good checkpoint is {self._saved_label}"
         return DivergedError(f"{subject} not finite", hint)

@@ -51,6 +51,7 @@ DISK_RULES = {
     "synthetic-by-flag": (_WARNING, "`TF_POPLAR_FLAGS` makes the IPUs invent their data."),
     "scored-on-noise": (_WARNING, "`eval` scores a checkpoint on its synthetic data."),
     "config-changed": (_ERROR, "A resumed run's mathematics differs. Other changes are notes."),
+    "machine-changed": (_NOTE, "A resumed run has other cores or kernels, so it rounds otherwise."),
     "damaged-checkpoint": (_WARNING, "`resume` passes over a checkpoint that is not whole."),
     "not-the-best": (_NOTE, "A run's last checkpoint is used, and an earlier one scored better."),
     "scores-not-recorded": (_WARNING, "`eval --all` cannot add its scores to the run."),
