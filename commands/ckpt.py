@@ -111,7 +111,7 @@ def prune(
     dry_run: bool = typer.Option(False, "--dry-run", help="Only say what would be deleted."),
     output_format: Format = FORMAT,
 ) -> None:
-    """Delete old checkpoints. The best, the latest and other programs' files always stay."""
+    """Delete old checkpoints that have a score. The best and the latest always stay."""
     from ipucli.checkpoints import retention
     from ipucli.checkpoints.lookup import checkpoint_folders
 
@@ -155,8 +155,8 @@ def export(
       ipucli ckpt export runs/demo-20260101-120000 model.onnx --best
       ipucli ckpt export weights.h5 model --model lenet5 --dataset mnist
 
-    It takes raw pixels, and carries the classes' names and how to resize a picture. It is reloaded
-    and compared with the checkpoint before it gets its name.
+    It takes raw pixels, and carries the classes' names and how to resize a picture. ipucli keeps it
+    only if its outputs match the checkpoint's.
     """
     from ipucli.checkpoints.labels import read_label
     from ipucli.engine.export import export as write_model
@@ -176,7 +176,7 @@ def export(
     else:
         out.hang("", "", f"Wrote {target} from {read_label(model.source)}.")
         what = f"It takes images, uint8 {shape}, and gives probabilities."
-        out.hang("", "", f"{what} Reloaded, they differ by {apart:.2g}.")
+        out.hang("", "", f"{what} In a test, they were within {apart:.2g} of the checkpoint's.")
 
 
 def _print_path(checkpoint: "ScoredCheckpoint", output_format: Format) -> None:

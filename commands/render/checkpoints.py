@@ -126,7 +126,10 @@ def show_comparison(record: ComparisonRecord) -> None:
         out.say("Not both have a config." if record["config"] is None else "The configs are equal.")
     tables = {"Tensor": record["tensors"], "Optimizer state": record["optimizer_state"]}
     for title, tensors in tables.items():
-        if rows := [[each["name"], _difference(each)] for each in tensors]:
+        rows = [[each["name"], _difference(each)] for each in tensors]
+        if {difference for _, difference in rows} == {"0"}:
+            out.say(f"The {'weights' if title == 'Tensor' else 'optimizer states'} are equal.")
+        elif rows:
             out.say()
             out.table([title, "Largest difference"], rows, right=[1])
 

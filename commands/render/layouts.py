@@ -36,6 +36,8 @@ def show_layouts(terminal: Terminal, given: Verdict, layouts: list[Layout]) -> N
     ]
     terminal.table(heading, rows, right=range(len(heading)))
     terminal.say()
+    if any(layout.plan.config.pipeline_splits for layout in layouts):
+        terminal.say("The layers at which each row's pipeline is split:")
     for number, layout in enumerate(layouts, 1):
         if splits := layout.plan.config.pipeline_splits:
             own = before and splits == before.config.pipeline_splits
@@ -50,7 +52,8 @@ def show_layouts(terminal: Terminal, given: Verdict, layouts: list[Layout]) -> N
         "IPUs are those of one replica, and Memory is the fullest one's estimate. Micro is the "
         "micro batch, and Accum is how many of them a replica adds up for one update."
     )
-    terminal.hang("", "", f"{columns} {legend} --row N chooses a row.")
+    order = "Rows that keep the batch, and whose speed is better known, come before faster ones."
+    terminal.hang("", "", f"{columns} {legend} {order} --row N chooses a row.")
 
 
 def _row(layout: Layout, before: Plan | None) -> list[str]:

@@ -56,7 +56,7 @@ def show_timeline(terminal: Terminal, placement: Placement) -> None:
         rows[ipu][first:last] = [mark] * (last - first)
     real, ideal = (t.utilisation(placement.depth) for t in (timeline, timeline.with_equal_stages()))
     share = f"{real:.0%} utilisation, or {ideal:.0%} with equal stages"
-    terminal.hang("Timeline    ", "bold", f"{share}; stage {timeline.slowest_stage} is slowest")
+    terminal.hang("Timeline    ", "bold", f"{share}; stage {timeline.slowest_stage}* is slowest")
     for ipu, marks in rows.items():
         terminal.say(_LABEL.format(ipu), *_runs(marks))
     backward = ", a b backward" if placement.sizing.training else ""
@@ -71,7 +71,7 @@ def shown_micro_batches(placement: Placement) -> int:
 def show_memory(terminal: Terminal, plan: Plan) -> None:
     placement = plan.main_placement
     memories, capacity = placement.memory, placement.sizing.capacity
-    heading = f"estimates for {plan.config.chip}'s {size_text(capacity)}, not checked on hardware"
+    heading = f"estimates, not checked on hardware; | is {plan.config.chip}'s {size_text(capacity)}"
     terminal.hang("Memory      ", "bold", heading)
     figures = [
         f"{size_text(memory.estimate):>9}, at least {size_text(memory.lower_bound)}"
@@ -82,7 +82,7 @@ def show_memory(terminal: Terminal, plan: Plan) -> None:
     for ipu, (memory, text) in enumerate(zip(memories, figures)):
         style = "bold red" if memory.estimate > capacity else ""
         terminal.say(_LABEL.format(ipu), *_bar(memory, capacity, scale, room), " ", (text, style))
-    _legend(terminal, "weights, gradients, optimizer, activations, scratch, code; | is full")
+    _legend(terminal, "w weights, g gradients, o optimizer, a activations, s scratch, c code")
 
 
 def _bar(memory: Memory, capacity: int, scale: float, room: int) -> list[Part]:

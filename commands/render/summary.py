@@ -84,7 +84,8 @@ def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
     yield from _validation(plan, with_ipus)
     for number, (option, asked, runs) in enumerate(plan.adjustments()):
         label = "" if number else "Adjusted"
-        yield label, f"{option}: asked {value_text(asked)}, runs as {value_text(runs)}"
+        source = "asked" if plan.asked.is_set(option) else "by default"
+        yield label, f"{option}: {source} {value_text(asked)}, runs as {value_text(runs)}"
 
 
 def _devices(plan: Plan) -> Iterator[Row]:

@@ -25,11 +25,15 @@ class RunFacts(Protocol):
 
 
 class Condition(NamedTuple):
-    """The option `cause` decides whether it `holds`. `otherwise` says why it does not."""
+    """The option `cause` decides whether it `holds`. `otherwise` says why it does not.
+
+    A `remedy` is a likelier fix than to unset the idle option.
+    """
 
     cause: str
     otherwise: str
     holds: Callable[[RunFacts], object]
+    remedy: str | None = None
 
 
 # An idle option is reported for the first of these that it needs and lacks.
@@ -42,7 +46,7 @@ CONDITIONS = {
     When.FP16: Condition("precision", "nothing is in fp16",
         lambda run: run.config.precision != "32.32"),
     When.FP32: Condition("precision", "the layers compute in fp16",
-        lambda run: run.config.precision == "32.32"),
+        lambda run: run.config.precision == "32.32", 'set precision: "32.32"'),
     When.PIPELINE: Condition("pipeline-splits", "there are no pipeline-splits",
         lambda run: run.config.pipeline_splits),
     When.REPLICAS: Condition("num-replicas", "there is one replica",

@@ -49,6 +49,36 @@ def test_train_then_eval(cli, cli_process):
     assert "already holds a run" in cli(*SHORT, status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("command", "flag"),
+    [
+        ("eval run", "--checkpoint-input-dir other"),
+        ("eval run", "--clean-dir"),
+        ("eval run", "--num-epochs 3"),
+        ("ckpt export run model.onnx", "--precision 16.16"),
+        ("ckpt export run model.onnx", "--image-size 64"),
+    ],
+)
+def test_a_flag_that_a_command_ignores_is_reported_once(cli, fake_backend, command, flag):
+    cli(*TOY, "--max-steps", 2)
+    said = cli(*command.split(), *flag.split()).stderr
+    assert said.count(f"{flag.split()[0][2:]} has no effect") == 1
+
+
+def test_resuming_on_another_machine_says_that_rounding_differs(cli, fake_backend, monkeypatch):
+    longer = (*DEMO, "--resume", "--force", "--max-steps")
+    assert "machine-changed" not in cli(*longer, 2).stderr + cli(*longer, 3).stderr
+    monkeypatch.setattr("ipucli.engine.train.usable_cores", lambda: 999)
+    said = " ".join(cli(*longer, 4).stderr.split())
+    assert re.search(r"machine-changed.* number of cores \(\d+, and now 999\), so", said)
+
+
+def test_bfloat16_is_refused_only_where_an_ipu_may_run_it(cli):
+    check = ("validate", "--config", "demo", "--bfloat16")
+    assert "backend: cpu" in cli(*check, status=1).stdout
+    assert "bfloat16" not in cli(*check, "--backend", "cpu", "--strict").stdout
+
+
 def test_a_run_names_its_checkpoints_by_update_and_epoch(cli, fake_backend):
     trained = cli(*DEMO, "--max-steps", 226).stdout
     assert "saved update 226 (epoch 5.14) of run\n" in trained

@@ -30,4 +30,4 @@ def test_an_update_is_close_to_fp32s_and_the_same_with_or_without_the_instructio
     own = update(True, bfloat16=True)
     assert 1e-5 < np.abs(emulated[1] / plain_loss - 1) < 2e-2
     assert_close(own[0], emulated[0], 5e-3)
-    assert ("its own bfloat16" in own[2], "bfloat16 emulated" in emulated[2]) == (True, True)
+    assert ("bfloat16 instructions" in own[2], "bfloat16 emulated" in emulated[2]) == (True, True)

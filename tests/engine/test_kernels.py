@@ -226,7 +226,11 @@ def test_kernels_are_left_out_where_most_cores_would_idle(monkeypatch, cores, sa
 
 @pytest.mark.parametrize(
     ("compiler_name", "fault"),
-    [("no-such-cc", "there is no C compiler called no-such-cc"), ("false", "false failed")],
+    [
+        ("no-such-cc", "there is no C compiler called no-such-cc"),
+        ("false", "CC=false turns them off"),
+        ("false -O2", "false -O2 failed"),
+    ],
 )
 def test_without_a_working_compiler_a_run_says_so(monkeypatch, compiler_name, fault):
     monkeypatch.setenv("CC", compiler_name)

@@ -44,5 +44,5 @@ def saves_only_at_the_end(draft: Draft) -> Problems:
         return
     # An epoch has at least one update, so a run has at most max-steps of them.
     if draft.computes_features_once and (epochs := config.num_epochs or config.max_steps or 1) > 1:
-        message = "an epoch on features is shorter than a save, so a host saves only at the end"
+        message = "only the classifier is trained, which is so quick that a host saves at the end"
         yield Problem("ckpts-per-epoch", message, becomes=Fraction(1, epochs))

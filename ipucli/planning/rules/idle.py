@@ -16,7 +16,7 @@ def idle_options(draft: Draft) -> Problems:
     """Another option leaves this one idle. It is a note if a stronger layer set the other."""
     changed = {option.name for option in draft.settled.changed_options() if option.effect}
     waiting = [option for name, option in OPTIONS.items() if name in changed]
-    for when, (cause, why, holds) in CONDITIONS.items():
+    for when, (cause, why, holds, remedy) in CONDITIONS.items():
         chosen = [option.name for option in waiting if when in option.effect]
         try:
             if not chosen or holds(draft):
@@ -26,7 +26,7 @@ def idle_options(draft: Draft) -> Problems:
         waiting = [option for option in waiting if option.name not in chosen]
         overruled = [name for name in chosen if draft.rank(name) < draft.rank(cause)]
         for name in (name for name in chosen if name not in overruled):
-            yield Problem(name, f"{name} has no effect: {why}", f"set {name}: null")
+            yield Problem(name, f"{name} has no effect: {why}", remedy or f"set {name}: null")
         if overruled:
             message = f"{why}, so there is no effect of {listing(sorted(overruled))}"
             yield Problem(cause, message, is_mild=True)

@@ -94,8 +94,8 @@ def fails_under_poprun(draft: Draft) -> Problems:
     if open_to_it and on_fewer and config.training and config.validation:
         yield Problem(
             "pipeline-validation-model",
-            f"this would fail under poprun, which fixes {draft.ipus_per_replica} IPUs for each "
-            "replica, since it validates on one",
+            f"under poprun, each replica has {draft.ipus_per_replica} IPUs, so validation on a "
+            "single IPU would fail there",
             "for poprun, set pipeline-validation-model: true",
         )
 

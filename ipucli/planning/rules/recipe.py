@@ -91,12 +91,12 @@ def als_needs_plain_updates(draft: Draft) -> Problems:
             yield Problem(name, message, "set auto-loss-scaling: false and use loss-scaling")
 
 
-@RULES.error("bfloat16-on-ipu", ipu_only=True)
+@RULES.error("bfloat16-on-ipu")
 def bfloat16_on_ipu(draft: Draft) -> Problems:
-    """`bfloat16` is on, and an IPU has no such type."""
-    if draft.config.bfloat16 and draft.config.precision == "32.32":
+    """`bfloat16` is on, and the run may be on an IPU, which has no such type."""
+    if draft.config.bfloat16 and draft.config.precision == "32.32" and not draft.is_on_a_host:
         message = "an IPU has no bfloat16; its fast type is the fp16 of precision 16.16"
-        yield Problem("bfloat16", message, "set bfloat16: false, or train on a host")
+        yield Problem("bfloat16", message, "set backend: cpu, or bfloat16: false")
 
 
 @RULES.error("stochastic-depth-on-ipu", ipu_only=True)

@@ -69,9 +69,9 @@ class HostBackend:
     def description(self) -> str:
         parts = [self.device, f"TensorFlow {tf.__version__}"]
         if self._precision.half:
-            parts.append("fp16 emulated" if self._precision.emulated else "its own fp16")
+            parts.append("fp16 emulated" if self._precision.emulated else "the GPU's own fp16")
         if self._precision.own_bfloat16:
-            parts.append("its own bfloat16")
+            parts.append("the CPU's bfloat16 instructions")
         elif self._precision.bfloat16:
             parts.append("bfloat16 emulated, which is slower than fp32")
         if self._plan.training:

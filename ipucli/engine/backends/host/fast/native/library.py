@@ -40,6 +40,8 @@ class KernelLibrary(NamedTuple):
 def load_library() -> KernelLibrary:
     """Load the kernels, which `$CC` compiles if the cache lacks them."""
     compiler = os.environ.get("CC", "").strip() or "cc"
+    if compiler == "false":
+        return KernelLibrary(None, "CC=false turns them off")
     try:
         words = shlex.split(compiler)
         if not shutil.which(words[0]):
