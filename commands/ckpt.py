@@ -9,7 +9,7 @@ from ipucli.core.errors import CheckError, UsageError
 from ipucli.core.words import count
 
 from .command import PlainCommand
-from .config_command import ConfigCommand, config_flags
+from .config_command import ModelCommand, config_flags
 from .render import checkpoints as view
 from .render.console import err, out
 from .shared import BEST, FORMAT, Format, print_json
@@ -140,7 +140,7 @@ def diff(one: Path = CHECKPOINT, other: Path = CHECKPOINT, output_format: Format
         view.show_comparison(record)
 
 
-@ckpt.command(cls=ConfigCommand)
+@ckpt.command(cls=ModelCommand)
 def export(
     ctx: typer.Context,
     path: str = CHECKPOINT,

@@ -10,18 +10,19 @@ import typer
 from ipucli.config.files import SUFFIXES
 from ipucli.config.flags import as_typed, parse_flags
 from ipucli.config.layer import ConfigLayer
-from ipucli.config.uses import Use
+from ipucli.config.option import Use
 from ipucli.core.errors import UsageError
 from ipucli.core.words import quote
 
 from .command import PlainCommand, is_argument
 
 _FLAGS, _WANTS_ALL = "ipucli.flags", "ipucli.help-all"
-_USES = {"predict": Use.MODEL, "export": Use.MODEL, "eval": Use.SCORING}
 
 
 class ConfigCommand(PlainCommand):
     """Typer parses the command's own options. All other flags go to the resolver."""
+
+    use = Use.TRAINING
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         parameters = self.get_params(ctx)
@@ -62,9 +63,13 @@ class ConfigCommand(PlainCommand):
         else:
             write_main_options(formatter, ctx.info_name)
 
-    @property
-    def use(self) -> Use:
-        return _USES.get(str(self.name), Use.TRAINING)
+
+class ScoringCommand(ConfigCommand):
+    use = Use.SCORING
+
+
+class ModelCommand(ConfigCommand):
+    use = Use.MODEL
 
 
 def config_flags(ctx: typer.Context) -> ConfigLayer:

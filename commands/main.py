@@ -18,20 +18,20 @@ from ipucli.core.words import did_you_mean, quote
 from .command import PlainCommand
 from .output import open_outlets
 
-# Each command's module, which has a function or a Typer of the same name; and whether it takes
-# the option table. Only the module of the command that was asked for is imported.
+# Each command's module, which has a function or a Typer of the same name; and the name of its
+# class, if it takes the option table. Only what the chosen command needs is imported.
 _COMMANDS = {
-    "validate": ("validate", True),
-    "plan": ("plan", True),
-    "schedule-plot": ("schedule_plot", True),
-    "train": ("train", True),
-    "eval": ("evaluate", True),
-    "predict": ("predict", True),
-    "compare": ("compare", False),
-    "ckpt": ("ckpt", False),
-    "config": ("config", False),
-    "doctor": ("doctor", False),
-    "completion": ("completion", False),
+    "validate": ("validate", "ConfigCommand"),
+    "plan": ("plan", "ConfigCommand"),
+    "schedule-plot": ("schedule_plot", "ConfigCommand"),
+    "train": ("train", "ConfigCommand"),
+    "eval": ("evaluate", "ScoringCommand"),
+    "predict": ("predict", "ModelCommand"),
+    "compare": ("compare", None),
+    "ckpt": ("ckpt", None),
+    "config": ("config", None),
+    "doctor": ("doctor", None),
+    "completion": ("completion", None),
 }
 
 
@@ -43,13 +43,14 @@ class _Commands(TyperGroup):
         if cmd_name not in _COMMANDS:
             hint = did_you_mean(cmd_name, _COMMANDS) or "`ipucli --help` lists them."
             ctx.fail(f"there is no command {quote(cmd_name)}; {hint}")
-        name, takes_options = _COMMANDS[cmd_name]
+        name, class_name = _COMMANDS[cmd_name]
         entry = getattr(importlib.import_module(f".{name}", __package__), name)
         if not isinstance(entry, typer.Typer):
-            from .config_command import ConfigCommand
+            from . import config_command
 
+            kind = getattr(config_command, class_name) if class_name else PlainCommand
             function, entry = entry, typer.Typer(add_completion=False, rich_markup_mode=None)
-            entry.command(cmd_name, cls=ConfigCommand if takes_options else PlainCommand)(function)
+            entry.command(cmd_name, cls=kind)(function)
         return typer.main.get_command(entry)
 
 

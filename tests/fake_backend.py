@@ -15,6 +15,7 @@ from ipucli.engine.backends.interface import Execution
 
 class FakeBackend:
     device, description, compiles, seconds_per_update = "cpu", "fake", False, 0
+    arithmetic = {"cores": 2}  # noqa: RUF012
 
     def __init__(self, plan, group, **_):
         self.plan, self.group = plan, group

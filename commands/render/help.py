@@ -6,9 +6,8 @@ from typing import Any
 
 from ipucli.config.catalogue import BUILT_IN
 from ipucli.config.files import preset_paths, preset_purpose
-from ipucli.config.option import Heading, Option, When
+from ipucli.config.option import Heading, Option, Use, When
 from ipucli.config.options import OPTIONS
-from ipucli.config.uses import Use, first_use
 from ipucli.config.writer import value_text
 from ipucli.core.kinds import Choice
 
@@ -49,7 +48,7 @@ def write_option_groups(formatter: Any, use: Use) -> None:
     formatter.write_paragraph()
     formatter.write_text(_SYNTAX)
     for heading in Heading:
-        read = (o for o in OPTIONS.values() if o.heading is heading and first_use(o.name) <= use)
+        read = (o for o in OPTIONS.values() if o.heading is heading and o.use <= use)
         if rows := [(_flag(option), describe(option)) for option in read]:
             with formatter.section(heading.value):
                 formatter.write_dl(rows, col_max=26)

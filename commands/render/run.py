@@ -173,8 +173,8 @@ class _Lines:
         if best := summary.best:
             show_row(self.terminal, "Best", _best(best))
         if summary.samples_per_second:
-            speed = f"{summary.samples_per_second:,.0f} samples/s during the updates"
-            show_row(self.terminal, "Time", f"{duration(summary.seconds)} in all, with {speed}")
+            speed = f"the updates alone ran at {summary.samples_per_second:,.0f} samples/s"
+            show_row(self.terminal, "Time", f"{duration(summary.seconds)} to train; {speed}")
         show_row(self.terminal, "Files", summary.place)
         if self._job.plan.config.mlperf_logging:
             self.terminal.say(f"time to train = {timedelta(seconds=summary.seconds)}")

@@ -7,7 +7,7 @@ _ipucli_ask() {
 
 _ipucli() {
   local cur=${COMP_WORDS[COMP_CWORD]} command='' flag='' distance=0 first=1 i word
-  local takes_options values children flags last=$COMP_CWORD file=''
+  local use values children flags last=$COMP_CWORD file=''
   COMPREPLY=()
   _ipucli_command ''
   while [ ${#children[@]} -gt 0 ] && [ $first -lt "$COMP_CWORD" ]; do
@@ -36,10 +36,10 @@ _ipucli() {
   esac
 
   local offered=() typed=${cur//[\\\'\"]/}
-  if [[ $cur == --*.* && -n $takes_options ]]; then
+  if [[ $cur == --*.* && -n $use ]]; then
     _ipucli_ask "$1" keys
   elif [[ $cur == -* ]]; then
-    [ -n "$takes_options" ] && _ipucli_options
+    [ -n "$use" ] && _ipucli_options
     offered=("${flags[@]}") typed=${typed//_/-}
   elif [ ${#children[@]} -gt 0 ]; then
     offered=("${children[@]}")

@@ -5,7 +5,7 @@ _ipucli_ask() {
 }
 
 _ipucli() {
-  local command='' flag='' distance=0 first=2 i takes_options values
+  local command='' flag='' distance=0 first=2 i use values
   local -a children flags offered
   _ipucli_command ''
   while (( $#children && first < CURRENT )); do
@@ -22,11 +22,11 @@ _ipucli() {
   if [[ $PREFIX == --*=* ]]; then
     flag=${${PREFIX%%=*}//_/-} distance=1
     compset -P 1 '*='
-  elif [[ $PREFIX == --*.* && -n $takes_options ]]; then
+  elif [[ $PREFIX == --*.* && -n $use ]]; then
     _ipucli_ask keys
     return
   elif [[ $PREFIX == -* ]]; then
-    [[ -n $takes_options ]] && _ipucli_options
+    [[ -n $use ]] && _ipucli_options
     _describe -t options flag flags -M 'm:_=-'
     return
   elif (( $#children )); then

@@ -9,8 +9,8 @@ import typer
 
 from ipucli.config.catalogue import BUILT_IN
 from ipucli.config.files import preset_paths
+from ipucli.config.option import Use
 from ipucli.config.options import OPTIONS
-from ipucli.config.uses import Use, first_use
 from ipucli.core.kinds import Boolean, Choice, Kind, ListOf, PathText
 from ipucli.planning.rules.names import RULE_NAMES
 
@@ -58,7 +58,7 @@ def commands() -> list[Command]:
 
 def option_flags(use: Use) -> Iterator[Flag]:
     """Those that this use adds to the uses before it."""
-    for name, option in (each for each in OPTIONS.items() if first_use(each[0]) is use):
+    for name, option in (each for each in OPTIONS.items() if each[1].use is use):
         kind, summary = BUILT_IN.complete(option.kind), _summary(option.help)
         values = {"config": CONFIGS, "pipeline-splits": LAYERS}.get(name) or _values(kind)
         yield Flag(f"--{name}", summary, values, isinstance(kind, ListOf))

@@ -9,7 +9,7 @@ from pathlib import Path
 from shlex import quote
 from typing import Iterable, Iterator
 
-from ipucli.config.uses import Use
+from ipucli.config.option import Use
 
 from .grammar import ANYTHING, CONFIGS, FILES, LAYERS, Command, Flag, commands, option_flags
 
@@ -36,13 +36,13 @@ def _tables(every: list[Command], *, described: bool) -> Iterator[str]:
     yield '_ipucli_command() {\n  case "$1" in'
     for path, flags, use, arguments, children in every:
         level = use.value if use else ""
-        yield f"    {quote(path)}) takes_options={level} values={quote(arguments)}"
+        yield f"    {quote(path)}) use={level} values={quote(arguments)}"
         yield f"      children=({words(children.items())})"
         yield f"      flags=({words(flag[:2] for flag in flags)}) ;;"
     yield "    *) return 1 ;;\n  esac\n}\n"
     yield "_ipucli_options() {"
     for use in Use:
-        yield f"  [ $takes_options -ge {use.value} ] || return"
+        yield f"  [ $use -ge {use.value} ] || return"
         yield f"  flags+=({words(flag[:2] for flag in option_flags(use))})"
     yield "}\n"
 

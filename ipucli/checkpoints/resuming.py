@@ -125,20 +125,14 @@ def check_same_data(
     return [finding]
 
 
-def check_same_machine(memo: Mapping[str, Any], now: Mapping[str, object]) -> list[Finding]:
-    """A host that adds in another order ends with other last bits. An IPU always does."""
-    before = memo.get("machine", {})
-    changes = [
-        f"{name} ({before[key]}, and now {now[key]})"
-        for key, name in (("cores", "number of cores"), ("back_end", "back end"))
-        if before.get(key, now[key]) != now[key]
-    ]
-    if not changes or now["device"] == "ipu":
+def check_same_arithmetic(memo: Mapping[str, Any], now: Mapping[str, object]) -> list[Finding]:
+    """A CPU that adds in another order ends with other last bits."""
+    before = memo.get("arithmetic", {})
+    changed = [name for name in now if before.get(name, now[name]) != now[name]]
+    if not changed:
         return []
-    message = (
-        f"the checkpoint was written with another {' and '.join(changes)}, so rounding will "
-        "differ from that of a run that never stopped"
-    )
+    changes = "; ".join(f"{name}: {before[name]} then, {now[name]} now" for name in changed)
+    message = f"rounding will differ from that of a run that never stopped ({changes})"
     return [Finding("machine-changed", Severity.NOTE, message)]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import field
-from enum import Enum, auto
+from enum import Enum, IntEnum, auto
 from typing import Any, NamedTuple, Sequence
 
 from ipucli.core.kinds import Kind
@@ -74,6 +74,14 @@ class Stored(Enum):
     NEVER = auto()
 
 
+class Use(IntEnum):
+    """What a command uses a config for. Each reads the options of those before it, and more."""
+
+    MODEL = 1
+    SCORING = 2
+    TRAINING = 3
+
+
 class Option(NamedTuple):
     """An option's row, as `option` describes it."""
 
@@ -88,6 +96,7 @@ class Option(NamedTuple):
     compared: bool
     for_eval: bool
     own: bool
+    use: Use
 
     @property
     def attribute(self) -> str:
@@ -106,6 +115,7 @@ def option(
     compared: bool = True,
     for_eval: bool = False,
     own: bool = False,
+    use: Use | None = None,
 ) -> Any:
     """Declare a field of Config. The option takes its name from the field.
 
@@ -114,9 +124,11 @@ def option(
     compared: a resumed run reports a change from the stored value.
     for_eval: `eval` and `predict` take it from the checkpoint.
     own: Graphcore's application lacks it, so it cannot be abbreviated.
+    use: the first that reads it. If unset, it is scoring, unless its effect needs training.
     """
     compared = compared and stored is not Stored.NEVER
+    use = use or (Use.TRAINING if When.TRAINING in effect else Use.SCORING)
     row = Option(
-        "", kind, default, help, heading, mathematical, effect, stored, compared, for_eval, own
+        "", kind, default, help, heading, mathematical, effect, stored, compared, for_eval, own, use
     )
     return field(metadata={"option": row})

@@ -9,7 +9,7 @@ from typing import Any, Mapping
 from ipucli.cluster.chips import CHIPS
 from ipucli.config.catalogue import Named
 from ipucli.config.ipu_options import ROUNDING, SCHEDULING, SIZE
-from ipucli.config.option import ALWAYS, Heading, Option, Stored, When, option
+from ipucli.config.option import ALWAYS, Heading, Option, Stored, Use, When, option
 from ipucli.core.findings import DEFAULT, Origin
 from ipucli.core.kinds import (
     INT32_MAX,
@@ -43,37 +43,37 @@ class Config:
     # fmt: off
     config: str | None = option(
         Heading.SOURCE, Text(), None,
-        mathematical=False, effect=ALWAYS, stored=Stored.NEVER,
+        mathematical=False, effect=ALWAYS, stored=Stored.NEVER, use=Use.MODEL,
         help="A preset, an entry of the config file, a FILE.yml that holds one config, or "
         "FILE.yml:NAME.")
     config_path: str = option(
         Heading.SOURCE, PathText(), "configs.yml",
-        mathematical=False, effect=ALWAYS, stored=Stored.NEVER,
+        mathematical=False, effect=ALWAYS, stored=Stored.NEVER, use=Use.MODEL,
         help="The file of named entries. IPUCLI_CONFIG_PATH sets the default.")
     plugin: tuple[str, ...] = option(
         Heading.SOURCE, ListOf(PathText()), (), own=True,
-        mathematical=False, effect=ALWAYS, stored=Stored.NEVER,
+        mathematical=False, effect=ALWAYS, stored=Stored.NEVER, use=Use.MODEL,
         help="Python files to run first, which register schedules or models.")
 
     matrix: ParameterValues | None = option(
         Heading.SWEEP, Parameters(), None, own=True,
-        mathematical=False, effect=ALWAYS, stored=Stored.NEVER,
+        mathematical=False, effect=ALWAYS, stored=Stored.NEVER, use=Use.TRAINING,
         help="Options, each with a list of values. The config then stands for every combination, "
         "and each of these points gets its own folder inside checkpoint-output-dir.")
 
     model_name: str = option(
         Heading.MODEL, Named("models"), "toy_model",
-        mathematical=True, effect=[When.OWN_MODEL], for_eval=True,
+        mathematical=True, effect=[When.OWN_MODEL], for_eval=True, use=Use.MODEL,
         help="The network.")
     pretrained: str | None = option(
         Heading.MODEL, PathText(), None, own=True,
-        mathematical=True, effect=ALWAYS, for_eval=True,
+        mathematical=True, effect=ALWAYS, for_eval=True, use=Use.MODEL,
         help="A model of the Hugging Face Hub, as NAME or NAME@REVISION, or a folder with its "
         "config.json and safetensors. It gives the network, its first weights and its "
         "preprocessing.")
     pretrained_record: str | None = option(
         Heading.MODEL, Text(), None, own=True,
-        mathematical=True, effect=[When.PRETRAINED], for_eval=True,
+        mathematical=True, effect=[When.PRETRAINED], for_eval=True, use=Use.MODEL,
         help="That model's revision and sizes. A run records them, so that its checkpoints need "
         "nothing else.")
     freeze: str = option(
@@ -88,7 +88,7 @@ class Config:
         "less often. Not on IPUs.")
     norm_layer: ParameterValues = option(
         Heading.MODEL, Parameters(), {"name": "custom_batch_norm", "momentum": 0.97},
-        mathematical=True, effect=[When.NORM_LAYER], for_eval=True,
+        mathematical=True, effect=[When.NORM_LAYER], for_eval=True, use=Use.MODEL,
         help="name: custom_batch_norm (with momentum), batch_norm, or group_norm (with num_groups "
         "or channels_per_group).")
     dbn_replica_group_size: int = option(
@@ -102,7 +102,7 @@ class Config:
 
     dataset: str = option(
         Heading.DATA, Named("datasets"), "cifar10",
-        mathematical=True, effect=ALWAYS, for_eval=True,
+        mathematical=True, effect=ALWAYS, for_eval=True, use=Use.MODEL,
         help="The data set.")
     dataset_path: str = option(
         Heading.DATA, _PATH_OR_URL, ".",
@@ -124,7 +124,7 @@ class Config:
         help="How long to wait while another process downloads or copies the data.")
     image_size: int | None = option(
         Heading.DATA, Integer(8, 4096), None, own=True,
-        mathematical=True, effect=[When.RESIZED_PICTURES], for_eval=True,
+        mathematical=True, effect=[When.RESIZED_PICTURES], for_eval=True, use=Use.MODEL,
         help="The side of the square that pictures become, for folder, imagenet and pretrained "
         "models. If unset, the pretrained model's own, or 224.")
     validation_split: float | None = option(
@@ -137,7 +137,7 @@ class Config:
         help="Chooses which pictures are held out. It is apart from seed, so that runs compare.")
     class_names: tuple[str, ...] | None = option(
         Heading.DATA, ListOf(Text()), None, own=True,
-        mathematical=True, effect=ALWAYS, for_eval=True,
+        mathematical=True, effect=ALWAYS, for_eval=True, use=Use.MODEL,
         help="In the order of their labels. For folder, a run finds and records them.")
     synthetic_data: str | None = option(
         Heading.DATA, Choice(["host", "ipu"]), None,
@@ -145,7 +145,7 @@ class Config:
         help="Use noise in place of images, made on the host or on the IPU.")
     num_classes: int | None = option(
         Heading.DATA, Integer(2, 10**6), None, own=True,
-        mathematical=True, effect=ALWAYS, for_eval=True,
+        mathematical=True, effect=ALWAYS, for_eval=True, use=Use.MODEL,
         help="The number of classes, if not the published one.")
     train_size: int | None = option(
         Heading.DATA, Integer(1), None, own=True,
@@ -170,15 +170,15 @@ class Config:
         help="Turn shuffling off. A seed alone already makes a run repeatable.")
     accelerator_side_preprocess: bool = option(
         Heading.DATA, Boolean(), False,
-        mathematical=False, effect=ALWAYS, for_eval=True,
+        mathematical=False, effect=ALWAYS, for_eval=True, use=Use.MODEL,
         help="Normalise images in the model's first layer, not in the input pipeline.")
     eight_bit_transfer: bool = option(
         Heading.DATA, Boolean(), False,
-        mathematical=False, effect=ALWAYS, for_eval=True,
+        mathematical=False, effect=ALWAYS, for_eval=True, use=Use.MODEL,
         help="Send images to the device as bytes.")
     fused_preprocessing: bool = option(
         Heading.DATA, Boolean(), False,
-        mathematical=True, effect=ALWAYS, for_eval=True,
+        mathematical=True, effect=ALWAYS, for_eval=True, use=Use.MODEL,
         help="Normalise ImageNet in one device operation, which pads it to 4 channels.")
     pipeline_num_parallel: int = option(
         Heading.DATA, Integer(1, 4096), 48,
@@ -215,7 +215,7 @@ class Config:
 
     training: bool = option(
         Heading.BATCH, Boolean(), True,
-        mathematical=False, effect=ALWAYS,
+        mathematical=False, effect=ALWAYS, use=Use.TRAINING,
         help="Train. Turn it off to validate checkpoint-input-dir alone.")
     micro_batch_size: int = option(
         Heading.BATCH, Integer(1), 1,
@@ -384,7 +384,7 @@ class Config:
 
     validation: bool = option(
         Heading.VALIDATION, Boolean(), True,
-        mathematical=False, effect=ALWAYS, for_eval=True,
+        mathematical=False, effect=ALWAYS, for_eval=True, use=Use.TRAINING,
         help="Score the validation images after training.")
     validations_per_epoch: Fraction = option(
         Heading.VALIDATION, Ratio(0), Fraction(0), own=True,
@@ -396,7 +396,7 @@ class Config:
         help="End the run after this many validations in a row that are no better than the best.")
     early_stopping_metric: str = option(
         Heading.VALIDATION, Choice(["accuracy", "loss"]), "accuracy", own=True,
-        mathematical=False, effect=[When.EARLY_STOPPING],
+        mathematical=False, effect=[When.EARLY_STOPPING], use=Use.TRAINING,
         help="What early-stopping follows. keep-checkpoint-max spares the best by it too.")
     validation_micro_batch_size: int | None = option(
         Heading.VALIDATION, Integer(1), None,
@@ -415,11 +415,11 @@ class Config:
 
     checkpoint_output_dir: str | None = option(
         Heading.CHECKPOINTS, _PATH_OR_URL, None,
-        mathematical=False, effect=ALWAYS, stored=Stored.NEVER,
+        mathematical=False, effect=ALWAYS, stored=Stored.NEVER, use=Use.TRAINING,
         help="The run's folder, or a URL to keep it at. If unset, a new one under runs/.")
     checkpoint_input_dir: str | None = option(
         Heading.CHECKPOINTS, _PATH_OR_URL, None,
-        mathematical=False, effect=ALWAYS, compared=False,
+        mathematical=False, effect=ALWAYS, compared=False, use=Use.TRAINING,
         help="Validate every checkpoint in this folder, in place of the final weights.")
     ckpts_per_epoch: Fraction = option(
         Heading.CHECKPOINTS, Ratio(0), Fraction(1),
@@ -451,12 +451,12 @@ class Config:
         help="Have every instance write its own copy, under rank<n>/.")
     clean_dir: bool = option(
         Heading.CHECKPOINTS, Boolean(), False,
-        mathematical=False, effect=ALWAYS,
+        mathematical=False, effect=ALWAYS, use=Use.TRAINING,
         help="Delete this run's checkpoints once validation is done.")
 
     logs_per_epoch: Fraction = option(
         Heading.REPORTING, Ratio(0), Fraction(1),
-        mathematical=False, effect=ALWAYS,
+        mathematical=False, effect=ALWAYS, use=Use.TRAINING,
         help="How often to record the loss: 1/2 is every second epoch, and 0 is never.")
     accelerator_side_reduction: bool = option(
         Heading.REPORTING, Boolean(), False,

@@ -104,14 +104,14 @@ def start_xla_quietly() -> None:
         compiled(lambda x: -x)(tf.constant(1.0))
 
 
-@contextlib.contextmanager
-def _changing_rewrites() -> Iterator[Any]:
-    """The graph optimiser's settings, for the graphs that this thread calls."""
+def _call_options() -> Any:
+    """Those of the graphs that this thread calls."""
     context = importlib.import_module("tensorflow.python.eager.context").context()
-    options = context.function_call_options
-    config = tf.compat.v1.ConfigProto.FromString(options.config_proto_serialized)
-    yield config.graph_options.rewrite_options
-    options.config_proto_serialized = config
+    return context.function_call_options
+
+
+def _call_config() -> Any:
+    return tf.compat.v1.ConfigProto.FromString(_call_options().config_proto_serialized)
 
 
 def keep_sums_as_written() -> None:
@@ -120,28 +120,30 @@ def keep_sums_as_written() -> None:
     It would merge sums of two terms into one whose order varies. And when memory looks short, it
     would add into a temporary variable, which fails inside nested loops.
     """
-    with _changing_rewrites() as rewrites:
-        rewrites.memory_optimization = rewrites.NO_MEM_OPT
-        rewrites.arithmetic_optimization = rewrites.OFF
-
-
-def optimise_graphs_briefly() -> None:
-    """On a CPU, a second round and a search for layouts take seconds, and find nothing."""
-    with _changing_rewrites() as rewrites:
-        rewrites.meta_optimizer_iterations = rewrites.ONE
-        rewrites.layout_optimizer = rewrites.OFF
+    config = _call_config()
+    rewrites = config.graph_options.rewrite_options
+    rewrites.memory_optimization = rewrites.NO_MEM_OPT
+    rewrites.arithmetic_optimization = rewrites.OFF
+    _call_options().config_proto_serialized = config
 
 
 @contextlib.contextmanager
-def graph_optimiser(*, runs: bool) -> Iterator[None]:
-    """A graph is optimised when it is first called, and again if this setting differs later."""
-    with _changing_rewrites() as rewrites:
-        before, rewrites.disable_meta_optimizer = rewrites.disable_meta_optimizer, not runs
+def optimiser_rounds(most: int | None) -> Iterator[None]:
+    """Limit the graph optimiser to 0 or 1 rounds, with no search for a GPU's layouts.
+
+    A graph is optimised when it is first called, and again if the limit differs later.
+    """
+    before, config = _call_config(), _call_config()
+    if most is not None:
+        rewrites = config.graph_options.rewrite_options
+        rewrites.disable_meta_optimizer |= most == 0
+        rewrites.meta_optimizer_iterations = rewrites.ONE
+        rewrites.layout_optimizer = rewrites.OFF
+    _call_options().config_proto_serialized = config
     try:
         yield
     finally:
-        with _changing_rewrites() as rewrites:
-            rewrites.disable_meta_optimizer = before
+        _call_options().config_proto_serialized = before
 
 
 def without_autotuning(dataset: Pipeline) -> Pipeline:

@@ -17,12 +17,13 @@ from ipucli.cluster import mpi
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.launch import Launch
 from ipucli.config.layer import ConfigLayer
+from ipucli.config.option import Use
+from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolved, Resolver
-from ipucli.config.uses import Use, unread_flags
 from ipucli.core.arrays import Array
 from ipucli.core.errors import ConfigError
 from ipucli.core.extras import need_extra
-from ipucli.core.findings import Finding, passes
+from ipucli.core.findings import Finding, Severity, passes
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.samples import Samples
@@ -86,10 +87,9 @@ def prepare_evaluation(
     resolved = resolve_for_scoring(flags, checkpoint)
     job = _prepare(resolved, progress, _trained_pictures(flags, checkpoint))
     source = job.source if resolved.name else f"the config in {checkpoint.label}"
-    unread = [each for each in _unread(flags, Use.SCORING, job.findings) if not job.ignores(each)]
-    return job._replace(
-        source=source if checkpoint.header else job.source, findings=(*job.findings, *unread)
-    )
+    idle = _idle_flags(flags, Use.SCORING, job.findings)
+    findings = (*job.findings, *(x for x in idle if x not in job.findings and not job.ignores(x)))
+    return job._replace(source=source if checkpoint.header else job.source, findings=findings)
 
 
 def prepare_model(
@@ -98,17 +98,28 @@ def prepare_model(
     """Open a checkpoint for `predict` or `export`."""
     checkpoint, notes = choose_checkpoint(checkpoint_path(path, flags, progress), best=best)
     verdict = judge(resolve_for_scoring(flags, checkpoint).settled(backend="cpu"), Launch())
-    plan, given = _plan(verdict), {setting.name for setting in flags.settings}
-    idle = [each for each in verdict.findings if each.rule == "no-effect" and each.option in given]
-    notes += [*idle, *_unread(flags, Use.MODEL, idle)]
+    plan, idle = _plan(verdict), _idle_flags(flags, Use.MODEL, verdict.findings)
+    notes += [finding for finding in idle if not verdict.resolved.ignores(finding)]
     weights = checkpoint.weights_for(plan.graph, plan.config.model_label)
     source = path if path.startswith(HUB_PREFIX) else str(checkpoint.path)
     return TrainedModel(plan, weights, source, notes)
 
 
-def _unread(flags: ConfigLayer, use: Use, reported: Sequence[Finding]) -> list[Finding]:
-    idle = {finding.option for finding in reported if finding.rule == "no-effect"}
-    return [finding for finding in unread_flags(flags, use) if finding.option not in idle]
+def _idle_flags(flags: ConfigLayer, use: Use, findings: Sequence[Finding]) -> list[Finding]:
+    """Warn of each flag that this use does not read, or that the rules have found idle."""
+    by_rules = {each.option: each for each in findings if each.rule == "no-effect"}
+    given = {x.name: x.origin for x in flags.settings if x.name in OPTIONS and x.value is not None}
+    idle = []
+    for name, origin in given.items():
+        is_read = OPTIONS[name].use <= use
+        if name in by_rules and (is_read or use is Use.SCORING):
+            idle.append(by_rules[name])
+        elif not is_read:
+            message = f"{name} has no effect on this command"
+            idle.append(
+                Finding("no-effect", Severity.WARNING, message, "leave it out", name, origin)
+            )
+    return idle
 
 
 def _prepare(

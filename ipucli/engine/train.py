@@ -14,7 +14,7 @@ from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.labels import label
 from ipucli.checkpoints.metrics import EvalRecord
 from ipucli.checkpoints.opening import FolderRequest, open_folder, upload_warning
-from ipucli.checkpoints.resuming import check_same_machine
+from ipucli.checkpoints.resuming import check_same_arithmetic
 from ipucli.checkpoints.scores import best_score
 from ipucli.checkpoints.starting import StartingPoint, fresh_start
 from ipucli.cluster.cores import usable_cores
@@ -73,18 +73,10 @@ def _train_in_folder(run: Run, training: Training, *, force: bool) -> None:
         start = resumed or fresh or fresh_start(plan)
         run.emit_all(start.notes)
         backend = backend or run.open_backend()
-        run.emit_all(check_same_machine(start.memo, _machine(run, backend)))
         folder.write_config()
         run_id = start.memo.get("run") or new_run_id()
         with folder.noting_failure(), run.reporting(folder, run_id) as reported:
             TrainingLoop(reported, training, backend, folder, start, run_id).run_to_the_end()
-
-
-def _machine(run: Run, backend: Backend) -> dict[str, object]:
-    return {
-        "device": backend.device, "processes": run.job.group.size, "cores": usable_cores(),
-        "back_end": backend.description,
-    }  # fmt: skip
 
 
 def _has_finished(plan: Plan, total: int, folder: RunFolder, resumed: StartingPoint | None) -> bool:
@@ -114,6 +106,8 @@ class TrainingLoop:
         self._update, self._state = start.update, start.state
         self._saved_update, self._saved_path = start.update, start.path
         self._lost = LostInTraining(run)
+        self._arithmetic = (own := backend.arithmetic) and {**own, "processes": run.job.group.size}
+        self._memo_at_start = start.memo
         self._is_compiled, self._signal = not backend.compiles, 0
         self._seconds_to_train = self._seconds_to_execute = self._seconds_to_validate = 0.0
 
@@ -134,6 +128,7 @@ class TrainingLoop:
     def _train(self) -> Iterator[Finding]:
         """Run all remaining updates, and return what the back end noticed of them."""
         run, steps = self._run, self._steps
+        run.emit_all(check_same_arithmetic(self._memo_at_start, self._arithmetic))
         run.emit(events.Waiting("building the model"))
         trainer = self._backend.trainer(self._training, run.job.data[Split.TRAIN])
         loading = run.job.clock()
@@ -221,7 +216,9 @@ class TrainingLoop:
         run, plan, began = self._run, self._plan, self._run.job.clock()
         progress = Progress(plan.seed, self._update, self._steps.epoch(self._update))
         memo = {**self._history.memo(), **run.job.data_memo, **run.measured, "run": self._id}
-        memo["machine"] = _machine(run, self._backend)
+        device, processes = self._backend.device, run.job.group.size
+        memo["machine"] = {"device": device, "processes": processes, "cores": usable_cores()}
+        memo["arithmetic"] = self._arithmetic
         path = self._folder.save(Header(self._folder.config, progress, memo), state)
         if fault := self._folder.upload():
             run.emit(upload_warning(fault))

@@ -65,12 +65,17 @@ def test_a_flag_that_a_command_ignores_is_reported_once(cli, fake_backend, comma
     assert said.count(f"{flag.split()[0][2:]} has no effect") == 1
 
 
+def test_unsetting_an_option_that_eval_refuses_draws_no_warning(cli, fake_backend):
+    cli(*TOY, "--max-steps", 2)
+    assert "no effect" not in cli("eval", "run", "--matrix", "null").stderr
+
+
 def test_resuming_on_another_machine_says_that_rounding_differs(cli, fake_backend, monkeypatch):
     longer = (*DEMO, "--resume", "--force", "--max-steps")
     assert "machine-changed" not in cli(*longer, 2).stderr + cli(*longer, 3).stderr
-    monkeypatch.setattr("ipucli.engine.train.usable_cores", lambda: 999)
+    monkeypatch.setattr("tests.fake_backend.FakeBackend.arithmetic", {"cores": 8})
     said = " ".join(cli(*longer, 4).stderr.split())
-    assert re.search(r"machine-changed.* number of cores \(\d+, and now 999\), so", said)
+    assert re.search(r"machine-changed.*\(cores: 2 then, 8 now\)", said)
 
 
 def test_bfloat16_is_refused_only_where_an_ipu_may_run_it(cli):

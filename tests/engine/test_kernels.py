@@ -1,5 +1,6 @@
 """The C kernels, each against TensorFlow's own operation, and then in whole models."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -18,7 +19,7 @@ from ipucli.engine.backends.host.fast import choice
 from ipucli.engine.backends.host.fast.native import functions, library, steps
 from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
-from ipucli.engine.compat import tf
+from ipucli.engine.compat import optimiser_rounds, tf
 from ipucli.engine.nn.operations import subsample
 from ipucli.models.operations import NORM_EPSILON
 from tests.datasets.formats import write_classes
@@ -235,7 +236,22 @@ def test_kernels_are_left_out_where_most_cores_would_idle(monkeypatch, cores, sa
 def test_without_a_working_compiler_a_run_says_so(monkeypatch, compiler_name, fault):
     monkeypatch.setenv("CC", compiler_name)
     monkeypatch.setattr(choice, "load_library", library.load_library.__wrapped__)
-    assert fault in HostBackend(small_plan(model_name="cifar_resnet8"), ProcessGroup()).description
+    backend = HostBackend(small_plan(model_name="cifar_resnet8"), ProcessGroup())
+    assert fault in backend.description
+    assert backend.arithmetic["kernels"] == "off"
+
+
+def test_a_limit_on_the_graph_optimiser_holds_only_for_a_while():
+    context = importlib.import_module("tensorflow.python.eager.context")
+
+    def simplifies():
+        with context.collect_graphs(optimized=True) as graphs:
+            tf.function(lambda x: tf.sin(x) * 1.0, autograph=False)(tf.ones([3]))
+        return not any("Mul" in node.op for graph in graphs for node in graph.node)
+
+    with optimiser_rounds(0):
+        assert not simplifies()
+    assert simplifies()
 
 
 def test_a_damaged_or_unwritable_cache_is_no_obstacle(monkeypatch, tmp_path):

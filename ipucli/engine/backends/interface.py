@@ -80,6 +80,10 @@ class Backend(Protocol):
     @property
     def description(self) -> str: ...
 
+    @property
+    def arithmetic(self) -> dict[str, object]:
+        """The facts that decide how training rounds. There are none if no run repeats exactly."""
+
     def trainer(self, training: Training, samples: Samples) -> Trainer: ...
 
     def scorer(self, validation: Validation, samples: Samples) -> Scorer: ...

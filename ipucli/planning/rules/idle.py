@@ -13,7 +13,7 @@ RULES = Rules()
 
 @RULES.warning("no-effect")
 def idle_options(draft: Draft) -> Problems:
-    """Another option leaves this one idle. It is a note if a stronger layer set the other."""
+    """Another option leaves this one idle. It is a note if a later source set the other."""
     changed = {option.name for option in draft.settled.changed_options() if option.effect}
     waiting = [option for name, option in OPTIONS.items() if name in changed]
     for when, (cause, why, holds, remedy) in CONDITIONS.items():

@@ -22,12 +22,7 @@ from ipucli.engine.backends.host.scorer import HostScorer
 from ipucli.engine.backends.host.shortcuts import Shortcuts, no_shortcuts
 from ipucli.engine.backends.host.trainer import HostTrainer
 from ipucli.engine.backends.interface import Scorer
-from ipucli.engine.compat import (
-    keep_sums_as_written,
-    optimise_graphs_briefly,
-    start_xla_quietly,
-    tf,
-)
+from ipucli.engine.compat import keep_sums_as_written, start_xla_quietly, tf
 from ipucli.engine.nn import losses
 from ipucli.engine.onnx.limits import has_onnx
 from ipucli.engine.protocols import Tensor
@@ -53,8 +48,6 @@ class HostBackend:
             tune_whole_process(plan)
         start_xla_quietly()
         keep_sums_as_written()
-        if not on_gpu:
-            optimise_graphs_briefly()
         self._plan, self._group, self._is_fast = plan, group, fast and not on_gpu
         # Processes that scored in different steps would wait for each other for ever.
         self._cores = min(group.gather(usable_cores()))
@@ -77,6 +70,13 @@ class HostBackend:
         if self._plan.training:
             parts.append(self._training_shortcuts().remark)
         return ", ".join(filter(None, parts))
+
+    @property
+    def arithmetic(self) -> dict[str, object]:
+        if self.device == "gpu":
+            return {}
+        kernels = "on" if self._training_shortcuts().has_kernels else "off"
+        return {"cores": self._cores, "TensorFlow": tf.__version__, "kernels": kernels}
 
     def trainer(self, training: Training, samples: Samples) -> HostTrainer:
         plan, shortcuts = self._plan, self._training_shortcuts()

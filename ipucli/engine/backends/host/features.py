@@ -59,6 +59,8 @@ class FeatureBackend:
             dataclasses.replace(plan, graph=classifier, dataset=dataset, config=config)
         )
         self.description = self._classifier.description
+        engine = "onnxruntime" if self._extractor.scores_in_onnxruntime else "TensorFlow"
+        self.arithmetic = (own := self._classifier.arithmetic) and {**own, "features": engine}
 
     def trainer(self, training: Training, samples: Samples) -> Trainer:
         return _FeatureTrainer(

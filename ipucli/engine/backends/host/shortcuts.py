@@ -40,8 +40,8 @@ class Shortcuts(NamedTuple):
 
     `steps` stand in for the table of operations. With `through_xla`, each lane's
     forward and backward pass is compiled whole. `watch` rounds the layers' results.
-    Without `rewrites`, TensorFlow's graph optimiser is skipped. A `remark` tells the user about
-    the choice.
+    `optimiser_rounds` limits TensorFlow's graph optimiser. A `remark` tells the user about the
+    choice.
     """
 
     pooled: int
@@ -50,7 +50,8 @@ class Shortcuts(NamedTuple):
     steps: Sequence[Step] = ()
     through_xla: bool = False
     watch: type[OverflowWatch] = OverflowWatch
-    rewrites: bool = True
+    optimiser_rounds: int | None = None
+    has_kernels: bool = False
     remark: str = ""
 
     @property

@@ -19,7 +19,7 @@ from ipucli.engine.backends.host.shortcuts import Shortcuts
 from ipucli.engine.backends.host.survey import UPDATES_PER_SAMPLE, GradientSurvey
 from ipucli.engine.backends.host.update import HostUpdate
 from ipucli.engine.backends.interface import AfterExecution, Execution
-from ipucli.engine.compat import graph_optimiser, tf
+from ipucli.engine.compat import optimiser_rounds, tf
 from ipucli.engine.data.pipeline import training_input
 from ipucli.engine.nn.keras_model import assign
 from ipucli.engine.protocols import Batches, NamedTensors, Tensor
@@ -42,7 +42,7 @@ class HostTrainer:
         )
         with tf.device(device):
             self._update = HostUpdate(plan, training, precision, shortcuts, group)
-        self._loop = _GraphLoop(self._update, device, shortcuts.rewrites)
+        self._loop = _GraphLoop(self._update, device, shortcuts.optimiser_rounds)
         self._survey, self._rate_factor = GradientSurvey(plan), 1.0
 
     def load(self, state: State) -> None:
@@ -93,8 +93,8 @@ class HostTrainer:
 class _GraphLoop:
     """The graph of any number of updates. It is traced for the first batches that it reads."""
 
-    def __init__(self, update: HostUpdate, device: str, rewrites: bool) -> None:
-        self._update, self._device, self._rewrites = update, device, rewrites
+    def __init__(self, update: HostUpdate, device: str, rounds: int | None) -> None:
+        self._update, self._device, self._rounds = update, device, rounds
         self.traced: tuple[_OneAhead, Callable[..., NamedTensors]] | None = None
 
     def reading(self, batches: Batches, start: int) -> Callable[[Tensor, Tensor], NamedTensors]:
@@ -123,7 +123,7 @@ class _GraphLoop:
         return ahead, function
 
     def _call(self, function: Callable[..., NamedTensors], *inputs: object) -> NamedTensors:
-        with graph_optimiser(runs=self._rewrites):
+        with optimiser_rounds(self._rounds):
             return function(*inputs)
 
 

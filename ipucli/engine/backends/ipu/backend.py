@@ -20,6 +20,7 @@ class IpuBackend:
     def __init__(self, plan: Plan, group: ProcessGroup) -> None:
         self._plan, self._group, self._device = plan, group, open_device(plan)
         self.description = f"ipu, with the executable cache in {executable_cache(os.environ)}"
+        self.arithmetic: dict[str, object] = {}
 
     def trainer(self, training: Training, samples: Samples) -> IpuTrainer:
         return IpuTrainer(self._plan, training, samples, self._device, self._group)

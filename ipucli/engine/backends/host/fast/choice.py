@@ -32,7 +32,8 @@ def choose_shortcuts(
     """In scoring, the cohorts do not depend on the compiler, since processes must keep in step."""
     cohorts, lanes = side_by_side(graph, batch, pooled, cores)
     steps = [Step.alone(x, form) for x in graph.layers if (form := _form_of(x.operation))]
-    in_tensorflow = Shortcuts(pooled, lanes, cohorts, steps)
+    # On a CPU, a second round of the graph optimiser takes seconds and finds nothing.
+    in_tensorflow = Shortcuts(pooled, lanes, cohorts, steps, optimiser_rounds=1)
     if compiled := _through_xla(in_tensorflow, graph, precision):
         return compiled
     if training and graph.trainable_parameters <= _MOST_PARAMETERS:
@@ -85,5 +86,8 @@ def _with_kernels(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shor
     taken = {name for step in steps for name in step.computes}
     steps += [step for step in chosen.steps if step.layer.name not in taken]
     watch = KernelWatch if precision.emulated and not precision.traps else chosen.watch
-    # The graph optimiser would take seconds, and knows nothing of kernels.
-    return chosen._replace(steps=steps, watch=watch, rewrites=False, remark="with ipucli's kernels")
+    rounds = 1 if precision.bfloat16 else 0  # It can improve only TensorFlow's own products.
+    return chosen._replace(
+        steps=steps, watch=watch, optimiser_rounds=rounds, has_kernels=True,
+        remark="with ipucli's kernels",
+    )  # fmt: skip

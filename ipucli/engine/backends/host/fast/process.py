@@ -47,6 +47,9 @@ def _activation_bytes(plan: Plan) -> int:
 
 
 def _touch_memory(size: int) -> None:
-    """A page's first use is slow, most of all in a virtual machine. Tracing leaves a core idle."""
+    """Fill a block and free it, so that the first update finds its pages ready.
+
+    A page's first use is slow, most of all in a virtual machine, and tracing leaves a core idle.
+    """
     with contextlib.suppress(MemoryError):
         np.ones(min(size, _MALLOC[_TRIM_THRESHOLD] - 2 * _MALLOC[_TOP_PAD]), np.uint8)

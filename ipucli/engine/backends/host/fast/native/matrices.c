@@ -1,6 +1,6 @@
 #include "matrices.h"
 
-// A panel of b stays in the first-level cache.
+// A panel of b is 16 KiB, or 32 with AVX-512, so as to fit a first-level cache.
 enum { PANEL_DEPTH = 2048 / FLOATS };
 
 // The part of c that fits in registers. `rows` and `vectors` are constants where this is inlined.
