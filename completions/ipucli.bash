@@ -2,76 +2,76 @@
 
 _ipucli_command() {
   case "$1" in
-    '') takes_options= values=''
+    '') use= values=''
       children=(validate plan schedule-plot train eval predict compare ckpt config doctor completion)
       flags=(--help --version) ;;
-    validate) takes_options=3 values=@files
+    validate) use=3 values=@files
       children=()
       flags=(--help --help-all --all --strict --ignore --poprun --check-data --format) ;;
-    plan) takes_options=3 values=''
+    plan) use=3 values=''
       children=()
       flags=(--help --help-all --split --ipus --row --like --write --layers --sdk --diff --output --instances --hosts --slurm --site --all --strict --ignore --poprun --check-data --format) ;;
-    schedule-plot) takes_options=3 values=@configs
+    schedule-plot) use=3 values=@configs
       children=()
       flags=(--help --help-all --output --axis --log --run --all --strict --ignore --poprun --check-data --format) ;;
-    train) takes_options=3 values=''
+    train) use=3 values=''
       children=()
       flags=(--help --help-all --force --format) ;;
-    eval) takes_options=2 values=@files
+    eval) use=2 values=@files
       children=()
       flags=(--help --help-all --all --per-class --predictions --report --best --min-accuracy --format) ;;
-    predict) takes_options=1 values=@files
+    predict) use=1 values=@files
       children=()
       flags=(--help --help-all --top --best --format) ;;
-    compare) takes_options= values=@files
+    compare) use= values=@files
       children=()
       flags=(--help --output --format) ;;
-    ckpt) takes_options= values=''
+    ckpt) use= values=''
       children=(list show verify latest best prune diff export)
       flags=(--help) ;;
-    'ckpt list') takes_options= values=@files
+    'ckpt list') use= values=@files
       children=()
       flags=(--help --paths --format) ;;
-    'ckpt show') takes_options= values=@files
+    'ckpt show') use= values=@files
       children=()
       flags=(--help --format) ;;
-    'ckpt verify') takes_options= values=@files
+    'ckpt verify') use= values=@files
       children=()
       flags=(--help --format) ;;
-    'ckpt latest') takes_options= values=@files
+    'ckpt latest') use= values=@files
       children=()
       flags=(--help --format) ;;
-    'ckpt best') takes_options= values=@files
+    'ckpt best') use= values=@files
       children=()
       flags=(--help --format) ;;
-    'ckpt prune') takes_options= values=@files
+    'ckpt prune') use= values=@files
       children=()
       flags=(--help --keep --unscored --dry-run --format) ;;
-    'ckpt diff') takes_options= values=@files
+    'ckpt diff') use= values=@files
       children=()
       flags=(--help --format) ;;
-    'ckpt export') takes_options=1 values=@files
+    'ckpt export') use=1 values=@files
       children=()
       flags=(--help --help-all --best --format) ;;
-    config) takes_options= values=''
+    config) use= values=''
       children=(list show copy schema)
       flags=(--help) ;;
-    'config list') takes_options= values=''
+    'config list') use= values=''
       children=()
       flags=(--help --config-path --plugin --format) ;;
-    'config show') takes_options=3 values=@configs
+    'config show') use=3 values=@configs
       children=()
       flags=(--help --help-all --diff --changed --format) ;;
-    'config copy') takes_options= values='demo fashion fashion_best finetune finetune_all lenet photos r50 resnet50_16ipus_16k_bn_pipeline resnet50_16ipus_8k_bn_pipeline resnet50_16ipus_8k_gn_pipeline resnet50_infer_bs1 resnet50_infer_bs16 resnet50_infer_bs32 resnet50_infer_test resnet50_mlperf_bs16 resnet50_mlperf_pod16_bs20 resnet50_mlperf_pod16_lars resnet50_mlperf_pod4_bs20 resnet56_16ipus_8k_bn_pipeline resnet8_16ipus_bn resnet8_test resnet8_test_lars'
+    'config copy') use= values='cifar10 demo fashion fashion_best finetune finetune_all lenet photos r50 resnet50_16ipus_16k_bn_pipeline resnet50_16ipus_8k_bn_pipeline resnet50_16ipus_8k_gn_pipeline resnet50_infer_bs1 resnet50_infer_bs16 resnet50_infer_bs32 resnet50_infer_test resnet50_mlperf_bs16 resnet50_mlperf_pod16_bs20 resnet50_mlperf_pod16_lars resnet50_mlperf_pod4_bs20 resnet56_16ipus_8k_bn_pipeline resnet8_16ipus_bn resnet8_test resnet8_test_lars'
       children=()
       flags=(--help --name) ;;
-    'config schema') takes_options= values=''
+    'config schema') use= values=''
       children=()
       flags=(--help --plugin) ;;
-    doctor) takes_options= values=''
+    doctor) use= values=''
       children=()
       flags=(--help --format) ;;
-    completion) takes_options= values='bash zsh fish'
+    completion) use= values='bash zsh fish'
       children=()
       flags=(--help --install) ;;
     *) return 1 ;;
@@ -79,12 +79,12 @@ _ipucli_command() {
 }
 
 _ipucli_options() {
-  [ $takes_options -ge 1 ] || return
-  flags+=(--config --config-path --plugin --model-name --pretrained --pretrained-record --norm-layer --dataset --image-size --class-names --num-classes --accelerator-side-preprocess --no-accelerator-side-preprocess --fused-preprocessing --no-fused-preprocessing)
-  [ $takes_options -ge 2 ] || return
-  flags+=(--stable-norm --no-stable-norm --dataset-path --download --no-download --download-mirror --staging-time-limit --validation-split --split-seed --synthetic-data --validation-size --seed --eight-bit-transfer --no-eight-bit-transfer --pipeline-num-parallel --prefetch-depth --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --precision --half-partials --no-half-partials --fp-exceptions --no-fp-exceptions --nanoo --no-nanoo --bfloat16 --no-bfloat16 --pipeline-splits --device-mapping --pipeline-schedule --recomputation --no-recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --no-pipeline-validation-model --accelerator-side-reduction --no-accelerator-side-reduction --wandb --no-wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --sweep --no-sweep --target-accuracy --backend --chip --time-limit --on-demand --no-on-demand --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --no-conv-dithering --gather-conv-output --no-gather-conv-output --validation-ipu-options)
-  [ $takes_options -ge 3 ] || return
-  flags+=(--matrix --freeze --stochastic-depth --dbn-replica-group-size --train-size --shuffle --no-shuffle --deterministic --no-deterministic --augment --no-augment --trivial-augment --no-trivial-augment --random-erasing --mixup --cutmix --training --no-training --num-epochs --max-steps --weight-updates-per-epoch --limit-train-batches --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --no-lr-staircase --weight-decay --l2-regularization --label-smoothing --class-weights --balance-classes --no-balance-classes --decay-kernels-only --no-decay-kernels-only --clip-gradient-norm --classifier-epochs --first-layer-rate --ema-decay --loss-scaling --auto-loss-scaling --no-auto-loss-scaling --stochastic-rounding --validation --no-validation --validations-per-epoch --early-stopping --early-stopping-metric --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --resume --no-resume --init-from --ckpt-all-instances --no-ckpt-all-instances --clean-dir --no-clean-dir --logs-per-epoch --tensorboard --no-tensorboard --mlperf-logging --no-mlperf-logging --max-updates-per-execution --compile-only --no-compile-only --ipu-options)
+  [ $use -ge 1 ] || return
+  flags+=(--config --config-path --plugin --model-name --pretrained --pretrained-record --norm-layer --dataset --image-size --class-names --num-classes --accelerator-side-preprocess --no-accelerator-side-preprocess --eight-bit-transfer --no-eight-bit-transfer --fused-preprocessing --no-fused-preprocessing)
+  [ $use -ge 2 ] || return
+  flags+=(--stable-norm --no-stable-norm --dataset-path --download --no-download --download-mirror --staging-time-limit --validation-split --split-seed --synthetic-data --validation-size --seed --pipeline-num-parallel --prefetch-depth --micro-batch-size --num-replicas --gradient-accumulation-count --global-batch-size --precision --half-partials --no-half-partials --fp-exceptions --no-fp-exceptions --nanoo --no-nanoo --bfloat16 --no-bfloat16 --pipeline-splits --device-mapping --pipeline-schedule --recomputation --no-recomputation --optimizer-state-offloading --no-optimizer-state-offloading --available-memory-proportion --validation-micro-batch-size --validation-num-replicas --pipeline-validation-model --no-pipeline-validation-model --accelerator-side-reduction --no-accelerator-side-reduction --wandb --no-wandb --wandb-run-name --wandb-tags --wandb-project --wandb-entity --sweep --no-sweep --target-accuracy --backend --chip --time-limit --on-demand --no-on-demand --compile-only --no-compile-only --scheduling-algorithm --internal-exchange-optimization-target --max-cross-replica-buffer-size --max-reduce-many-buffer-size --min-remote-tensor-size --conv-dithering --no-conv-dithering --gather-conv-output --no-gather-conv-output --validation-ipu-options)
+  [ $use -ge 3 ] || return
+  flags+=(--matrix --freeze --stochastic-depth --dbn-replica-group-size --train-size --shuffle --no-shuffle --deterministic --no-deterministic --augment --no-augment --trivial-augment --no-trivial-augment --random-erasing --mixup --cutmix --training --no-training --num-epochs --max-steps --weight-updates-per-epoch --limit-train-batches --optimizer --optimizer-params --lr-schedule --lr-schedule-params --lr-warmup-params --lr-staircase --no-lr-staircase --weight-decay --l2-regularization --label-smoothing --class-weights --balance-classes --no-balance-classes --decay-kernels-only --no-decay-kernels-only --clip-gradient-norm --classifier-epochs --first-layer-rate --ema-decay --loss-scaling --auto-loss-scaling --no-auto-loss-scaling --stochastic-rounding --validation --no-validation --validations-per-epoch --early-stopping --early-stopping-metric --checkpoint-output-dir --checkpoint-input-dir --ckpts-per-epoch --first-ckpt-epoch --save-checkpoint-steps --keep-checkpoint-max --resume --no-resume --init-from --ckpt-all-instances --no-ckpt-all-instances --clean-dir --no-clean-dir --logs-per-epoch --tensorboard --no-tensorboard --mlperf-logging --no-mlperf-logging --max-updates-per-execution --ipu-options)
 }
 
 _ipucli_flag() {
@@ -223,10 +223,10 @@ _ipucli_flag() {
     *:--dataset)
       [ $3 = 1 ] && values='imagenet cifar10 cifar100 mnist fashion-mnist digits folder' ;;
     *:--accelerator-side-preprocess | \
+    *:--eight-bit-transfer | \
     *:--fused-preprocessing | \
     *:--stable-norm | \
     *:--download | \
-    *:--eight-bit-transfer | \
     *:--half-partials | \
     *:--fp-exceptions | \
     *:--nanoo | \
@@ -238,6 +238,7 @@ _ipucli_flag() {
     *:--wandb | \
     *:--sweep | \
     *:--on-demand | \
+    *:--compile-only | \
     *:--conv-dithering | \
     *:--gather-conv-output | \
     *:--shuffle | \
@@ -254,8 +255,7 @@ _ipucli_flag() {
     *:--ckpt-all-instances | \
     *:--clean-dir | \
     *:--tensorboard | \
-    *:--mlperf-logging | \
-    *:--compile-only)
+    *:--mlperf-logging)
       [ $3 = 1 ] && values='true false' ;;
     *:--synthetic-data)
       [ $3 = 1 ] && values='host ipu' ;;
@@ -294,7 +294,7 @@ _ipucli_ask() {
 
 _ipucli() {
   local cur=${COMP_WORDS[COMP_CWORD]} command='' flag='' distance=0 first=1 i word
-  local takes_options values children flags last=$COMP_CWORD file=''
+  local use values children flags last=$COMP_CWORD file=''
   COMPREPLY=()
   _ipucli_command ''
   while [ ${#children[@]} -gt 0 ] && [ $first -lt "$COMP_CWORD" ]; do
@@ -323,10 +323,10 @@ _ipucli() {
   esac
 
   local offered=() typed=${cur//[\\\'\"]/}
-  if [[ $cur == --*.* && -n $takes_options ]]; then
+  if [[ $cur == --*.* && -n $use ]]; then
     _ipucli_ask "$1" keys
   elif [[ $cur == -* ]]; then
-    [ -n "$takes_options" ] && _ipucli_options
+    [ -n "$use" ] && _ipucli_options
     offered=("${flags[@]}") typed=${typed//_/-}
   elif [ ${#children[@]} -gt 0 ]; then
     offered=("${children[@]}")

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import re
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 
 from ipucli.datasets.catalogue import DATASETS, Split
 from tests.datasets.formats import encoded, photographs, write_imagenet
-from tests.helpers import REPOSITORY, need_fashion_mnist, samples_of
+from tests.helpers import REPOSITORY, need, need_fashion_mnist, samples_of
 
 pytestmark = pytest.mark.acceptance
 
@@ -63,6 +64,14 @@ def test_fashion_best_reaches_94_5_percent(cli):
     score = cli("train", "--config", "fashion_best", "--format", "json").records[-1]
     assert (score["samples"], score["epoch"]) == (10_000, 22)
     assert score["accuracy"] >= 0.945
+
+
+def test_cifar10_reaches_the_papers_91_25_percent(cli):
+    need(folder := os.environ.get("CIFAR10"), "set CIFAR10 to the folder of its binary files")
+    arguments = ("--config", "cifar10", "--dataset-path", folder, "--format", "json")
+    score = cli("train", *arguments).records[-1]
+    assert (score["samples"], score["epoch"]) == (10_000, 60)
+    assert score["accuracy"] >= 0.9125
 
 
 def test_resnet50_trains_on_photographs(cli):

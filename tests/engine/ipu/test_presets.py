@@ -33,6 +33,7 @@ FOUR = (0, 1, 2, 3)
 R50 = Told("float16", 4, 16, 128, 156, 16, 3136, FOUR, "0.15")
 INFER = Told("float16", 1, 1, 1, 1_281_167, 1, 50_000, memory="0.2")
 PRESETS = {
+    "cifar10": Told("float32", 1, 32, 4, 390, 32, 313),
     "demo": Told("float32", 1, 32, 1, 44, 32, 12),
     "fashion": Told("float32", 1, 32, 2, 937, 32, 313),
     "fashion_best": Told("float32", 1, 64, 2, 468, 64, 157),
