@@ -126,7 +126,7 @@ def test_a_diverged_run_fails_and_is_not_saved(mnist):
     steps = {"boundaries": [1], "values": [0.01, 1e25]}
     with pytest.raises(RunError, match="not finite") as failure:
         train(**TOY, lr_schedule="stepped", lr_schedule_params=steps)
-    assert "run/epoch_1.0.h5" in failure.value.hint
+    assert failure.value.hint.endswith("the last good checkpoint is update 6 (epoch 1) of run")
     assert [path.name for path in Path("run").glob("*.h5")] == ["epoch_1.0.h5"]
 
 
