@@ -20,7 +20,9 @@ from ipucli.engine.backends.host.fast.native import functions, library, steps
 from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
 from ipucli.engine.compat import optimiser_rounds, tf
+from ipucli.engine.nn import token_arithmetic
 from ipucli.engine.nn.operations import subsample
+from ipucli.models import token_operations as tokens
 from ipucli.models.operations import NORM_EPSILON
 from tests.datasets.formats import write_classes
 from tests.engine.runs import assert_close, first_state, noise, small_plan, train_on_host
@@ -57,6 +59,10 @@ def assert_same(function, reference, *arrays, tolerance=1e-5):
         np.testing.assert_allclose(found, expected, 0, tolerance * largest)
 
 
+def in_double(function, kind):
+    return lambda x: tf.cast(function(kind, tf.cast(x, tf.float64)), tf.float32)
+
+
 def padded(x, border):
     return tf.pad(x, [[0, 0], [border] * 2, [border] * 2, [0, 0]])
 
@@ -81,6 +87,7 @@ def test_winograd_is_a_convolution(monkeypatch, images, height, width, channels,
 )  # fmt: skip
 @example((2, 33, 30, 48), 48, 3, 2, None)
 @example((1, 2, 2, 16), 16, 1, 1, 3)
+@example((2, 30, 45, 3), 32, 14, 14, 0)
 def test_patches_are_a_convolution(shape, filters, side, stride, border):
     assume(border is None or min(shape[1:3]) + 2 * border >= side)
     x, kernel = normal(*shape), normal(side, side, shape[-1], filters)
@@ -138,6 +145,36 @@ def test_pools_are_tensorflows(height, width, channels, window, stride, border):
         lambda x: tf.nn.max_pool2d(padded(x, border), window, stride, "VALID"),
         x,
     )
+
+
+@few
+@given(st.integers(1, 3), st.integers(1, 70), st.integers(1, 3), CHANNELS, st.sampled_from([1, 4]))
+@example(2, 257, 2, 64, 1)
+def test_attention_is_the_plain_one(images, count, heads, size, spread):
+    assert_same(
+        lambda x: functions.attention(x, heads),
+        in_double(token_arithmetic.attention, tokens.Attention(heads)),
+        spread * normal(images, count, 3 * heads * size),
+        tolerance=1e-5 * spread,
+    )
+
+
+def test_gelu_is_the_plain_one():
+    x = np.linspace(-16, 16, 2**16, dtype=np.float32)[None]
+    functions_of_x = functions.gelu, in_double(token_arithmetic.gelu, tokens.Gelu())
+    for found, expected in zip(*(with_gradients(f, x) for f in functions_of_x)):
+        np.testing.assert_allclose(found, expected, 1e-6, 1e-6)
+
+
+def test_attention_and_gelu_keep_nan_and_take_large_values():
+    x = np.tile(np.float32([-1e30, 1e30, np.nan, np.inf]), 4)[None]
+    np.testing.assert_array_equal(functions.gelu(tf.constant(x))[0, :4], [0, *x[0, 1:4]])
+    x = 1e6 * normal(2, 5, 48)
+    x[0, 3, 20] = np.nan
+    spoilt, sound = functions.attention(tf.constant(x), 1).numpy()
+    assert np.isnan(spoilt).all()
+    likeliest = (x[1, :, :16] @ x[1, :, 16:32].T).argmax(1)
+    np.testing.assert_array_equal(sound, x[1, likeliest, 32:])
 
 
 @pytest.mark.parametrize("nanoo", [False, True])
@@ -286,7 +323,7 @@ def test_other_builds_of_the_kernels_pass_too(flags):
         need(Path(runtime).is_file(), "install GCC's address sanitizer")
         options = "detect_leaks=0:detect_odr_violation=0:new_delete_type_mismatch=0"
         environment.update(LD_PRELOAD=f"{runtime} libstdc++.so.6", ASAN_OPTIONS=options)
-    chosen = "convolution or normalised or pools_are or nan or rounds"
+    chosen = "convolution or normalised or pools_are or plain_one or nan or rounds"
     command = [sys.executable, "-m", "pytest", "-qx", __file__, "-k", chosen]
     subprocess.run(command, env=environment, check=True)
 

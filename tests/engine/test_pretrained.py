@@ -12,7 +12,9 @@ from ipucli import api
 from ipucli.checkpoints.file import State, read_whole
 from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.checkpoints.starting import pretrained_weights
+from ipucli.cluster.group import ProcessGroup
 from ipucli.datasets.cropping import square
+from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.engine.backends.host.features import FeatureBackend
 from ipucli.engine.data.records import middle
 from ipucli.engine.data.scaling import normalise
@@ -22,7 +24,7 @@ from ipucli.planning.draft import Draft
 from tests.datasets.formats import encoded, write_classes
 from tests.engine.runs import assert_close, train_on_host
 from tests.engine.scenarios import after, assert_same_run, train_until
-from tests.helpers import IPUCLI, MPIRUN, job_of, need_mpi, plan_of
+from tests.helpers import IPUCLI, MPIRUN, job_of, need, need_mpi, plan_of
 from tests.models.tiny import write_tiny
 from tests.published_outputs import assert_gives_its_publishers_outputs, drawn, need_model
 
@@ -141,10 +143,15 @@ def test_onnxruntime_gives_tensorflows_features_and_scores(monkeypatch, on_devic
     assert api.evaluate(plain["checkpoint"])["loss"] == pytest.approx(plain["loss"], 1e-4)
 
 
-def test_a_transformer_trains_the_same_with_the_shortcuts_off():
-    options = {**FINETUNE, "pretrained": write_tiny("dinov2"), "freeze": "none", "backend": "cpu"}
-    options.update(optimizer="sgd", lr_schedule_params={"lr": 1}, image_size=35)
-    plan = job_of(options).plan
+@pytest.mark.parametrize(("heads", "kernels"), [(1, "on"), (2, "off")])
+def test_a_transformer_trains_the_same_with_the_shortcuts_off(monkeypatch, heads, kernels):
+    """With two heads, each is too narrow for the kernels."""
+    need(shutil.which("cc"), "install a C compiler")
+    monkeypatch.setattr("ipucli.engine.backends.host.backend.usable_cores", lambda: 2)
+    options = {**FINETUNE, "pretrained": write_tiny("dinov2", num_attention_heads=heads)}
+    options.update(freeze="none", backend="cpu", image_size=35)
+    plan = job_of({**options, "optimizer": "sgd", "lr_schedule_params": {"lr": 1}}).plan
+    assert HostBackend(plan, ProcessGroup()).arithmetic["kernels"] == kernels
     random = np.random.RandomState(0)
     weights = {
         name: random.normal(0, 0.3, weight.shape).astype(np.float32)

@@ -92,7 +92,7 @@ class HostBackend:
     ) -> Scorer:
         """`measure` turns targets and the model's outputs into a row for each image."""
         plan = self._plan
-        if self.scores_in_onnxruntime:
+        if self._scores_in_onnxruntime():
             return OnnxScorer(plan, validation, samples, measure)
         shortcuts = self._shortcuts(validation.batch, 1, training=False)
         return HostScorer(
@@ -106,15 +106,20 @@ class HostBackend:
         shortcuts = self._shortcuts(Batch(images, 1, 1), 1, training=False)
         return HostClassifier(self._plan, weights, self._precision, shortcuts)
 
-    @property
-    def scores_in_onnxruntime(self) -> bool:
-        return self._is_fast and self._prefers_onnx and suits_onnxruntime(self._plan)
+    def scoring_engine(self, batch: Batch) -> str:
+        """What computes the scores of such batches. Each rounds in its own way."""
+        if self._scores_in_onnxruntime():
+            return "onnxruntime"
+        return "kernels" if self._shortcuts(batch, 1, training=False).has_kernels else "TensorFlow"
 
     def for_part(self, plan: Plan) -> HostBackend:
         """The same device, for a plan whose graph is a part of this one's."""
         part = copy.copy(self)
         part._plan, part._precision = plan, Precision(plan, native=self.device == "gpu")
         return part
+
+    def _scores_in_onnxruntime(self) -> bool:
+        return self._is_fast and self._prefers_onnx and suits_onnxruntime(self._plan)
 
     def _training_shortcuts(self) -> Shortcuts:
         return self._shortcuts(self._plan.batch, _pooled_replicas(self._plan), training=True)

@@ -59,8 +59,9 @@ class FeatureBackend:
             dataclasses.replace(plan, graph=classifier, dataset=dataset, config=config)
         )
         self.description = self._classifier.description
-        engine = "onnxruntime" if self._extractor.scores_in_onnxruntime else "TensorFlow"
-        self.arithmetic = (own := self._classifier.arithmetic) and {**own, "features": engine}
+        self._batch = Batch(_IMAGES_AT_ONCE, 1, group.size, group.size)
+        self._engine = self._extractor.scoring_engine(self._batch)
+        self.arithmetic = (own := self._classifier.arithmetic) and {**own, "features": self._engine}
 
     def trainer(self, training: Training, samples: Samples) -> Trainer:
         return _FeatureTrainer(
@@ -97,7 +98,7 @@ class FeatureBackend:
 
     def _computed(self, samples: Samples, weights: Mapping[str, Array]) -> Array:
         plan, instances = self._plan, self._group.size
-        every = Validation(samples.size, Batch(_IMAGES_AT_ONCE, 1, instances, instances), 1, False)
+        every = Validation(samples.size, self._batch, 1, False)
         scorer = self._extractor.scorer(every, samples, lambda _, x: tf.cast(x, tf.float32))
         times = []
 
@@ -125,7 +126,7 @@ class FeatureBackend:
             ipucli.__version__, tf.__version__, self.description, platform.node(), usable_cores(),
             self._group.size, config.precision, config.nanoo, config.eight_bit_transfer,
             dataset.image_shape, dataset.scaling, dataset.resizing, layers, files.digests,
-            self._extractor.scores_in_onnxruntime,
+            self._engine,
             [zlib.crc32(np.ascontiguousarray(array).data) for array in weights.values()],
         )  # fmt: skip
 

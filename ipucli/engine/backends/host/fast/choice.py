@@ -12,6 +12,7 @@ from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.shortcuts import LayerForm, Shortcuts, Step
 from ipucli.models import operations as op
 from ipucli.models.graph import Graph
+from ipucli.models.token_operations import Attention
 from ipucli.planning.batch import Batch
 
 _FORMS: dict[type[op.Operation], LayerForm] = {
@@ -39,7 +40,7 @@ def choose_shortcuts(
     if training and graph.trainable_parameters <= _MOST_PARAMETERS:
         cohorts, lanes = side_by_side(graph, batch, pooled, cores, _MOST_KERNEL_LANES)
     has_lanes = cores <= max(FEW_CORES, _MOST_CORES_PER_LANE * cohorts * pooled * len(lanes))
-    if not (has_lanes and _is_mostly_convolutions(graph)):
+    if not (has_lanes and _gains_from_kernels(graph)):
         return in_tensorflow
     if fault := load_library().fault:
         return in_tensorflow._replace(remark=f"slower without ipucli's kernels: {fault}")
@@ -72,10 +73,11 @@ def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Short
     return chosen._replace(steps=[*chosen.steps, *joined], through_xla=True)
 
 
-def _is_mostly_convolutions(graph: Graph) -> bool:
-    """Whether kernels could do over half of the work."""
-    in_kernels = sum(step.layer.flops for step in kernel_steps(graph, joins_sums=False))
-    return 2 * in_kernels > graph.flops
+def _gains_from_kernels(graph: Graph) -> bool:
+    """Whether kernels could do over half of the work, or a transformer's attention."""
+    layers = [step.layer for step in kernel_steps(graph, joins_sums=False)]
+    takes_attention = any(isinstance(layer.operation, Attention) for layer in layers)
+    return takes_attention or 2 * sum(layer.flops for layer in layers) > graph.flops
 
 
 def _with_kernels(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts:

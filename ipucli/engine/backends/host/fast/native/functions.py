@@ -84,3 +84,14 @@ def subsample(x: Tensor) -> Tensor:
     images, height, width, channels = x.shape
     shape = (images, (height + 1) // 2, (width + 1) // 2, 2 * channels)
     return call_kernel("subsample", x.shape, [x], [shape], unread=[0, 1])[0]
+
+
+def attention(x: Tensor, heads: int) -> Tensor:
+    """CHANNEL_STEP must divide the size of a head."""
+    images, tokens, width = *x.shape[:2], x.shape[2] // 3
+    settings = (images, tokens, heads, width // heads)
+    return call_kernel("attention", settings, [x], [(images, tokens, width)], unread=[1])[0]
+
+
+def gelu(x: Tensor) -> Tensor:
+    return call_kernel("gelu", [math.prod(x.shape)], [x], [x.shape], unread=[1])[0]

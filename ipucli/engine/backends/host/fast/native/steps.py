@@ -13,6 +13,7 @@ from ipucli.engine.compat import tf
 from ipucli.engine.nn.operations import OnHost, finish_product
 from ipucli.engine.protocols import Tensor
 from ipucli.models import operations as op
+from ipucli.models import token_operations as tokens
 from ipucli.models.graph import Graph, Layer
 
 # The kernel lists a window's pixels on the stack.
@@ -32,6 +33,12 @@ def kernel_steps(graph: Graph, *, joins_sums: bool) -> list[Step]:
             # With other channels, the kernel gives its input no gradient.
             if kind.filters % CHANNEL_STEP == 0 and (takes_whole_vectors or not is_after_trained):
                 step = _conv_step(graph, layer, kind)
+        elif isinstance(kind, tokens.Attention):
+            if shape[-1] % (3 * kind.heads * CHANNEL_STEP) == 0:
+                step = Step.alone(layer, _by_lane(partial(functions.attention, heads=kind.heads)))
+        elif isinstance(kind, tokens.Gelu):
+            if shape[-1] % CHANNEL_STEP == 0 and not kind.by_tanh:
+                step = Step.alone(layer, _by_lane(functions.gelu))
         elif takes_whole_vectors:
             if isinstance(kind, (op.BatchNorm, op.FrozenBatchNorm)):
                 step = _norm_step(graph, layer, taken) if joins_sums else Step.alone(layer, _norm)
@@ -110,9 +117,11 @@ def _max_pool(
     return [functions.max_pool(x, kind.window, kind.stride, border) for x in inputs[0]]
 
 
+def _by_lane(function: Callable[[Tensor], Tensor]) -> LayerForm:
+    return lambda at, inputs, _: [at.stored(function(x)) for x in inputs[0]]
+
+
 _BY_LANE: dict[type[op.Operation], LayerForm] = {
     op.Subsample: lambda at, inputs, _: [*map(functions.subsample, inputs[0])],
-    op.GlobalAveragePool: lambda at, inputs, _: [
-        at.stored(functions.global_average_pool(x)) for x in inputs[0]
-    ],
+    op.GlobalAveragePool: _by_lane(functions.global_average_pool),
 }

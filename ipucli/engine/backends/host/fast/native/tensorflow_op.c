@@ -3,7 +3,7 @@
 
 #define EVERY_PAIR(DO) \
   DO(patches) DO(winograd) DO(moments) DO(pool_moments) DO(normalise) DO(max_pool) DO(average) \
-  DO(subsample) DO(round)
+  DO(subsample) DO(attention) DO(gelu) DO(round)
 #define DECLARE(pair) KERNEL(pair##_forward); KERNEL(pair##_backward);
 #define LIST(pair) {#pair "_forward", pair##_forward}, {#pair "_backward", pair##_backward},
 
