@@ -1,25 +1,16 @@
-"""Prints the machine's best FLOP/s for a large fp32 matrix product.
+"""Multiplies large fp32 matrices for ever, and prints a line for each product.
 
 The product is oneDNN's, which on some CPUs is twice as fast as NumPy's.
 """
 
 from __future__ import annotations
 
-import time
-
-from ipucli.engine.compat import tf
-
-SIDE, TRIES = 2048, 40
-
-
-def peak_flops() -> float:
-    matrix, seconds = tf.ones((SIDE, SIDE)), []
-    for _ in range(TRIES):
-        began = time.perf_counter()
-        (matrix @ matrix).numpy()
-        seconds.append(time.perf_counter() - began)
-    return 2 * SIDE**3 / min(seconds)
-
+SIDE = 2048
+FLOPS_PER_LINE = 2 * SIDE**3
 
 if __name__ == "__main__":
-    print(peak_flops())
+    from ipucli.engine.compat import tf
+
+    matrix = tf.ones((SIDE, SIDE))
+    while True:
+        print(float((matrix @ matrix)[0, 0]))

@@ -36,18 +36,23 @@ def predict() -> None:
     )
     report("predict, with ResNet-18 on three pictures", costs["predict"].seconds, "s")
     report("Over importing TensorFlow", costs["predict"].seconds / costs["import"].seconds, "x")
-    peaks = []
-    for size in (1_000, 10_000):
-        write_classes(str(size), size, ["any"])
-        peaks.append(
-            measure([IPUCLI, "predict", RESNET, str(size), "--image-size", "64"]).megabytes
+
+
+def predict_memory() -> None:
+    """Both folders are named by onnxruntime at 32 pixels, and by the kernels at 224."""
+    for count in (1_000, 10_000):
+        write_classes(str(count), count, ["any"])
+    for side in ("32", "224"):
+        few, many = (
+            measure([IPUCLI, "predict", RESNET, folder, "--image-size", side]).megabytes
+            for folder in ("1000", "10000")
         )
-    report(
-        f"Memory for 10,000 pictures over the {peaks[0]:.0f} MB for 1,000",
-        peaks[1] / peaks[0],
-        "x",
-        1.05,
-    )
+        report(
+            f"At {side} pixels, 10,000 pictures over the {few:.0f} MB of 1,000",
+            many / few,
+            "x",
+            1.05,
+        )
 
 
 if __name__ == "__main__":
@@ -55,3 +60,4 @@ if __name__ == "__main__":
         os.chdir(folder)
         compare()
         predict()
+        predict_memory()

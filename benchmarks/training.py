@@ -10,22 +10,24 @@ from __future__ import annotations
 import argparse
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+import _sgemm
 from _rows import ROWS, TORCH_SIDES, Row
 from _timing import report, report_spread
-from _turns import speeds_in_turn
+from _turns import Side, speeds_in_turn
 
-SGEMM = str(Path(__file__).absolute().with_name("_sgemm.py"))
+SGEMM = Side([sys.executable, str(Path(_sgemm.__file__).absolute())], _sgemm.FLOPS_PER_LINE)
 
 
-def measure_row(row: Row, peak: float, options: argparse.Namespace) -> None:
+def measure_row(row: Row, options: argparse.Namespace) -> None:
     contest = row.prepare()
-    sides = {**contest.sides, **({} if options.torch_only else contest.extras)}
+    sides = {**contest.sides, **({} if options.torch_only else contest.extras), "sgemm": SGEMM}
     speeds = speeds_in_turn(sides, options.rounds, options.seconds)
+    products = speeds.pop("sgemm")
+    report_spread("A large matrix product", [each / 1e9 for each in products], "GFLOP/s")
     for name, each in speeds.items():
         report_spread(name, each, "samples/s")
     speed = {name: statistics.median(each) for name, each in speeds.items()}
@@ -36,7 +38,8 @@ def measure_row(row: Row, peak: float, options: argparse.Namespace) -> None:
         report("16.16 over fp32", speed["16.16"] / ours, "x", least=0.7)
     if "bfloat16" in speed:
         report("bfloat16 over fp32", speed["bfloat16"] / ours, "x")
-    report("ipucli's share of the sgemm peak", 100 * contest.flops * ours / peak, "%")
+    share = contest.flops * ours / statistics.median(products)
+    report("ipucli's share of that product's rate", 100 * share, "%")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -58,13 +61,11 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> None:
     options, home = parse_arguments(), Path.cwd()
     sys.stdout.reconfigure(line_buffering=True)
-    peak = float(subprocess.check_output([sys.executable, SGEMM]))
-    report("The sgemm peak", peak / 1e9, "GFLOP/s")
     for name in options.rows or ROWS:
         print(f"\n{name}: {ROWS[name].title}")
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
-            measure_row(ROWS[name], peak, options)
+            measure_row(ROWS[name], options)
             os.chdir(home)
 
 
