@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from typing import Iterator, NamedTuple
 
 from ipucli.core.errors import MachineError
 from ipucli.core.words import count
+from ipucli.system.compiler import compiler_command
 from ipucli.system.installation import Installation, Wheel, find_installation, find_wheel
 
 _MOST_SECONDS = 120
@@ -65,14 +67,18 @@ def _software(installation: Installation) -> Iterator[Component]:
     yield Component("TensorFlow", _build(installation.tensorflow), "for train and eval")
     keras = installation.keras if installation.has_sdk else find_wheel("tf-keras")
     yield Component("Keras", _build(keras or installation.keras), "for train and eval")
-    compiler = shutil.which((os.environ.get("CC", "").split() or ["cc"])[0])
-    yield Component(
-        "C compiler", compiler, "for faster convolutions on a CPU: install gcc or clang"
-    )
+    yield _compiler()
     if installation.has_sdk:
         yield Component(
             "IPU addons", _build(installation.addons), "for group_norm: the SDK's wheel"
         )
+
+
+def _compiler() -> Component:
+    try:
+        return Component("C compiler", shlex.join(compiler_command()))
+    except MachineError as error:
+        return Component("C compiler", None, f"for a CPU's faster kernels: {error.hint}")
 
 
 def _launchers() -> Iterator[Component]:

@@ -39,3 +39,12 @@ def test_groups_of_ipus_are_not_counted(cli, write):
     Path("bin/gc-info").chmod(0o755)
     path = {"PATH": f"{Path('bin').absolute()}:{os.environ['PATH']}"}
     assert cli("doctor", "--format", "json", env=path).records[0]["found"]["ipus"] == "4 IPUs"
+
+
+@pytest.mark.parametrize(
+    ("named", "fix"), [("false", "unset CC"), ("no-such-cc", "install gcc"), ("'cc", "correct CC")]
+)
+def test_a_compiler_that_train_would_not_use_is_missing(cli, monkeypatch, named, fix):
+    monkeypatch.setattr("ipucli.system.doctor._PROBE", "print(0)")  # It would take seconds.
+    lines = cli("doctor", env={"CC": named}).stdout.splitlines()
+    assert any(line.startswith("C compiler") and fix in line for line in lines)

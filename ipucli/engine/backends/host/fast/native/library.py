@@ -6,7 +6,6 @@ import contextlib
 import functools
 import json
 import os
-import shlex
 import shutil
 import subprocess
 import sys
@@ -19,6 +18,7 @@ from ipucli.engine.compat import tf
 from ipucli.engine.protocols import Tensor
 from ipucli.storage.atomic import replace_file
 from ipucli.storage.cache import cache_folder, fingerprint
+from ipucli.system.compiler import compiler_command
 
 KernelOperation = Callable[..., List[Tensor]]
 
@@ -39,17 +39,11 @@ class KernelLibrary(NamedTuple):
 @functools.lru_cache(maxsize=None)
 def load_library() -> KernelLibrary:
     """Load the kernels, which `$CC` compiles if the cache lacks them."""
-    compiler = os.environ.get("CC", "").strip() or "cc"
-    if compiler == "false":
-        return KernelLibrary(None, "CC=false turns them off")
     try:
-        words = shlex.split(compiler)
-        if not shutil.which(words[0]):
-            return KernelLibrary(None, f"there is no C compiler called {words[0]}")
-        return KernelLibrary(_build_and_load([*words, *_FLAGS]))
+        return KernelLibrary(_build_and_load([*compiler_command(), *_FLAGS]))
     except subprocess.CalledProcessError as error:
         said = [line for line in error.stderr.splitlines() if "error" in line]
-        return KernelLibrary(None, ": ".join([f"{compiler} failed", *said[:1]]))
+        return KernelLibrary(None, ": ".join([f"{Path(error.cmd[0]).name} failed", *said[:1]]))
     except Exception as error:  # Whatever the cause, training can do without them.
         return KernelLibrary(None, str(error).partition("\n")[0])
 
