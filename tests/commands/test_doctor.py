@@ -8,6 +8,12 @@ from tests.sdk_double.installation import write_sdk, write_wheel
 POPRUN = {"POPDIST_NUM_TOTAL_REPLICAS": "2"}
 
 
+@pytest.fixture
+def no_probe(monkeypatch):
+    """Skips doctor's trial import of TensorFlow, which takes seconds."""
+    monkeypatch.setattr("ipucli.system.doctor._PROBE", "print(0)")
+
+
 @pytest.mark.smoke
 def test_a_host_gets_the_host(cli):
     lines = cli("doctor").stdout.splitlines()
@@ -30,7 +36,7 @@ def test_the_ipu_never_falls_back_on_the_host(cli, flags, environment):
     assert ("--backend cpu" in " ".join(errors.split())) == (not environment)
 
 
-def test_groups_of_ipus_are_not_counted(cli, write):
+def test_groups_of_ipus_are_not_counted(cli, write, no_probe):
     singles = [
         f"-+- Id: [{n}], target: [Fabric], IPU-M host: [10.1.5.1], IPU#: [{n}]" for n in range(4)
     ]
@@ -44,7 +50,6 @@ def test_groups_of_ipus_are_not_counted(cli, write):
 @pytest.mark.parametrize(
     ("named", "fix"), [("false", "unset CC"), ("no-such-cc", "install gcc"), ("'cc", "correct CC")]
 )
-def test_a_compiler_that_train_would_not_use_is_missing(cli, monkeypatch, named, fix):
-    monkeypatch.setattr("ipucli.system.doctor._PROBE", "print(0)")  # It would take seconds.
+def test_a_compiler_that_train_would_not_use_is_missing(cli, no_probe, named, fix):
     lines = cli("doctor", env={"CC": named}).stdout.splitlines()
     assert any(line.startswith("C compiler") and fix in line for line in lines)
