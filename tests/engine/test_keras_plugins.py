@@ -107,7 +107,10 @@ def test_what_would_spoil_a_stock_model_is_warned_of():
 )  # fmt: skip
 def test_a_stock_model_is_rebuilt_and_trains(name):
     def stock(shape, classes):
-        return getattr(keras.applications, name)(input_shape=shape, weights=None, classes=classes)
+        model = getattr(keras.applications, name)(input_shape=shape, weights=None, classes=classes)
+        if name.startswith("RegNet"):  # Keras ends it in logits, which ipucli refuses.
+            return keras.Model(model.input, layers.Softmax()(model.output))
+        return model
 
     plan, _ = assert_rebuilt_alike(stock, dataset="imagenet", image_size=96, num_classes=10)
     assert np.isfinite(train_on_host(plan, 0, 1)[1]).all()
