@@ -15,9 +15,9 @@ def compiler_command() -> list[str]:
     if named == "false":
         raise MachineError("CC=false turns them off", "unset CC")
     try:
-        program, *flags = shlex.split(named)
+        words = shlex.split(named)
     except ValueError:
         raise MachineError(f"CC has an open quote: {named}", "correct CC") from None
-    if not (path := shutil.which(program)):
-        raise MachineError(f"there is no C compiler called {program}", "install gcc or clang")
-    return [path, *flags]
+    if not shutil.which(words[0]):
+        raise MachineError(f"there is no C compiler called {words[0]}", "install gcc or clang")
+    return words

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -76,7 +75,7 @@ def _software(installation: Installation) -> Iterator[Component]:
 
 def _compiler() -> Component:
     try:
-        return Component("C compiler", shlex.join(compiler_command()))
+        return Component("C compiler", shutil.which(compiler_command()[0]))
     except MachineError as error:
         return Component("C compiler", None, f"for a CPU's faster kernels: {error.hint}")
 

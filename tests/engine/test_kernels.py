@@ -267,7 +267,7 @@ def test_kernels_are_left_out_where_most_cores_would_idle(monkeypatch, cores, sa
     [
         ("no-such-cc", "there is no C compiler called no-such-cc"),
         ("false", "CC=false turns them off"),
-        ("false -O2", "false failed"),
+        ("false -O2", "false -O2 failed"),
     ],
 )
 def test_without_a_working_compiler_a_run_says_so(monkeypatch, compiler_name, fault):

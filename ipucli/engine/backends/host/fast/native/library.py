@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -40,10 +41,11 @@ class KernelLibrary(NamedTuple):
 def load_library() -> KernelLibrary:
     """Load the kernels, which `$CC` compiles if the cache lacks them."""
     try:
-        return KernelLibrary(_build_and_load([*compiler_command(), *_FLAGS]))
+        compiler = compiler_command()
+        return KernelLibrary(_build_and_load([*compiler, *_FLAGS]))
     except subprocess.CalledProcessError as error:
         said = [line for line in error.stderr.splitlines() if "error" in line]
-        return KernelLibrary(None, ": ".join([f"{Path(error.cmd[0]).name} failed", *said[:1]]))
+        return KernelLibrary(None, ": ".join([f"{shlex.join(compiler)} failed", *said[:1]]))
     except Exception as error:  # Whatever the cause, training can do without them.
         return KernelLibrary(None, str(error).partition("\n")[0])
 
