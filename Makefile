@@ -6,13 +6,16 @@ BIN := $(VENV)/bin
 # PIP="uv pip" installs several times faster.
 PIP ?= $(BIN)/python -m pip
 
-.PHONY: demo test acceptance benchmarks lint docs
+.PHONY: demo test test-slow acceptance benchmarks lint docs
 
 demo: $(VENV)/.has-host
 	$(BIN)/ipucli train --config demo
 
 test: $(VENV)/.has-host,test
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(TESTS)
+
+test-slow: $(VENV)/.has-host,test
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal -m slow --durations=20 $(TESTS)
 
 acceptance: $(VENV)/.has-host,test
 	$(BIN)/pytest -m acceptance -rP $(TESTS)

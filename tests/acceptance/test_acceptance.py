@@ -2,6 +2,7 @@ import json
 import math
 import os
 import re
+import statistics
 import subprocess
 import sys
 import time
@@ -69,9 +70,19 @@ def test_fashion_best_reaches_94_5_percent(cli):
 def test_cifar10_reaches_the_papers_91_25_percent(cli):
     need(folder := os.environ.get("CIFAR10"), "set CIFAR10 to the folder of its binary files")
     arguments = ("--config", "cifar10", "--dataset-path", folder, "--format", "json")
-    score = cli("train", *arguments).records[-1]
-    assert (score["samples"], score["epoch"]) == (10_000, 60)
-    assert score["accuracy"] >= 0.9125
+    scores = [cli("train", *arguments, "--seed", seed).records[-1] for seed in (1, 2)]
+    assert {(score["samples"], score["epoch"]) for score in scores} == {(10_000, 60)}
+    assert statistics.mean(score["accuracy"] for score in scores) >= 0.9125
+
+
+@pytest.mark.parametrize("precision", ["32.32", "16.32", "16.16"])
+def test_a_gpu_trains_as_a_cpu_does(cli_process, precision):
+    if cli_process("doctor", "--format", "json").records[0]["backend"] != "gpu":
+        pytest.skip("there is no GPU")
+    flags = ("train", "--config", "demo", "--precision", precision, "--seed", 1, "--format", "json")
+    cpu, gpu = (cli_process(*flags, "--backend", name).records for name in ("cpu", "gpu"))
+    assert gpu[0]["loss"] == pytest.approx(cpu[0]["loss"], rel=0.02)
+    assert gpu[-1]["accuracy"] == pytest.approx(cpu[-1]["accuracy"], abs=0.015)
 
 
 def test_resnet50_trains_on_photographs(cli):

@@ -1,4 +1,5 @@
 import os
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -6,6 +7,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from ipucli import api
 from tests.datasets.formats import split_flowers, write_classes
 from tests.helpers import need, shell_lines
 from tests.published_outputs import LIKELIEST, assert_gives_its_publishers_outputs, need_model
@@ -35,11 +37,13 @@ def test_a_model_gives_its_publishers_probabilities(cli, monkeypatch, name):
 )
 def test_flowers(cli, monkeypatch, flowers, preset, model, floor):
     need_model(monkeypatch, model)
-    cli("train", "--config", preset, "--dataset-path", "flowers", "--checkpoint-output-dir", "run")
-    (score,) = cli("eval", "run", "--dataset-path", "unseen", "--format", "json").records
-    print(preset, score["accuracy"])
-    assert score["samples"] == 1000
-    assert score["accuracy"] >= floor
+    scores = []
+    for seed in (1, 2, 3):  # One run's accuracy moves by about a point.
+        run = api.train(preset, dataset_path="flowers", seed=seed)["folder"]
+        scores += cli("eval", run, "--dataset-path", "unseen", "--format", "json").records
+    print(preset, [score["accuracy"] for score in scores])
+    assert {score["samples"] for score in scores} == {1000}
+    assert statistics.mean(score["accuracy"] for score in scores) >= floor
 
 
 @pytest.mark.parametrize("suffix", ["onnx", "tflite"])

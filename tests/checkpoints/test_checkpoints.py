@@ -99,6 +99,7 @@ def test_only_its_own_checkpoints_are_deleted():
     assert sorted(os.listdir("run")) == ["best.h5"]
 
 
+@pytest.mark.slow
 def test_a_full_disk_keeps_what_was_saved(monkeypatch):
     folder = RunFolder(Path("run"), "", keep=1)
     folder.save(header(1.0), STATE)

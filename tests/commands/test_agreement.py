@@ -44,11 +44,27 @@ def flags_from(choices):
     return st.lists(pairs, max_size=4).map(lambda chosen: [f"--{n}={v}" for n, v in chosen])
 
 
-@settings(max_examples=60)
-@given(flags_from({**CHOICES, "dataset": ["digits"]}))
-def test_without_looking_at_the_disk(cli, fake_backend, flags):
-    refused = cli("validate", *BASE, *flags, status=None).returncode
-    assert cli("train", *BASE, *flags, status=None).returncode == refused
+def assert_both_outcomes_are_common(passes, *strategies):
+    """Two commands that refused everything would agree too."""
+    outcomes = []
+
+    @settings(max_examples=60)
+    @given(st.tuples(*strategies))
+    def check(flags):
+        outcomes.append(passes([flag for some in flags for flag in some]))
+
+    check()
+    assert min(outcomes.count(True), outcomes.count(False)) >= 10
+
+
+@pytest.mark.slow
+def test_without_looking_at_the_disk(cli, fake_backend):
+    def passes(flags):
+        status = cli("validate", *BASE, *flags, status=None).returncode
+        assert cli("train", *BASE, *flags, status=None).returncode == status
+        return not status
+
+    assert_both_outcomes_are_common(passes, flags_from({**CHOICES, "dataset": ["digits"]}))
 
 
 @pytest.fixture
@@ -57,14 +73,17 @@ def used_folder(cli, fake_backend):
     cli("train", *BASE, "--max-steps", 1, "--checkpoint-output-dir", "original")
 
 
-@settings(max_examples=60)
-@given(flags_from(CHOICES), flags_from(ON_DISK))
-def test_with_check_data(cli, used_folder, flags, places):
-    for folder in ("new", "used"):
-        shutil.rmtree(folder, ignore_errors=True)
-    shutil.copytree("original", "used")
-    refused = cli("validate", "--check-data", *BASE, *flags, *places, status=None).returncode
-    assert bool(cli("train", *BASE, *flags, *places, status=None).returncode) == bool(refused)
+@pytest.mark.slow
+def test_with_check_data(cli, used_folder):
+    def passes(flags):
+        for folder in ("new", "used"):
+            shutil.rmtree(folder, ignore_errors=True)
+        shutil.copytree("original", "used")
+        status = cli("validate", "--check-data", *BASE, *flags, status=None).returncode
+        assert bool(cli("train", *BASE, *flags, status=None).returncode) == bool(status)
+        return not status
+
+    assert_both_outcomes_are_common(passes, flags_from(CHOICES), flags_from(ON_DISK))
 
 
 def test_check_data_compares_with_the_run_to_resume(cli, used_folder):

@@ -144,6 +144,7 @@ def test_sweep_metrics_go_by_update_order():
     assert SweepRecord.of(scores, 0.759)[1:] == (20, pytest.approx(0.0151632665))
 
 
+@pytest.mark.slow
 @pytest.mark.engine
 def test_eval_all_gives_scores_and_export_keeps_them(cli, trained_run):
     every = ("eval", "run", "--all", "--per-class", "--format", "json")

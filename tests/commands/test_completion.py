@@ -86,6 +86,7 @@ def completed(shell, lines):
             yield terminal.match.group(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
 def test_tab(shell):
     assert [*completed(shell, dict(STATIC))] == [word for _, word in STATIC]

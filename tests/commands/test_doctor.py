@@ -14,6 +14,7 @@ def no_probe(monkeypatch):
     monkeypatch.setattr("ipucli.system.doctor._PROBE", "print(0)")
 
 
+@pytest.mark.slow
 @pytest.mark.smoke
 def test_a_host_gets_the_host(cli):
     lines = cli("doctor").stdout.splitlines()
@@ -21,6 +22,7 @@ def test_a_host_gets_the_host(cli):
     assert any(line.startswith("TensorFlow") and "stock" in line for line in lines)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["doctor"], ["train", "--config", "demo"]])
 def test_a_stock_tensorflow_over_graphcores_is_named(cli_process, command):
     environment = write_sdk("sdk")

@@ -55,6 +55,7 @@ def test_a_written_layout_is_a_config(cli):
     assert (record["devices"]["ipus"], record["config"]["global_batch_size"]) == (128, 8192)
 
 
+@pytest.mark.slow
 def test_pictures(cli, write):
     write("'$x_$ & <y>': {extends: r50}")
     for name in ("a.svg", "a.png"):

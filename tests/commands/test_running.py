@@ -25,6 +25,7 @@ def start(*arguments, program=IPUCLI, **keywords):
     return subprocess.Popen([*program, *arguments], text=True, **keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.smoke
 def test_train_then_eval(cli, cli_process):
     plan = cli("plan", *SHORT[1:], "--backend", "cpu").stdout.split("\n\n")[0].splitlines()
@@ -96,6 +97,7 @@ def test_a_run_names_its_checkpoints_by_update_and_epoch(cli, fake_backend):
     assert ".h5" not in trained + scored + page + resumed + cli("compare", "run").stdout
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_progress_bar():
     ours, theirs = pty.openpty()
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "80"}
@@ -113,6 +115,7 @@ def test_a_terminal_gets_a_progress_bar():
     assert re.search(r"epoch 2 +loss .* \d\.\d s", text)
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_even_when_nobody_reads_the_output():
     process = start(
         *DEMO,
@@ -130,6 +133,7 @@ def test_ctrl_c_saves_even_when_nobody_reads_the_output():
     assert open_checkpoint(Path("run")).update >= 44
 
 
+@pytest.mark.slow
 def test_a_second_ctrl_c_does_not_wait_for_the_graph_and_a_second_run_is_refused(cli):
     endless = (
         "--synthetic-data",
@@ -152,6 +156,7 @@ def test_a_second_ctrl_c_does_not_wait_for_the_graph_and_a_second_run_is_refused
         assert process.wait(30) == 130
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_earlier_checkpoints_whole(cli, fake_backend):
     cli(*SHORT)
 
@@ -167,6 +172,7 @@ def test_a_full_disk_leaves_the_earlier_checkpoints_whole(cli, fake_backend):
     assert cli("ckpt", "verify", "run").stdout == "ok: update 88 (epoch 2) of run\n"
 
 
+@pytest.mark.slow
 def test_a_short_soak():
     done = subprocess.run(
         [sys.executable, REPOSITORY / "benchmarks/soak.py", "4", *FAKE_IPUCLI], capture_output=True
@@ -174,6 +180,7 @@ def test_a_short_soak():
     assert done.returncode == 0, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["typer", "h5py"])
 def test_ctrl_c_during_an_import_is_quiet(write, module):
     write("import os, time; os.kill(os.getpid(), 2); time.sleep(60)", f"slow/{module}.py")

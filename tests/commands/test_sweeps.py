@@ -82,6 +82,7 @@ def test_a_point_that_was_killed_goes_last(write):
         ]
 
 
+@pytest.mark.slow
 def test_two_processes_run_a_sweep_together():
     need_mpi()
     done = subprocess.run(
@@ -91,6 +92,7 @@ def test_two_processes_run_a_sweep_together():
     assert [run["state"] for run in api.compare("sweep")] == ["finished", "finished", "failed"]
 
 
+@pytest.mark.slow
 def test_each_task_of_the_array_trains_its_point(cli, write):
     script = cli("plan", *TRAIN[1:3], *SOUND, "--backend", "cpu", "--slurm").stdout
     assert "#SBATCH --array=1-2\n" in script

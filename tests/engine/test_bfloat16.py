@@ -7,7 +7,7 @@ from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.engine.compat import tf
 from tests.engine.runs import assert_close, small_plan, train_on_host
 
-pytestmark = pytest.mark.any_stack
+pytestmark = [pytest.mark.any_stack, pytest.mark.slow]
 
 
 def test_the_emulation_rounds_both_factors_and_the_product():

@@ -71,6 +71,7 @@ def test_stochastic_rounding_is_unbiased(value):
         assert np.abs(mean).max() < 4.5 * 0.5 / count**0.5
 
 
+@pytest.mark.slow
 @pytest.mark.any_stack
 def test_small_updates_stall_without_stochastic_rounding_and_progress_with_it():
     """A scale of 1 decays by 4e-5 an update, and its neighbour in fp16 is 49e-5 away."""
@@ -87,6 +88,7 @@ def test_small_updates_stall_without_stochastic_rounding_and_progress_with_it():
     assert 1 - scales().mean() == pytest.approx(60 * 4e-5, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["toy_model_bn", "lenet5"])
 def test_what_each_precision_holds_in_fp16(model):
     exact, _ = train_on_host(small_plan(model_name=model), 0, 1)
@@ -100,7 +102,8 @@ def test_what_each_precision_holds_in_fp16(model):
         assert any((state.weights[name] != exact.weights[name]).any() for name in exact.weights)
 
 
-def test_a_devices_own_fp16_agrees_with_the_emulation(monkeypatch):
+@pytest.mark.slow
+def test_native_fp16_on_a_cpu_agrees_with_the_emulation(monkeypatch):
     plan = small_plan(**HALF, loss_scaling=64)
     emulated, expected = train_on_host(plan, 0, 2)
     monkeypatch.setattr(backend, "Precision", lambda plan, native: Precision(plan, native=True))
@@ -109,6 +112,7 @@ def test_a_devices_own_fp16_agrees_with_the_emulation(monkeypatch):
     assert_close(native.weights, emulated.weights, 1e-2)
 
 
+@pytest.mark.slow
 def test_resuming_is_exact_with_stochastic_rounding_and_an_automatic_scale():
     plan = small_plan(**PLAIN, auto_loss_scaling=True, gradient_accumulation_count=2)
     unbroken, _ = train_on_host(plan, 0, 12)
@@ -126,6 +130,7 @@ def test_the_automatic_scale_falls_for_large_fp16_gradients_and_has_a_ceiling(pr
     assert train_on_host(plan, 0, 9, start)[0].optimizer["loss_scaling/scale"] == after
 
 
+@pytest.mark.slow
 def test_the_survey_finds_underflow_and_saturation_and_its_scale_mends_both():
     under, over, hint = surveyed(loss_scaling=2**-22)
     assert (under > 10, over) == (True, 0)
@@ -133,6 +138,7 @@ def test_the_survey_finds_underflow_and_saturation_and_its_scale_mends_both():
     assert surveyed(loss_scaling=float(hint.split()[-1])) == (0, 0, None)
 
 
+@pytest.mark.slow
 def test_fp_exceptions_name_the_first_layer_that_overflowed():
     plan = small_plan(**PLAIN, fp_exceptions=True)
     state = first_state(plan)
@@ -144,6 +150,7 @@ def test_fp_exceptions_name_the_first_layer_that_overflowed():
         train_on_host(small_plan(**PLAIN, fp_exceptions=True, loss_scaling=2**20), 0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.any_stack
 @pytest.mark.parametrize("model", ["toy_model_bn", "lenet5"])
 def test_a_scale_that_saturates_goes_on_and_with_nanoo_ends_the_run(model):
@@ -155,6 +162,7 @@ def test_a_scale_that_saturates_goes_on_and_with_nanoo_ends_the_run(model):
     assert "fp-exceptions" in raised.value.hint
 
 
+@pytest.mark.slow
 def test_the_survey_sees_the_sum_over_replicas():
     many = {"num_replicas": 16, "micro_batch_size": 2}
     _, over, hint = surveyed(**many, loss_scaling=1024)

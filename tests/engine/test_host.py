@@ -60,6 +60,7 @@ def test_an_update_applies_the_mean_of_its_micro_batches_gradients(options):
     assert found_losses == pytest.approx([np.mean(losses)], rel=1e-5)
 
 
+@pytest.mark.slow
 def test_batch_norm_sees_one_micro_batch():
     whole, _ = train_on_host(small_plan(micro_batch_size=24), 0, 1)
     spread, _ = train_on_host(small_plan(**SPREAD), 0, 1)
@@ -97,6 +98,7 @@ def test_seed_update_and_state_fix_the_rest_of_a_run():
     assert_close(continued.optimizer, unbroken.optimizer, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dataset", ["cifar10", "mnist"])
 def test_preprocessing_is_the_same_on_host_and_device(dataset):
     on_device = {"accelerator_side_preprocess": True, "eight_bit_transfer": True}
@@ -104,6 +106,7 @@ def test_preprocessing_is_the_same_on_host_and_device(dataset):
     assert_close(*(train_on_host(plan, 0, 1)[0].weights for plan in plans))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", ["gradient_accumulation_count", "num_replicas"])
 def test_the_graph_does_not_grow_with_the_batch(option):
     def operations(count):
@@ -156,6 +159,7 @@ def plain_loop(plan):
     return means, statistics
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "micro", "accumulation", "cores", "options"),
     [
@@ -178,6 +182,7 @@ def test_the_fast_loop_is_a_plain_one(monkeypatch, model, micro, accumulation, c
     assert_close({name: state.weights[name] for name in statistics}, statistics)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("without_kernels")
 def test_a_residual_network_cut_into_lanes_is_a_plain_one(monkeypatch):
     # Lanes add in another order. Among a million ReLU inputs one lies within that rounding of 0,
@@ -187,6 +192,7 @@ def test_a_residual_network_cut_into_lanes_is_a_plain_one(monkeypatch):
     test_the_fast_loop_is_a_plain_one(monkeypatch, "cifar_resnet8", 8, 2, 4, STOCK)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", [{}, STOCK])
 def test_a_group_of_two_replicas_normalises_like_one_batch_twice_the_size(norm):
     twice = {"gradient_accumulation_count": 2, **norm}
@@ -197,6 +203,7 @@ def test_a_group_of_two_replicas_normalises_like_one_batch_twice_the_size(norm):
     assert np.abs(alone.weights["dense/kernel"] - doubled.weights["dense/kernel"]).max() > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -252,6 +259,7 @@ def test_lanes_hold_every_image_once(micro, accumulation, groups, pooled, wanted
     assert batch.local_micro_batches % (cohorts * pooled) == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "offset"), [("float32", 0), ("float32", 300), ("float16", 0)])
 def test_batch_norm_across_uneven_lanes_is_that_of_the_whole(dtype, offset):
     random = np.random.RandomState(0)
@@ -302,6 +310,7 @@ def test_a_failed_all_reduce_is_not_blamed_on_the_data():
         trainer.train(0, 1, None)
 
 
+@pytest.mark.slow
 def test_no_sum_leaves_its_order_to_chance(monkeypatch):
     """AddN starts with whichever of its terms is no longer needed elsewhere."""
     monkeypatch.setattr("ipucli.engine.backends.host.backend.usable_cores", lambda: 4)

@@ -115,6 +115,7 @@ def add_mixing_step(monkeypatch):
     monkeypatch.setattr("ipucli.engine.data.pipeline.AUGMENTATIONS", [*AUGMENTATIONS, step])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["cifar10", "folder", "imagenet"])
 def test_a_new_step_reaches_every_kind_of_samples_and_resumes(monkeypatch, name):
     write_cifar("cifar10", 4)

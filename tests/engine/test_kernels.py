@@ -210,6 +210,7 @@ def keep_layers_apart(monkeypatch):
     monkeypatch.setattr(choice, "kernel_steps", apart)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -230,6 +231,7 @@ def test_a_model_computes_the_same_in_kernels(monkeypatch, options):
     assert_close(one_update_and_scores(plan), one_update_and_scores(plan, fast=False))
 
 
+@pytest.mark.slow
 def test_fp16_in_kernels_stays_within_its_own_rounding():
     plan = small_plan(model_name="cifar_resnet8", precision="16.16", loss_scaling=128)
     found, expected = (train_on_host(plan, 0, 1, fast=fast) for fast in (True, False))
@@ -248,6 +250,7 @@ def test_a_sum_of_two_norms_is_taken_by_one_of_them():
     )
 
 
+@pytest.mark.slow
 def test_a_run_in_kernels_resumes_exactly():
     plan = small_plan(model_name="cifar_resnet8", micro_batch_size=8)
     unbroken, _ = train_on_host(plan, 0, 3)

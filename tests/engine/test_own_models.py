@@ -14,6 +14,7 @@ from tests.helpers import REPOSITORY, verdict_of
 EXAMPLES = {"small_resnet": "small_resnet.py", "separable": "keras_model.py"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_an_example_plans_splits_trains_resumes_and_exports(cli, name):
     plugin = REPOSITORY / "examples" / EXAMPLES[name]

@@ -50,10 +50,12 @@ def state_of(folder):
     return read_whole(open_checkpoint(Path(folder)).path)[1]
 
 
+@pytest.mark.slow
 def test_resnet18_gives_timms_probabilities(cli, monkeypatch):
     assert_gives_its_publishers_outputs(cli, monkeypatch, "timm/resnet18.a1_in1k")
 
 
+@pytest.mark.slow
 @pytest.mark.any_stack
 def test_dinov2_gives_transformers_class_token_at_another_size(monkeypatch):
     need_model(monkeypatch, "facebook/dinov2-small")
@@ -65,6 +67,7 @@ def test_dinov2_gives_transformers_class_token_at_another_size(monkeypatch):
     np.testing.assert_allclose(token[:8], CLASS_TOKEN, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_needs_neither_the_model_nor_its_features(cli, monkeypatch):
     options = {**FINETUNE, "pretrained": write_tiny("dinov2"), "max_updates_per_execution": 1}
     score = api.train(**options, checkpoint_output_dir="whole")["records"][-1]
@@ -79,6 +82,7 @@ def test_a_checkpoint_needs_neither_the_model_nor_its_features(cli, monkeypatch)
     cli("ckpt", "export", "broken", "model")
 
 
+@pytest.mark.slow
 @pytest.mark.any_stack
 def test_features_once_gives_the_same_classifier(monkeypatch):
     options = {**FINETUNE, "pretrained": write_tiny("resnet")}
@@ -92,6 +96,7 @@ def test_features_once_gives_the_same_classifier(monkeypatch):
     assert_close(state_of("once").weights, state_of("always").weights, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "freeze", "precision"),
     [("vit", "block2_norm1", "16.32"), ("resnet", "stage2_block1_1_conv", "32.32")],
@@ -113,12 +118,14 @@ def test_only_the_layers_from_freeze_on_are_trained(family, freeze, precision):
     assert records[-2]["loss"] < records[0]["loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.any_stack
 def test_a_published_classifier_is_scored_with_no_training():
     name = write_tiny("vit", labels=["chat", "größe 1"])
     assert api.evaluate(f"hf-hub:./{name}", dataset_path="data")["samples"] == 20
 
 
+@pytest.mark.slow
 @pytest.mark.any_stack
 def test_two_processes_share_the_features():
     need_mpi()
@@ -131,6 +138,7 @@ def test_two_processes_share_the_features():
     assert_close(state_of("two").weights, state_of("one").weights, 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.any_stack
 @pytest.mark.parametrize("on_device", [False, True])
 def test_onnxruntime_gives_tensorflows_features_and_scores(monkeypatch, on_device):
@@ -143,6 +151,7 @@ def test_onnxruntime_gives_tensorflows_features_and_scores(monkeypatch, on_devic
     assert api.evaluate(plain["checkpoint"])["loss"] == pytest.approx(plain["loss"], 1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("heads", "kernels"), [(1, "on"), (2, "off")])
 def test_a_transformer_trains_the_same_with_the_shortcuts_off(monkeypatch, heads, kernels):
     """With two heads, each is too narrow for the kernels."""

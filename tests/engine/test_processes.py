@@ -18,6 +18,8 @@ from ipucli.checkpoints.lookup import open_checkpoint
 from tests.engine.runs import assert_close
 from tests.helpers import FAKE_IPUCLI, IPUCLI, MPIRUN, need, need_mpi, on_sdk_stack, write_cifar
 
+pytestmark = pytest.mark.slow
+
 CONFIG = """
     extends: demo
     model-name: toy_model_bn

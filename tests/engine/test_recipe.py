@@ -46,6 +46,7 @@ def length(move):
     return np.linalg.norm(np.concatenate([part.ravel() for part in move.values()]))
 
 
+@pytest.mark.slow
 @pytest.mark.any_stack
 def test_all_of_them_together_go_on_exactly_from_a_saved_state():
     plan = small_plan(

@@ -35,12 +35,14 @@ def said(result, rule):
     return [finding["message"] for finding in result["findings"] if finding["rule"] == rule]
 
 
+@pytest.mark.slow
 @pytest.mark.any_stack
 @pytest.mark.parametrize("schedule", EXAMPLES)
 def test_the_optimizer_applies_the_plotted_rates(schedule):
     assert_applies_its_rates(schedule)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("monitor", ["loss", "val_loss"])
 def test_a_resumed_run_is_the_unbroken_one(monitor):
     whole = assert_resumes_exactly(**{"lr_schedule_params.monitor": monitor})
@@ -99,6 +101,7 @@ def test_what_changes_the_mathematics_is_refused_unless_forced(fake_backend):
     assert [r["update"] for r in forced["records"]] == [10, 10]
 
 
+@pytest.mark.slow
 @pytest.mark.any_stack
 def test_the_best_outlives_pruning_and_a_resume():
     ruinous = {"boundaries": [1.9], "values": [0.1, 30]}

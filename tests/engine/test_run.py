@@ -69,6 +69,7 @@ def test_a_run_leaves_its_config_metrics_and_checkpoints(mnist):
     assert api.plan("config.yml")["steps"]["total_updates"] == 12
 
 
+@pytest.mark.slow
 def test_logging_and_saving_do_not_change_the_weights(mnist):
     schedule = {**TOY, "lr_warmup_params": {"warmup_mode": "shift", "warmup_epochs": 1.5}}
     often = train("often", logs_per_epoch=6, ckpts_per_epoch=3, keep_checkpoint_max=2, **schedule)
@@ -136,6 +137,7 @@ def test_a_stop_saves_where_the_run_is(mnist, fake_backend):
     assert read_header(Path("run/epoch_0.5.h5")).progress == (1, 3, 0.5)
 
 
+@pytest.mark.slow
 @pytest.mark.any_stack
 def test_a_pipelined_recipe_trains_on_cifar_files():
     write_cifar("data")

@@ -71,6 +71,7 @@ def test_it_says_which_checkpoint_it_used(cli, run):
     )
 
 
+@pytest.mark.slow
 @needs_onnx
 def test_predict_gives_the_same_without_tensorflow_as_with_it(cli_process, run, monkeypatch):
     done = cli_process(
@@ -123,6 +124,7 @@ def test_a_failed_export_leaves_nothing(cli, run, monkeypatch):
     assert [path.name for path in Path().iterdir()] == ["new"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [pytest.param("model.onnx", marks=needs_onnx), "model.tflite"])
 def test_a_built_in_model_with_its_own_scaling_exports(cli, name):
     options = {"model_name": "toy_model_bn", "synthetic_data": "host", "micro_batch_size": 2}

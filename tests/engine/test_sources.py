@@ -31,6 +31,7 @@ def noise_jpegs():
     return [encoded(random.randint(0, 256, (60 + n, 80, 3)), "JPEG") for n in range(5)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["mnist", "cifar10", "cifar100"])
 def test_as_tensorflow_datasets_leaves_it(name):
     pixels = np.random.RandomState(0).randint(0, 256, (8, *DATASETS[name].image_shape))
@@ -45,6 +46,7 @@ def test_as_tensorflow_datasets_leaves_it(name):
     assert api.train(dataset=name, **QUICK)["records"][-1]["samples"] == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["imagenet", "folder"])
 def test_streamed_data_resumes_exactly(source):
     if source == "imagenet":

@@ -71,6 +71,7 @@ def test_an_unknown_model_is_checked_once_it_is_downloaded(cli, hub):
     assert layers[1]["output_shape"] == [17, 16]
 
 
+@pytest.mark.slow
 def test_only_one_of_several_processes_downloads(hub):
     write_tiny("vit", "served/lab/tiny")
     command = [*IPUCLI, "validate", *FLAGS, "lab/tiny", "--download"]

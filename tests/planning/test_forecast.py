@@ -1,6 +1,7 @@
 """The time, the disk space and the ranking that `plan` predicts."""
 
 import csv
+import importlib.util
 import json
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import pytest
 import yaml
 
 from ipucli import api
-from tests.helpers import REPOSITORY, rules, verdict_of
+from ipucli.planning.ipu_speed import FITTED
+from tests.helpers import REPOSITORY, need, rules, verdict_of
 
 POD16 = "resnet50_mlperf_pod16_bs20"
 PUBLISHED = [
@@ -16,7 +18,20 @@ PUBLISHED = [
 ]
 
 
-def test_every_published_rate_is_near_its_prediction():
+@pytest.mark.slow
+def test_the_speed_model_predicts_sources_that_it_was_not_fitted_to(monkeypatch):
+    need(importlib.util.find_spec("scipy"), "install SciPy")
+    monkeypatch.syspath_prepend(REPOSITORY / "benchmarks")
+    model = importlib.import_module("speed_model")
+    rows = model.published()
+    assert model.fit(rows) == pytest.approx(FITTED, rel=0.02)
+    for source in {row.source for row in rows}:
+        fitted = model.fit([row for row in rows if row.source != source])
+        ratios = model.ratios(fitted, [row for row in rows if row.source == source])
+        assert ratios == pytest.approx([1] * len(ratios), abs=0.25), source
+
+
+def test_plan_gives_the_fitted_rate_and_its_spread():
     for row in PUBLISHED:
         speed = api.plan(
             POD16, chip=row["chip"], micro_batch_size=row["micro_batch"],

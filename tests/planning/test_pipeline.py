@@ -73,8 +73,11 @@ def test_lenets_first_stage_by_hand(
 
 
 @pytest.mark.parametrize("name", [name for name in preset_paths() if "infer" not in name])
-def test_shipped_recipes_raise_no_memory_warning(name):
-    assert "memory-exceeds-ipu" not in rules(verdict_of(name))
+def test_shipped_recipes_fit_and_only_with_the_recomputation_that_graphcore_needed(name):
+    verdict = verdict_of(name)
+    assert "memory-exceeds-ipu" not in rules(verdict)
+    if verdict.config.recomputation and verdict.config.pipeline_splits:
+        assert "memory-exceeds-ipu" in rules(verdict_of(name, recomputation=False))
 
 
 def test_the_chip_sets_the_capacity():

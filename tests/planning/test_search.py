@@ -115,8 +115,8 @@ def test_a_launch_line_gives_back_any_text(words):
     assert (config.wandb_run_name, [*config.wandb_tags]) == (words[0], words)
 
 
-@pytest.mark.parametrize("search", [{"ipus": 4}, {"split": 2}])
-def test_a_search_survives_a_batch_that_rounds_to_nothing(search):
+@pytest.mark.parametrize(("search", "batch"), [({"ipus": 4}, 8), ({"split": 2}, 256)])
+def test_a_search_mends_a_batch_that_rounds_to_nothing(search, batch):
+    assert "global-batch-too-small" in rules(verdict_of("r50", global_batch_size=8))
     record = api.plan("r50", global_batch_size=8, **search)
-    assert record["ok"] or record["findings"]
-    assert not record["ok"] or record["config"]["global_batch_size"] >= 8
+    assert (record["ok"], record["config"]["global_batch_size"]) == (True, batch)

@@ -70,6 +70,7 @@ def test_the_page_is_bounded_and_the_table_is_whole():
     assert Path("report/predictions.csv").read_text().count("\n") == 30_001
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_a_browser_and_in_the_table():
     need(shutil.which("chromium") and shutil.which("chromedriver"), "install chromium-driver")
     from selenium import webdriver

@@ -36,6 +36,7 @@ def values(items):
     return {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in items}
 
 
+@pytest.mark.slow
 def test_wandb_gets_the_run_and_a_resumed_run_keeps_its_id(cli, fake_backend):
     named = "--wandb --wandb-run-name mine --wandb-tags a b --wandb-project p --wandb-entity lab"
     for epochs in ("2", "3"):
@@ -53,6 +54,7 @@ def test_wandb_gets_the_run_and_a_resumed_run_keeps_its_id(cli, fake_backend):
     assert {*keys, "time_to_train", "epoch_to_target"} <= {key for row in rows for key in row}
 
 
+@pytest.mark.slow
 def test_a_failure_of_wandb_does_not_end_the_run(cli, fake_backend):
     done = cli(*RUN, "--wandb", "--wandb-project", "no/such:name", "--num-epochs", "2")
     assert done.stderr.count("wandb-failed") == 1
@@ -66,6 +68,7 @@ def test_the_sweep_file_gives_a_valid_command(cli):
     cli("validate", *words[2:], "--strict")
 
 
+@pytest.mark.slow
 def test_mlperf_events_and_benchmark_patterns(cli):
     from mlperf_logging.compliance_checker.mlp_parser import parse_file
 
@@ -131,6 +134,7 @@ def test_mlperf_trains_on_no_real_image_before_its_clock_starts(cli, fake_backen
     assert '"aborted"' in Path("run/mlperf.log").read_text().splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_wandb_keeps_its_own_variables_and_cannot_hold_a_run(cli, fake_backend, monkeypatch):
     import wandb
 

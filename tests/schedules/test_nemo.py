@@ -91,6 +91,7 @@ PARAMETERS = {
 }  # fmt: skip
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in SCHEDULES if name[0].isupper()])
 @given(data=st.data(), updates=st.integers(1, 300))
 def test_any_valid_parameters_give_sound_rates(name, data, updates):

@@ -52,6 +52,7 @@ def test_a_run_that_was_taken_for_dead_finds_out():
     assert LOCK.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [None, errno.ENOLCK, errno.EBADF])
 def test_it_holds_where_the_kernels_lock_is_local_or_missing(monkeypatch, number):
     def flock(*_):

@@ -19,6 +19,8 @@ from ipucli.storage import remote
 from ipucli.storage.staging import stage
 from tests.helpers import FAKE_IPUCLI
 
+pytestmark = pytest.mark.slow
+
 
 class Handler(SimpleHTTPRequestHandler):
     """It serves `site`. To an S3 client it is an empty bucket whose uploads never end."""

@@ -16,6 +16,8 @@ from ipucli.storage.staging import stage
 from tests.checkpoints.test_checkpoints import STATE, header
 from tests.helpers import FAKE_IPUCLI, write_mnist
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def s3(monkeypatch):
