@@ -25,9 +25,8 @@ def input_module_and_tensorflow() -> tuple[Any, Any]:
         from ipucli.engine.backends.host import trainer as module
         from ipucli.engine.compat import tf
     except ImportError:  # An older version, from before the engine was rearranged.
-        from ipucli.engine.stack import tf
+        from ipucli.engine.compat import tf
 
-        from ipucli.engine import inputs as module
     return module, tf
 
 

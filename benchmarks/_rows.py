@@ -84,7 +84,7 @@ def scoring_photos(pretrained: str) -> Contest:
 
 def _has_bfloat16() -> bool:
     """In a process of its own, so that this one holds no TensorFlow while it measures."""
-    ask = "from ipucli.engine.backends.host.bfloat16 import *; print(cpu_has_bfloat16())"
+    ask = "from ipucli.engine.backends.host.precision import *; print(cpu_has_bfloat16())"
     return subprocess.check_output([sys.executable, "-c", ask], text=True).strip() == "True"
 
 

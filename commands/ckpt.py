@@ -6,16 +6,15 @@ from typing import TYPE_CHECKING, List
 import typer
 
 from ipucli.core.errors import CheckError, UsageError
-from ipucli.core.words import count
+from ipucli.core.text import count
 
-from .command import PlainCommand
-from .config_command import ModelCommand, config_flags
+from .command import ModelCommand, PlainCommand, config_flags
 from .render import checkpoints as view
 from .render.console import err, out
 from .shared import BEST, FORMAT, Format, print_json
 
 if TYPE_CHECKING:
-    from ipucli.checkpoints.scores import ScoredCheckpoint
+    from ipucli.runs.retention import ScoredCheckpoint
 
 ckpt = typer.Typer(
     name="ckpt",
@@ -29,7 +28,7 @@ CHECKPOINT = typer.Argument(metavar="FILE", help="A checkpoint, or a run's folde
 
 
 def _scored(run: Path) -> "List[ScoredCheckpoint]":
-    from ipucli.checkpoints.scores import scored_checkpoints  # Help should not wait for NumPy.
+    from ipucli.runs.retention import scored_checkpoints  # Help should not wait for NumPy.
 
     return scored_checkpoints(run)
 
@@ -52,7 +51,7 @@ def list_checkpoints(
 @ckpt.command(cls=PlainCommand)
 def show(path: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
     """Show a checkpoint's progress, config and tensors."""
-    from ipucli.checkpoints.inspection import describe
+    from ipucli.runs.inspection import describe
 
     record = describe(path)
     if output_format is Format.JSON:
@@ -67,7 +66,7 @@ def verify(
     output_format: Format = FORMAT,
 ) -> None:
     """Read every tensor and check it. Exits with 1 if a checkpoint is damaged."""
-    from ipucli.checkpoints.inspection import verify_all
+    from ipucli.runs.inspection import verify_all
 
     all_whole = True
     for record in verify_all(paths):
@@ -82,7 +81,7 @@ def verify(
 @ckpt.command(cls=PlainCommand)
 def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
     """Print the path of the newest whole checkpoint."""
-    from ipucli.checkpoints.retention import newest_whole
+    from ipucli.runs.retention import newest_whole
 
     _print_path(newest_whole(run, view.warn), output_format)
 
@@ -90,7 +89,7 @@ def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
 @ckpt.command(cls=PlainCommand)
 def best(run: Path = RUN, output_format: Format = FORMAT) -> None:
     """Print the path of the most accurate checkpoint."""
-    from ipucli.checkpoints.retention import best_whole
+    from ipucli.runs.retention import best_whole
 
     checkpoints = _scored(run)
     unscored = [each for each in checkpoints if not each.score]
@@ -112,8 +111,8 @@ def prune(
     output_format: Format = FORMAT,
 ) -> None:
     """Delete old checkpoints that have a score. The best and the latest always stay."""
-    from ipucli.checkpoints import retention
     from ipucli.checkpoints.lookup import checkpoint_folders
+    from ipucli.runs import retention
 
     if run.is_file():
         raise UsageError(f"{run} is one checkpoint", "name its run's folder")
@@ -131,7 +130,7 @@ def prune(
 @ckpt.command(cls=PlainCommand)
 def diff(one: Path = CHECKPOINT, other: Path = CHECKPOINT, output_format: Format = FORMAT) -> None:
     """Show how two checkpoints' tensors and options differ."""
-    from ipucli.checkpoints.inspection import compare
+    from ipucli.runs.inspection import compare
 
     record = compare(one, other)
     if output_format is Format.JSON:
@@ -158,7 +157,7 @@ def export(
     It takes raw pixels, and carries the classes' names and how to resize a picture. ipucli keeps it
     only if its outputs match the checkpoint's.
     """
-    from ipucli.checkpoints.labels import read_label
+    from ipucli.checkpoints.lookup import read_label
     from ipucli.engine.export import export as write_model
     from ipucli.engine.export import format_for
     from ipucli.engine.prepare import prepare_model

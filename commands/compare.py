@@ -5,7 +5,7 @@ from typing import List, Optional
 
 import typer
 
-from ipucli.checkpoints.comparison import compare_runs
+from ipucli.runs.comparison import compare_runs
 
 from .render.comparison import show_ranking
 from .render.console import err, out

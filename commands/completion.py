@@ -15,7 +15,7 @@ from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolver
 from ipucli.core.errors import IpucliError, UsageError
 from ipucli.core.findings import COMMAND_LINE
-from ipucli.models.norms import NORMS
+from ipucli.models.builder import NORMS
 from ipucli.planning.draft import Draft, UndecidableError
 from ipucli.schedules.shaping import WARMUP
 from ipucli.storage.atomic import write_output, writing

@@ -16,12 +16,11 @@ from ipucli.config.schema import json_schema
 from ipucli.config.yaml_tree import Node
 from ipucli.core.errors import ConfigError, UsageError
 from ipucli.core.findings import COMMAND_LINE, passes
-from ipucli.core.words import did_you_mean, quote
+from ipucli.core.text import did_you_mean, quote
 from ipucli.planning.planner import preview
 from ipucli.planning.records import differences, listing_record, origins_record, validate_record
 
-from .command import PlainCommand
-from .config_command import ConfigCommand, config_flags
+from .command import ConfigCommand, PlainCommand, config_flags
 from .render import config as view
 from .render.console import out
 from .shared import FORMAT, Format, other_config, print_json

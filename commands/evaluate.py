@@ -7,7 +7,7 @@ import typer
 
 from ipucli.core.errors import CheckError
 
-from .config_command import config_flags
+from .command import config_flags
 from .shared import BEST, FORMAT, Format
 
 

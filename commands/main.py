@@ -13,9 +13,9 @@ from typer.core import TyperGroup
 
 import ipucli
 from ipucli.core.errors import IpucliError, MachineError
-from ipucli.core.words import did_you_mean, quote
+from ipucli.core.text import did_you_mean, quote
 
-from .command import PlainCommand
+from . import command
 from .output import open_outlets
 
 # Each command's module, which has a function or a Typer of the same name; and the name of its
@@ -46,9 +46,7 @@ class _Commands(TyperGroup):
         name, class_name = _COMMANDS[cmd_name]
         entry = getattr(importlib.import_module(f".{name}", __package__), name)
         if not isinstance(entry, typer.Typer):
-            from . import config_command
-
-            kind = getattr(config_command, class_name) if class_name else PlainCommand
+            kind = getattr(command, class_name or "PlainCommand")
             function, entry = entry, typer.Typer(add_completion=False, rich_markup_mode=None)
             entry.command(cmd_name, cls=kind)(function)
         return typer.main.get_command(entry)

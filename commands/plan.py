@@ -16,7 +16,7 @@ from ipucli.planning.plan_answer import Answer, Question, answer_question
 from ipucli.planning.planner import Verdict
 from ipucli.planning.records import comparison, plan_record
 
-from .config_command import config_flags
+from .command import config_flags
 from .render.console import err, out
 from .render.layouts import NamedPlan
 from .render.plan import View, show_all_findings, show_plans
@@ -139,7 +139,7 @@ def _other(ctx: typer.Context, name: Optional[str]) -> Optional[NamedPlan]:
 def _trial(run: Optional[Path]) -> Optional[Trial]:
     if run is None:
         return None
-    from ipucli.checkpoints.trials import read_trial
+    from ipucli.runs.timing import read_trial
 
     return read_trial(run)
 

@@ -5,7 +5,7 @@ from typing import List
 
 import typer
 
-from .config_command import config_flags
+from .command import config_flags
 from .render.console import err
 from .render.findings import show_findings
 from .shared import BEST, TableFormat
@@ -31,7 +31,7 @@ def predict(
 
     A picture that cannot be read gets its reason, the rest go on, and the status is then 1.
     """
-    from ipucli.checkpoints.labels import read_label
+    from ipucli.checkpoints.lookup import read_label
     from ipucli.engine.predict import list_pictures
     from ipucli.engine.predict import predict as classify
     from ipucli.engine.prepare import prepare_model

@@ -16,7 +16,7 @@ from ipucli.cluster.launch import Launch, from_environment
 from ipucli.core.errors import ConfigError, InputError, IpucliError
 from ipucli.engine.events import Emit
 from ipucli.engine.prepare import Job
-from ipucli.engine.stopping import StopFlag, StoppedError
+from ipucli.engine.run import StopFlag, StoppedError
 
 from .render.findings import show_error
 from .render.run import run_view

@@ -6,16 +6,16 @@ from typing import Iterable, List, Optional, Sequence
 
 import typer
 
-from ipucli.checkpoints.metrics import TrainRecord, as_json, read_records
-from ipucli.checkpoints.names import CONFIG_FILE, METRICS_FILE
 from ipucli.core.errors import CheckError, UsageError
 from ipucli.core.findings import passes
 from ipucli.core.kinds import literal_path
 from ipucli.planning.planner import Verdict
 from ipucli.planning.records import validate_record
+from ipucli.runs.files import CONFIG_FILE, METRICS_FILE
+from ipucli.runs.metrics import TrainRecord, as_json, read_records
 from ipucli.storage.atomic import write_output
 
-from .config_command import config_flags
+from .command import config_flags
 from .output import stream_out
 from .render.console import err, out
 from .render.findings import Report, show_findings

@@ -17,7 +17,7 @@ from ipucli.config.yaml_tree import Node
 from ipucli.core.findings import COMMAND_LINE
 from ipucli.planning.planner import Verdict, preview
 
-from .config_command import config_flags
+from .command import config_flags
 
 
 class Format(str, Enum):

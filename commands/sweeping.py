@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Callable
 
-from ipucli.checkpoints.comparison import compare_runs, is_run
 from ipucli.config.resolve import Resolved
-from ipucli.core.words import count
+from ipucli.core.text import count
 from ipucli.engine.prepare import Job
 from ipucli.engine.sweep import Sweep
+from ipucli.runs.comparison import compare_runs, is_run
 
 from .render.comparison import show_ranking
 from .render.console import err, out

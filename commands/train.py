@@ -2,7 +2,7 @@
 
 import typer
 
-from .config_command import config_flags
+from .command import config_flags
 from .shared import FORMAT, Format
 
 

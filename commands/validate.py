@@ -11,7 +11,7 @@ from ipucli.core.errors import UsageError
 from ipucli.core.findings import Finding, Severity, passes
 from ipucli.planning.records import validate_record
 
-from .config_command import config_flags
+from .command import config_flags
 from .render.console import out
 from .render.findings import Report
 from .render.github import Annotations

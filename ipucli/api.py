@@ -56,7 +56,7 @@ def plan(
     """The record of `ipucli plan`. A bad config is no exception: its `ok` is False."""
     question = Question(split, ipus, instances, hosts, row)
     if like:
-        from ipucli.checkpoints.trials import read_trial
+        from ipucli.runs.timing import read_trial
 
         question = question._replace(like=read_trial(Path(like)))
     return _for_each_point(
@@ -74,7 +74,7 @@ def train(
     On a CPU it sets the allocator, the garbage collector and TensorFlow's threads for the whole
     process, as the command does. `tune_process=False` leaves them alone. Raises IpucliError.
     """
-    from ipucli.engine.silent import train_in_silence
+    from ipucli.engine.from_python import train_in_silence
 
     flags = keyword_layer({"config": config, **options})
     return train_in_silence(flags, force=force, tune_process=tune_process)
@@ -93,10 +93,10 @@ def evaluate(
 
     `tune_process` is as for `train`.
     """
-    from ipucli.checkpoints.metrics import as_json
     from ipucli.engine.evaluate import EvalRequest, open_request
     from ipucli.engine.evaluate import evaluate as score
-    from ipucli.engine.stopping import StopFlag
+    from ipucli.engine.run import StopFlag
+    from ipucli.runs.metrics import as_json
 
     table, folder = (Path(place) if place else None for place in (predictions, report))
     request = EvalRequest(os.fspath(path), predictions=table, report=folder, best=best)
@@ -129,7 +129,7 @@ def compare(
     *runs: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
 ) -> list[dict[str, Any]]:
     """A record for each run in these folders, best first. Raises IpucliError."""
-    from ipucli.checkpoints.comparison import compare_runs
+    from ipucli.runs.comparison import compare_runs
 
     return [*compare_runs(_paths(runs)).records()]
 

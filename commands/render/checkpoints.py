@@ -7,20 +7,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
 from ipucli.config.writer import value_text
-from ipucli.core.words import count, rounded_epoch
+from ipucli.core.text import count, rounded_epoch
 from ipucli.planning.memory import size_text
 
 from .console import err, out
 
 if TYPE_CHECKING:
-    from ipucli.checkpoints.inspection import (
+    from ipucli.runs.inspection import (
         ComparisonRecord,
         DescriptionRecord,
         TensorDifference,
         VerificationRecord,
     )
-    from ipucli.checkpoints.retention import Pruning
-    from ipucli.checkpoints.scores import ScoredCheckpoint
+    from ipucli.runs.retention import Pruning, ScoredCheckpoint
 
 _MAIN_OPTIONS = (
     "model_name",
@@ -35,7 +34,7 @@ _MAIN_OPTIONS = (
 def show_list(
     checkpoints: Sequence[ScoredCheckpoint], *, is_whole_run: bool, with_paths: bool
 ) -> None:
-    from ipucli.checkpoints.scores import best_of
+    from ipucli.runs.retention import best_of
 
     best = best_of(checkpoints)
     latest = next((each for each in reversed(checkpoints) if not each.listed.fault), None)
@@ -85,7 +84,7 @@ def show_one(record: DescriptionRecord) -> None:
 
 
 def show_verified(record: VerificationRecord) -> None:
-    from ipucli.checkpoints.labels import read_label
+    from ipucli.checkpoints.lookup import read_label
 
     if not record["problem"]:
         caveat = "" if record["checksums"] else " (readable; it has no checksums)"
@@ -112,7 +111,7 @@ def explain_spared(run: Path, pruning: Pruning) -> None:
 
 
 def show_comparison(record: ComparisonRecord) -> None:
-    from ipucli.checkpoints.labels import read_label
+    from ipucli.checkpoints.lookup import read_label
 
     for letter, path, update in zip("AB", record["paths"], record["updates"]):
         label = read_label(path)

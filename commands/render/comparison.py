@@ -6,10 +6,10 @@ import os
 from collections import Counter
 from typing import Any, Iterator, List, Mapping
 
-from ipucli.checkpoints.comparison import Ranking, RunHistory
 from ipucli.config.names import short_names
 from ipucli.config.writer import value_text
-from ipucli.core.words import duration
+from ipucli.core.text import duration
+from ipucli.runs.comparison import Ranking, RunHistory
 
 from .console import Terminal
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Sequence
 
-from ipucli.checkpoints.comparison import Ranking
-from ipucli.checkpoints.metrics import EvalRecord, TrainRecord
+from ipucli.runs.comparison import Ranking
+from ipucli.runs.metrics import EvalRecord, TrainRecord
 
 from .comparison import run_names
 from .console import Terminal, visible

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Iterator
 
-from ipucli.core.words import count
+from ipucli.core.text import count
 
 if TYPE_CHECKING:
     from ipucli.datasets.summary import DataSummary

@@ -9,10 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Iterable
 
 from ipucli.config.text import as_seen
-from ipucli.core.encoding import decode
 from ipucli.core.errors import ConfigError, IpucliError
 from ipucli.core.findings import Finding, Origin, Severity, passes
-from ipucli.core.words import count
+from ipucli.core.text import count, decode
 
 from .console import Terminal, err, visible
 from .data import data_rows

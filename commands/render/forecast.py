@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ipucli.core.words import count, duration, rough_duration, two_figures
+from ipucli.core.text import count, duration, rough_duration, two_figures
 from ipucli.planning.forecast import Forecast, Times, disk_bytes
 from ipucli.planning.ipu_speed import Workload, why_no_rate
 from ipucli.planning.plan import Plan

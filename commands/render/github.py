@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from ipucli.core.findings import Finding, Severity, passes
-from ipucli.core.words import count
+from ipucli.core.text import count
 from ipucli.planning.planner import Verdict
 
 from .console import visible

@@ -7,7 +7,7 @@ from typing import Sequence
 from ipucli.config.names import short_names
 from ipucli.config.writer import value_text
 from ipucli.core.findings import passes
-from ipucli.core.words import count, rough_duration
+from ipucli.core.text import count, rough_duration
 from ipucli.planning.forecast import disk_bytes
 from ipucli.planning.memory import fullest
 from ipucli.planning.plan_answer import Answer

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ipucli.core.words import count, figure, rough_duration, two_figures
+from ipucli.core.text import count, figure, rough_duration, two_figures
 from ipucli.planning.layout_search import Layout
 from ipucli.planning.memory import fullest
 from ipucli.planning.plan import Plan

@@ -7,8 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ipucli.core.errors import UsageError
-from ipucli.core.extras import need_extra
+from ipucli.core.errors import UsageError, need_extra
 from ipucli.planning.memory import MIB, Memory
 from ipucli.planning.pipeline import Placement
 from ipucli.planning.plan import Plan

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from itertools import groupby
 
-from ipucli.core.words import abbreviated, count
+from ipucli.core.text import abbreviated, count
 from ipucli.planning.memory import Memory, size_text
 from ipucli.planning.pipeline import Placement
 from ipucli.planning.plan import Plan

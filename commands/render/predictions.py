@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable
 
-from ipucli.core.csv_text import csv_row
-from ipucli.core.words import count
+from ipucli.core.text import count, csv_row
 from ipucli.engine.predict import PredictionRecord
 
 from ..output import is_read

@@ -14,10 +14,10 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from ipucli.checkpoints.metrics import TrainRecord
-from ipucli.core.words import duration
+from ipucli.core.text import duration
 from ipucli.engine import events
 from ipucli.planning.plan import Plan
+from ipucli.runs.metrics import TrainRecord
 
 from .console import Terminal, err, out, visible
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from typing import Iterator, Sequence
 
-from ipucli.core.csv_text import csv_row
+from ipucli.core.text import csv_row
 from ipucli.planning.plan import Training
 
 from .schedule import Line

@@ -8,12 +8,13 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Iterator
 
-from ipucli.checkpoints.labels import label, read_label
-from ipucli.checkpoints.metrics import RECORDS, EvalRecord, SweepRecord, TrainRecord, as_json
+from ipucli.checkpoints.lookup import read_label
+from ipucli.checkpoints.names import label
 from ipucli.core.findings import Finding
-from ipucli.core.words import duration, figure, update_and_epoch
+from ipucli.core.text import duration, figure, update_and_epoch
 from ipucli.engine import events
 from ipucli.engine.prepare import Job
+from ipucli.runs.metrics import RECORDS, EvalRecord, SweepRecord, TrainRecord, as_json
 
 from ..shared import Format, print_json
 from .console import Terminal, err, out

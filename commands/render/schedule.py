@@ -6,9 +6,9 @@ import math
 from pathlib import Path
 from typing import NamedTuple, Sequence
 
-from ipucli.checkpoints.metrics import TrainRecord
-from ipucli.core.words import count
+from ipucli.core.text import count
 from ipucli.planning.plan import Training
+from ipucli.runs.metrics import TrainRecord
 from ipucli.schedules.sampling import outline
 
 from .console import Terminal, visible

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Iterator, Tuple
 
 from ipucli.config.options import OPTIONS
 from ipucli.config.writer import value_text
-from ipucli.core.words import count, figure
+from ipucli.core.text import count, figure
 from ipucli.datasets.catalogue import DATASETS
 from ipucli.planning.memory import fullest, size_text
 from ipucli.planning.plan import Plan, Training

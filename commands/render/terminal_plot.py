@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Callable, Sequence
 
-from ipucli.core.words import figure
+from ipucli.core.text import figure
 
 from .console import Terminal
 

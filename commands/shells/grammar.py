@@ -14,8 +14,7 @@ from ipucli.config.options import OPTIONS
 from ipucli.core.kinds import Boolean, Choice, Kind, ListOf, PathText
 from ipucli.planning.rules.names import RULE_NAMES
 
-from ..command import choices, is_argument, value_type
-from ..config_command import ConfigCommand
+from ..command import ConfigCommand, choices, is_argument, value_type
 from ..main import app
 
 # What a value can be, beside words to choose from. ipucli itself is asked for the last two.

@@ -1,1 +1,1 @@
-"""The checkpoint format, and a run's folder."""
+"""The checkpoint format, and finding, inspecting and loading a checkpoint."""

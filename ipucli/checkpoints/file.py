@@ -30,6 +30,8 @@ _FAULTS = (
     MemoryError,
 )  # fmt: skip
 _RESTORE = "use another checkpoint, or copy this one again"
+# The slots that hold the average while training, and the weights themselves in a checkpoint.
+AVERAGE, LATEST = "average", "latest"
 
 
 class State(NamedTuple):
@@ -222,3 +224,18 @@ def _open(path: Path) -> Iterator[h5py.File]:
             raise DamageError(f"{path} is not a Keras weights file", hint) from error
         fault = "is cut short" if "truncated" in str(error) else "is not a whole Keras weights file"
         raise DamageError(f"{path} {fault}", _RESTORE) from error
+
+
+def as_saved(state: State) -> State:
+    return _exchanged(state, AVERAGE, LATEST)
+
+
+def as_trained(state: State) -> State:
+    return _exchanged(state, LATEST, AVERAGE)
+
+
+def _exchanged(state: State, taken: str, left: str) -> State:
+    weights, slots = dict(state.weights), dict(state.optimizer)
+    for name in (name for name in state.weights if f"{name}/{taken}" in state.optimizer):
+        weights[name], slots[f"{name}/{left}"] = slots.pop(f"{name}/{taken}"), weights[name]
+    return State(weights, slots)

@@ -1,23 +1,31 @@
-"""Finds the checkpoints in a folder, and opens one."""
+"""Finds the checkpoints in a folder, opens one, and gives its weights to a model's layers."""
 
 from __future__ import annotations
 
+import contextlib
 import re
 from pathlib import Path
 from typing import Iterable, Mapping, NamedTuple
 
 from ipucli.checkpoints.file import Header, Progress, read_header, read_progress, read_weights
-from ipucli.checkpoints.labels import label
-from ipucli.checkpoints.matching import match_layers
-from ipucli.checkpoints.names import epoch_in_name, is_checkpoint_name
+from ipucli.checkpoints.names import epoch_in_name, is_checkpoint_name, label
+from ipucli.config.layer import ConfigLayer
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, DamageError
 from ipucli.core.kinds import is_url
-from ipucli.core.words import few
+from ipucli.core.text import few
 from ipucli.models.graph import Graph
+from ipucli.models.pretrained.known import HUB_PREFIX, KNOWN
+from ipucli.storage.cache import OnProgress
+from ipucli.storage.staging import on_this_machine
 
 _RANK = re.compile(r"rank([0-9]+)")
 _SUFFIXES = (".h5", ".hdf5")
+# The names that Keras gives to unnamed layers with weights, and the number that it appends.
+_AUTOMATIC_NAME = re.compile(
+    r"(dense|(?:depthwise_|separable_)?conv2d|(?:batch|group|layer)_normalization|normalization"
+    r"|p_re_lu)(?:_(\d+))?"
+)
 
 
 class Listed(NamedTuple):
@@ -174,3 +182,84 @@ def _listed(path: Path) -> Listed | None:
         return None
     except CheckError as error:
         return Listed(path, size, None, error) if path.is_file() else None
+
+
+def read_label(path: str | Path) -> str:
+    """The label, from the update and epoch in the file. Any other path stays as it is."""
+    with contextlib.suppress(CheckError):
+        if epoch_in_name(Path(path)) is not None and (progress := read_progress(Path(path))):
+            return label(path, progress.update, progress.epoch)
+    return str(path)
+
+
+class Match(NamedTuple):
+    """`weights` are those of the `loaded` layers. `left` says of each other layer why it got none.
+
+    `skipped` are the file's layers that the model has no name for. `renumbered` maps the file's
+    names that Keras made up to the model's.
+    """
+
+    weights: dict[str, Array]
+    loaded: list[str]
+    left: dict[str, str]
+    skipped: list[str]
+    renumbered: dict[str, str]
+
+
+def match_layers(stored: Mapping[str, Array], graph: Graph, *, is_foreign: bool) -> Match:
+    """A layer gets all of its weights or none. Another program has written a foreign file."""
+    by_layer: dict[str, dict[str, Array]] = {}
+    for name, array in graph.with_current_names(stored).items():
+        by_layer.setdefault(name.partition("/")[0], {})[name.partition("/")[2]] = array
+    layers = [layer for layer in graph.layers if layer.weights]
+    renamed = _renumbered(by_layer, (layer.name for layer in layers)) if is_foreign else {}
+    by_layer = {renamed.get(name, name): arrays for name, arrays in by_layer.items()}
+    match = Match({}, [], {}, [], {old: new for old, new in renamed.items() if old != new})
+    for layer in layers:
+        arrays = by_layer.pop(layer.name, {})
+        if fault := _misfit(arrays, {weight.name: weight.shape for weight in layer.weights}):
+            match.left[layer.name] = fault
+        else:
+            match.loaded.append(layer.name)
+            match.weights.update({f"{layer.name}/{w.name}": arrays[w.name] for w in layer.weights})
+    return match._replace(skipped=[*by_layer])
+
+
+def _misfit(arrays: Mapping[str, Array], wanted: Mapping[str, tuple[int, ...]]) -> str | None:
+    if not arrays:
+        return "is not in the file"
+    for name in {**wanted, **arrays}:
+        if name not in arrays or name not in wanted:
+            return f"has {'no' if name in wanted else 'a further'} {name} in the file"
+        if arrays[name].shape != wanted[name]:
+            return f"has a {name} of {[*arrays[name].shape]} in the file, not {[*wanted[name]]}"
+    return None
+
+
+def _renumbered(stored: Iterable[str], wanted: Iterable[str]) -> dict[str, str]:
+    """Keras counts on from the models built before, so a second one has dense_2 for dense."""
+    ours, renamed = _numbered(wanted), {}
+    for kind, theirs in _numbered(stored).items():
+        own = ours.get(kind, [])
+        shifts = {number - other for (number, _), (other, _) in zip(theirs, own)}
+        if len(theirs) == len(own) and len(shifts) == 1:
+            renamed.update({name: other for (_, name), (_, other) in zip(theirs, own)})
+    return renamed
+
+
+def _numbered(names: Iterable[str]) -> dict[str, list[tuple[int, str]]]:
+    kinds: dict[str, list[tuple[int, str]]] = {}
+    for found in filter(None, map(_AUTOMATIC_NAME.fullmatch, names)):
+        kinds.setdefault(found[1], []).append((int(found[2] or 0), found[0]))
+    return {kind: sorted(numbered) for kind, numbered in kinds.items()}
+
+
+def checkpoint_path(place: str, flags: ConfigLayer, progress: OnProgress) -> Path:
+    """Find on this machine what a path, a URL or `hf-hub:NAME` stands for."""
+    if place in KNOWN and not Path(place).exists():
+        raise CheckError(f"there is no checkpoint or folder {place}", f"write {HUB_PREFIX}{place}")
+    if place.startswith(HUB_PREFIX):
+        from ipucli.checkpoints.published import published_checkpoint
+
+        return published_checkpoint(place[len(HUB_PREFIX) :], flags, progress)
+    return on_this_machine(place, progress=progress) if is_url(place) else Path(place)

@@ -1,17 +1,12 @@
-"""The names of the files in a run's folder."""
+"""What a checkpoint is called, on disk and in text for people."""
 
 from __future__ import annotations
 
 import re
 from pathlib import Path
 
-CONFIG_FILE = "config.yml"
-METRICS_FILE = "metrics.jsonl"
-FAILURE_FILE = "failure.txt"
-# In the folder above those of a sweep's points.
-SWEEP_FILE = "sweep.yml"
-TOKEN_FILE = ".token"
-CONFIG_HEADING = "# The effective config of this run, written by ipucli.\n"
+from ipucli.core.text import update_and_epoch
+
 _EPOCH_IN_NAME = re.compile(r"epoch_([0-9]+(?:\.[0-9]+)?(?:e-[0-9]+)?)")
 
 
@@ -28,3 +23,14 @@ def is_checkpoint_name(name: str, epoch: float, update: int) -> bool:
 def epoch_in_name(path: Path) -> float | None:
     match = _EPOCH_IN_NAME.search(path.name)
     return float(match.group(1)) if match else None
+
+
+def label(path: str | Path, update: int | None, epoch: float | None) -> str:
+    """For example `update 226 (epoch 5.14) of runs/demo`.
+
+    A file that somebody else has named keeps its path, since only that tells it from the others.
+    """
+    file = Path(path)
+    if update is None or epoch is None or not is_checkpoint_name(file.name, epoch, update):
+        return str(path)
+    return update_and_epoch(update, epoch) + (f" of {file.parent}" if file.parent.parts else "")

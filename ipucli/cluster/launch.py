@@ -8,7 +8,7 @@ from typing import Mapping, NamedTuple
 
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Integer
-from ipucli.core.words import count, did_you_mean, quote
+from ipucli.core.text import count, did_you_mean, quote
 
 _COUNT = Integer(1, 2**20)
 _HOST = re.compile(r"[^,\[\]]+(?:\[([^\]]*)\][^,\[\]]*)?")

@@ -12,8 +12,7 @@ import numpy as np
 from ipucli.cluster.group import ProcessGroup, Value
 from ipucli.cluster.launch import Launch
 from ipucli.core.arrays import Array
-from ipucli.core.errors import IpucliError, MachineError, RunError
-from ipucli.core.extras import need_extra
+from ipucli.core.errors import IpucliError, MachineError, RunError, need_extra
 
 SILENT_SECONDS = 20
 # Loading TensorFlow from a network disk can stop all of a process's threads for minutes.

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ipucli.cluster.launch import poprun_flags, with_poprun_flags
 from ipucli.config.files import SUFFIXES, ConfigFile, UnusableError
-from ipucli.config.merge import Merged
+from ipucli.config.layer import Merged
 from ipucli.config.option import Heading
 from ipucli.config.options import EITHER_OR, OPTIONS
 from ipucli.config.resolve import Resolved
@@ -15,7 +15,7 @@ from ipucli.config.writer import plain, yaml_text
 from ipucli.core.errors import CheckError
 from ipucli.core.findings import COMMAND_LINE
 from ipucli.core.kinds import PathText, Text, literal_path
-from ipucli.core.words import quote
+from ipucli.core.text import quote
 from ipucli.storage.atomic import write_output
 
 

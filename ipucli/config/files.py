@@ -14,10 +14,10 @@ from ipucli.config.renames import OLD_OPTIONS
 from ipucli.config.text import as_seen
 from ipucli.config.yaml_errors import as_pair
 from ipucli.config.yaml_tree import Node, Pair
-from ipucli.core.encoding import decode
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Finding, Origin
 from ipucli.core.kinds import Parameters
+from ipucli.core.text import decode
 
 SUFFIXES = (".yml", ".yaml", ".json")
 

@@ -6,7 +6,7 @@ from typing import Any, Iterator, Mapping
 
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Boolean, Choice, Integer, Kind, Number, Raw, Text, Words
-from ipucli.core.words import did_you_mean, quote
+from ipucli.core.text import did_you_mean, quote
 
 
 class SdkEnum(Choice):

@@ -20,7 +20,7 @@ from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Finding, Origin, Severity
 from ipucli.core.kinds import Boolean, PathText, Text
-from ipucli.core.words import did_you_mean, quote
+from ipucli.core.text import did_you_mean, quote
 
 MOST_LAYERS = 200
 # A guess at a misspelt name reads every entry, so one for each entry would take quadratic time.

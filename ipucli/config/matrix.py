@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Iterator, NamedTuple
 
-from ipucli.config.merge import Merged
+from ipucli.config.layer import Merged
 from ipucli.config.names import option_name, split_key
 from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS

@@ -12,7 +12,7 @@ from ipucli.config.text import with_plain_dashes
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Finding
 from ipucli.core.parameters import Signature
-from ipucli.core.words import did_you_mean, listing, quote
+from ipucli.core.text import did_you_mean, listing, quote
 from ipucli.schedules.shaping import WARMUP
 
 # What an entry may hold beside options. The first two are inherited like options.

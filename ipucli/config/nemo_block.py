@@ -8,7 +8,7 @@ from ipucli.config import yaml_tree
 from ipucli.config.yaml_tree import Node, Pair
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Boolean, Raw, Words
-from ipucli.core.words import quote
+from ipucli.core.text import quote
 
 Block = Dict[str, Pair]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from fractions import Fraction
 from typing import Any, Mapping
 
-from ipucli.cluster.chips import CHIPS
+from ipucli.cluster.hardware import CHIPS
 from ipucli.config.catalogue import Named
 from ipucli.config.ipu_options import ROUNDING, SCHEDULING, SIZE
 from ipucli.config.option import ALWAYS, Heading, Option, Stored, Use, When, option

@@ -10,7 +10,7 @@ from typing import Callable, Iterable
 
 from ipucli.config.catalogue import BUILT_IN
 from ipucli.core.errors import CheckError, IpucliError, UsageError
-from ipucli.core.words import quote
+from ipucli.core.text import quote
 from ipucli.models.catalogue import Model
 from ipucli.schedules.catalogue import Schedule
 

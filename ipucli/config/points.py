@@ -9,9 +9,8 @@ from collections import Counter
 from typing import Iterator, Mapping, Sequence
 
 from ipucli.config.keywords import keyword_layer
-from ipucli.config.layer import ConfigLayer, Setting
+from ipucli.config.layer import ConfigLayer, Merged, Setting
 from ipucli.config.matrix import Axis, read_axes
-from ipucli.config.merge import Merged
 from ipucli.config.names import short_names
 from ipucli.config.option import Heading
 from ipucli.config.options import EITHER_OR, OPTIONS

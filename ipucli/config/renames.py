@@ -7,7 +7,7 @@ from typing import Callable, Dict
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Finding, Origin, Severity
 from ipucli.core.kinds import Boolean, Raw
-from ipucli.core.words import did_you_mean, listing, quote
+from ipucli.core.text import did_you_mean, listing, quote
 
 Today = Dict[str, Raw]
 

@@ -13,9 +13,8 @@ from ipucli.config import plugins
 from ipucli.config.catalogue import Catalogue
 from ipucli.config.files import ConfigFile, Entry, UnusableError, preset_paths
 from ipucli.config.keywords import keyword_layer
-from ipucli.config.layer import ConfigLayer
+from ipucli.config.layer import ConfigLayer, Merged
 from ipucli.config.library import Library, is_abstract, renaming_note
-from ipucli.config.merge import Merged
 from ipucli.config.names import with_rate_hint
 from ipucli.config.options import OPTIONS, Config
 from ipucli.config.typed import read_config, read_value

@@ -12,7 +12,7 @@ from ipucli.config.renames import OLD_OPTIONS
 from ipucli.config.writer import plain
 from ipucli.core.kinds import Boolean, Choice, Integer, Kind, ListOf, Number, Parameters, Ratio
 from ipucli.core.parameters import Parameter, Signature
-from ipucli.models.norms import NORMS
+from ipucli.models.builder import NORMS
 from ipucli.schedules.shaping import WARMUP
 
 Schema = Dict[str, Any]

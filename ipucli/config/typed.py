@@ -6,15 +6,15 @@ from typing import Any
 
 from ipucli.config import ipu_options
 from ipucli.config.catalogue import Catalogue
+from ipucli.config.layer import Merged, default_text
 from ipucli.config.matrix import read_axes
-from ipucli.config.merge import Merged, default_text
 from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS, Config
 from ipucli.core.errors import InputError
 from ipucli.core.findings import DEFAULT, Origin, Severity
 from ipucli.core.kinds import Choice, Kind, Parameters, Raw, UnsetVariableError
 from ipucli.core.parameters import Parameter, Signature
-from ipucli.models.norms import NORMS
+from ipucli.models.builder import NORMS
 from ipucli.schedules.shaping import WARMUP
 
 _DEFAULTS = {option.attribute: option.default for option in OPTIONS.values()}

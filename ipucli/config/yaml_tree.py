@@ -11,12 +11,11 @@ from typing import Any, Iterator, NamedTuple
 
 import yaml
 
-from ipucli.config.quoted import QuotedValues
-from ipucli.config.text import without_curly_quotes
+from ipucli.config.text import QuotedValues, without_curly_quotes
 from ipucli.config.yaml_errors import explain, invalid_file
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Raw, Tidied
-from ipucli.core.words import did_you_mean, quote
+from ipucli.core.text import did_you_mean, quote
 
 MOST_BYTES = 32 * 2**20
 MOST_DEPTH = 100

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.util
 from typing import Any, Sequence
 
 from ipucli.core.findings import Finding, Origin, Severity
@@ -96,3 +97,14 @@ class InputError(Exception):
 
 def install_hint(extra: str) -> str:
     return f"install the {extra} extra, from ipucli's source folder: pip install '.[{extra}]'"
+
+
+def is_importable(module: str) -> bool:
+    """Whether the module is installed. It is not imported."""
+    return importlib.util.find_spec(module) is not None
+
+
+def need_extra(extra: str, module: str, message: str) -> None:
+    """Raise `message`, with how to install the extra, unless its module is installed."""
+    if not is_importable(module):
+        raise MachineError(message, install_hint(extra))

@@ -12,9 +12,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, Dict, Iterable, List, Mapping, Union
 
-from ipucli.core.encoding import readable
 from ipucli.core.errors import InputError
-from ipucli.core.words import did_you_mean, figure, listing, quote
+from ipucli.core.text import did_you_mean, figure, listing, quote, readable
 
 Raw = Union[None, str, List["Raw"], Dict[str, "Raw"]]
 

@@ -6,7 +6,7 @@ from typing import Any, Callable, Iterator, Mapping, NamedTuple
 
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Kind, Raw
-from ipucli.core.words import did_you_mean, listing, quote
+from ipucli.core.text import did_you_mean, listing, quote
 
 REQUIRED = object()
 # A mapping's values after a Signature has read them, so each is of its Parameter's kind.

@@ -14,7 +14,6 @@ from ipucli.core.errors import MachineError
 from ipucli.datasets import downloads
 from ipucli.datasets.catalogue import Dataset, Source, Split, Storage
 from ipucli.datasets.faults import MissingError
-from ipucli.datasets.formats import cifar_pickles, tfds
 from ipucli.datasets.own_pictures.listing import TABLE_SUFFIXES, suffix_of
 from ipucli.datasets.samples import Images, SplitContents
 from ipucli.storage.cache import OnProgress, cache_folder, silently
@@ -92,6 +91,8 @@ def _read(
     try:
         return read(dataset, folder, split, progress)
     except MissingError:
+        from ipucli.datasets.formats import cifar_pickles, tfds
+
         for find in (tfds.find, cifar_pickles.find):
             if found := find(dataset, folder, split):
                 return found

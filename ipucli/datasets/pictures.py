@@ -15,8 +15,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ipucli.core.arrays import Array
-from ipucli.core.errors import install_hint
-from ipucli.core.extras import is_importable
+from ipucli.core.errors import install_hint, is_importable
 from ipucli.datasets.bit_depth import ValueRange, value_range
 
 Box = Tuple[int, int, int, int]

@@ -7,7 +7,7 @@ from typing import Callable, Iterator, Mapping
 import numpy as np
 
 from ipucli.core.findings import Finding, Severity
-from ipucli.core.words import count
+from ipucli.core.text import count
 from ipucli.datasets.catalogue import Dataset, Split
 from ipucli.datasets.own_pictures.doubts import doubts_about_splits
 from ipucli.datasets.samples import PictureFiles, Records, SplitContents

@@ -5,11 +5,6 @@ from __future__ import annotations
 import contextlib
 from typing import Iterator, Mapping
 
-from ipucli.checkpoints.opening import FolderRequest, check_folder
-from ipucli.checkpoints.pretrained import with_pretrained_model
-from ipucli.checkpoints.resuming import known_seed
-from ipucli.checkpoints.starting import fresh_start, pretrained_weights
-from ipucli.checkpoints.stored_config import with_folders_config
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
 from ipucli.core.errors import ConfigError, IpucliError
@@ -19,6 +14,9 @@ from ipucli.models.pretrained.files import hub_name
 from ipucli.models.pretrained.hub import whole_folder
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, preview
+from ipucli.runs.config import known_seed, with_folders_config, with_pretrained_model
+from ipucli.runs.resume import FolderRequest, check_folder
+from ipucli.runs.start import fresh_start, pretrained_weights
 from ipucli.storage.cache import OnProgress, silently
 
 

@@ -5,16 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
+from ipucli.checkpoints.config import stored_config
 from ipucli.checkpoints.file import read_header
-from ipucli.checkpoints.labels import label
-from ipucli.checkpoints.lookup import Checkpoint, run_folder, some_checkpoints
-from ipucli.checkpoints.metrics import EvalRecord, append_record
-from ipucli.checkpoints.names import METRICS_FILE
-from ipucli.checkpoints.places import checkpoint_path
-from ipucli.checkpoints.retention import choose_checkpoint
-from ipucli.checkpoints.scores import recorded_scores
-from ipucli.checkpoints.starting import fresh_start
-from ipucli.checkpoints.stored_config import stored_config
+from ipucli.checkpoints.lookup import Checkpoint, checkpoint_path, run_folder, some_checkpoints
+from ipucli.checkpoints.names import label
 from ipucli.config.layer import ConfigLayer
 from ipucli.core.errors import CheckError, DamageError, MachineError, UsageError
 from ipucli.core.findings import Finding, Severity
@@ -23,8 +17,7 @@ from ipucli.datasets.catalogue import Split
 from ipucli.datasets.samples import Images
 from ipucli.engine.events import Emit, PerClass, Saved, Weaknesses
 from ipucli.engine.prepare import Job, prepare_evaluation
-from ipucli.engine.run import Run
-from ipucli.engine.stopping import StopFlag
+from ipucli.engine.run import Run, StopFlag
 from ipucli.engine.validation import (
     Evaluation,
     Validator,
@@ -36,6 +29,10 @@ from ipucli.planning.batch import Validation
 from ipucli.reporting.error_report import TABLE, Scored, check_report_place, write_report
 from ipucli.reporting.mistakes import ClassBreakdown, class_breakdown
 from ipucli.reporting.predictions import Predictions, check_csv_place
+from ipucli.runs.files import METRICS_FILE
+from ipucli.runs.metrics import EvalRecord, append_record, recorded_scores
+from ipucli.runs.retention import choose_checkpoint
+from ipucli.runs.start import fresh_start
 from ipucli.storage.cache import OnProgress, silently
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Callable, NamedTuple, Union
 
-from ipucli.checkpoints.metrics import EvalRecord, Record, TrainRecord
 from ipucli.core.findings import Finding
 from ipucli.reporting.mistakes import ClassQuality, ClassScore, ConfusedPair
+from ipucli.runs.metrics import EvalRecord, Record, TrainRecord
 
 
 class Waiting(NamedTuple):

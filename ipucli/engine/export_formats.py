@@ -13,7 +13,7 @@ import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, MachineError
-from ipucli.core.words import few
+from ipucli.core.text import few
 from ipucli.engine.compat import tf, without_start_up_noise
 from ipucli.engine.nn.classifier import Classifier
 from ipucli.engine.prepare import TrainedModel

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import astuple, dataclass, field
 from typing import Any, Iterator, Mapping
 
-from ipucli.checkpoints.metrics import EvalRecord, TrainRecord
 from ipucli.engine.backends.interface import Execution
 from ipucli.engine.events import EpochEnded, Event, Trained
 from ipucli.planning.plan import Training
+from ipucli.runs.metrics import EvalRecord, TrainRecord
 
 
 @dataclass

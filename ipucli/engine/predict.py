@@ -10,8 +10,8 @@ from typing import Callable, Iterator, NamedTuple, Sequence, TypedDict
 
 import numpy as np
 
-from ipucli.cluster.cores import FEW_CORES, usable_cores
 from ipucli.cluster.group import ProcessGroup
+from ipucli.cluster.hardware import FEW_CORES, usable_cores
 from ipucli.core.arrays import Array
 from ipucli.core.errors import RunError
 from ipucli.datasets import cropping, pictures

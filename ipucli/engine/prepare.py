@@ -7,12 +7,8 @@ import time
 from pathlib import Path
 from typing import Callable, Mapping, NamedTuple, Sequence
 
-from ipucli.checkpoints.lookup import Checkpoint
-from ipucli.checkpoints.places import checkpoint_path
-from ipucli.checkpoints.pretrained import with_pretrained_model
-from ipucli.checkpoints.resuming import known_seed
-from ipucli.checkpoints.retention import choose_checkpoint
-from ipucli.checkpoints.stored_config import resolve_for_scoring, stored_config, with_folders_config
+from ipucli.checkpoints.config import resolve_for_scoring, stored_config
+from ipucli.checkpoints.lookup import Checkpoint, checkpoint_path
 from ipucli.cluster import mpi
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.launch import Launch
@@ -21,8 +17,7 @@ from ipucli.config.option import Use
 from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolved, Resolver
 from ipucli.core.arrays import Array
-from ipucli.core.errors import ConfigError
-from ipucli.core.extras import need_extra
+from ipucli.core.errors import ConfigError, need_extra
 from ipucli.core.findings import Finding, Severity, passes
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Split
@@ -31,10 +26,12 @@ from ipucli.datasets.summary import DataSummary
 from ipucli.datasets.trained_pictures import TrainedPictures
 from ipucli.engine.backends import selection
 from ipucli.engine.data.splits import load_data, local_path
-from ipucli.models.pretrained.files import HUB_PREFIX
+from ipucli.models.pretrained.known import HUB_PREFIX
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, judge
 from ipucli.reporting.catalogue import wanted_reporters
+from ipucli.runs.config import known_seed, with_folders_config, with_pretrained_model
+from ipucli.runs.retention import choose_checkpoint
 from ipucli.storage.cache import OnProgress, silently
 from ipucli.system.installation import find_installation
 

@@ -1,24 +1,83 @@
-"""A job while it runs, with its listeners and its stop flag."""
+"""A job while it runs: its listeners, and how all its instances agree to stop."""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import secrets
+import shlex
 import tempfile
 from pathlib import Path
+from signal import SIGALRM
 from typing import Iterable, Iterator, NamedTuple, Sequence
 
-from ipucli.checkpoints.folder import RunFolder
-from ipucli.checkpoints.metrics import RECORDS
-from ipucli.core.errors import DeviceError
-from ipucli.core.findings import Finding
+from ipucli.core.errors import DeviceError, IpucliError, MachineError
+from ipucli.core.findings import Finding, Severity
+from ipucli.core.kinds import literal_path
+from ipucli.core.text import count
+from ipucli.datasets.catalogue import Split
+from ipucli.datasets.samples import Images, Unreadable
 from ipucli.engine import events
 from ipucli.engine.backends import selection
 from ipucli.engine.backends.interface import Backend
 from ipucli.engine.prepare import Job
-from ipucli.engine.stopping import StopFlag, Stopper
+from ipucli.planning.steps import SECONDS_TO_EXIT
 from ipucli.reporting.catalogue import wanted_reporters
 from ipucli.reporting.reporter import ReportedRun, Reporter
+from ipucli.runs.folder import RunFolder
+from ipucli.runs.metrics import RECORDS
+
+_MOST_NAMED = 10
+_MOST_OF_TRAINING, _MOST_OF_VALIDATION = 0.001, 0.01
+# Weights that have seen a greater share of grey images since the last save are not saved.
+_HARMLESS_SHARE = 0.01
+_FIX = "`ipucli validate --check-data` names them all; mend that, and add --resume"
+
+
+class StopFlag:
+    """Set `signal` to a signal's number, and the run saves and ends at its next boundary."""
+
+    signal = 0
+
+
+class StoppedError(IpucliError):
+    """SIGALRM stands for the time limit. `folder` is where the run can be resumed."""
+
+    def __init__(self, signal: int, when: str, folder: str | None = None) -> None:
+        why = " for the time limit" if signal == SIGALRM else ""
+        again = f"--resume --checkpoint-output-dir {shlex.quote(literal_path(str(folder)))}"
+        super().__init__(f"stopped{why} {when}", f"ipucli train {again}" if folder else None)
+        self.signal, self.when, self.exit_status = signal, when, 128 + signal
+
+
+class Stopper:
+    """Every instance must ask it at the same points of the run."""
+
+    def __init__(self, job: Job, flag: StopFlag) -> None:
+        self._job, self._flag = job, flag
+        self.seconds_to_save, self._has_agreed = 0.0, False
+
+    def is_stopping(self) -> bool:
+        """Whether time is short for this instance. It may ask this alone, at any point."""
+        limit = self._job.plan.config.time_limit or math.inf
+        return bool(self._has_agreed or self._flag.signal or self._job.clock() > limit)
+
+    def agreed_signal(self, next_seconds: float = 0) -> int:
+        """The signal that any instance has had, or 0.
+
+        It is SIGALRM if a further step of `next_seconds`, and a save, might pass the time limit.
+        """
+        limit, number = self._job.plan.config.time_limit, self._flag.signal
+        needed = 1.25 * next_seconds + 2 * self.seconds_to_save + SECONDS_TO_EXIT
+        if not number and limit and self._job.clock() + needed > limit:
+            number = int(SIGALRM)
+        number = max(self._job.group.gather(number))
+        self._has_agreed = bool(number)
+        return number
+
+    def stop_if_asked(self, when: str, next_seconds: float = 0) -> None:
+        if number := self.agreed_signal(next_seconds):
+            raise StoppedError(number, when)
 
 
 class Run(NamedTuple):
@@ -112,3 +171,54 @@ def _tell(reporter: Reporter, event: events.Event) -> None:
         reporter.began()
     elif isinstance(event, events.Summary):
         reporter.trained(event.seconds)
+
+
+class LostInTraining:
+    """A few are passed over with a warning. More than that end the run."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._lost: dict[int, Unreadable] = {}
+        self._most = max(_MOST_NAMED, _MOST_OF_TRAINING * run.job.data[Split.TRAIN].size)
+        self.did_harm = False
+
+    def check(self, images: int) -> MachineError | None:
+        """Call it on all instances, after this many `images`. Returns the error to end with."""
+        before, now = self._lost, _gathered(self._run, Split.TRAIN)
+        new, self._lost = [fault for index, fault in now.items() if index not in before], now
+        self.did_harm = len(new) > max(_MOST_NAMED, _HARMLESS_SHARE * images)
+        if error := _error(now, self._most, Split.TRAIN):
+            return error
+        for fault in new[: max(0, _MOST_NAMED - len(before))]:
+            self._run.emit(_warning(fault, "training goes on without it"))
+        return None
+
+
+def lost_in_validation(run: Run, size: int) -> list[int]:
+    """The indices that were not scored. With many, the score would not compare with others."""
+    lost = _gathered(run, Split.VALIDATION)
+    if error := _error(lost, min(max(1, _MOST_OF_VALIDATION * size), size - 1), Split.VALIDATION):
+        raise error
+    run.emit_all(_warning(fault, "it is not scored") for fault in [*lost.values()][:_MOST_NAMED])
+    return [*lost]
+
+
+def _gathered(run: Run, split: Split) -> dict[int, Unreadable]:
+    if isinstance(samples := run.job.data[split], Images):
+        return {}
+    by_instance = run.job.group.gather([*samples.lost.copy().items()])
+    return {index: Unreadable(*fault) for own in by_instance for index, fault in own}
+
+
+def _error(lost: dict[int, Unreadable], most: float, split: Split) -> MachineError | None:
+    if wrong := next((fault for fault in lost.values() if fault.ends_run), None):
+        return MachineError(wrong.why, "check that this is ImageNet, or set num-classes")
+    if len(lost) <= most:
+        return None
+    pictures, first = count(len(lost), f"{split.value} picture"), next(iter(lost.values()))
+    return MachineError(f"{pictures} cannot be read; the first, {first.why}", _FIX)
+
+
+def _warning(fault: Unreadable, consequence: str) -> Finding:
+    message, hint = f"{fault.why}; {consequence}", "put it back, or mend it"
+    return Finding("unreadable-picture", Severity.WARNING, message, hint, "dataset-path")

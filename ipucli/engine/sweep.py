@@ -7,11 +7,6 @@ from pathlib import Path
 from signal import SIGALRM
 from typing import Callable, Iterator, NamedTuple
 
-from ipucli.checkpoints.folder import new_folder
-from ipucli.checkpoints.mirror import local_folder
-from ipucli.checkpoints.resuming import stored_seed
-from ipucli.checkpoints.stored_config import with_folders_config
-from ipucli.checkpoints.sweep_folder import open_sweep_folder, update_sweep_folder
 from ipucli.config.points import points_of
 from ipucli.config.resolve import Resolved
 from ipucli.core.errors import CheckError, ConfigError, DivergedError, IpucliError, UsageError
@@ -19,10 +14,18 @@ from ipucli.core.findings import Finding, passes
 from ipucli.core.kinds import is_url, literal_path
 from ipucli.engine.backends.selection import choose
 from ipucli.engine.prepare import Job, folder_label, prepare_training
-from ipucli.engine.stopping import StoppedError
+from ipucli.engine.run import StoppedError
 from ipucli.planning.planner import judge
 from ipucli.planning.sdk import planned_flags
 from ipucli.planning.steps import SECONDS_TO_EXIT
+from ipucli.runs.config import (
+    open_sweep_folder,
+    stored_seed,
+    update_sweep_folder,
+    with_folders_config,
+)
+from ipucli.runs.folder import new_folder
+from ipucli.runs.mirror import local_folder
 from ipucli.storage.cache import OnProgress, silently
 from ipucli.storage.lock import LOCK_FILE
 from ipucli.system.installation import find_installation

@@ -7,34 +7,29 @@ from typing import Iterator
 
 import numpy as np
 
-from ipucli.checkpoints.averages import as_saved, as_trained
-from ipucli.checkpoints.early_stopping import reason_to_stop
-from ipucli.checkpoints.file import Header, Progress, State
-from ipucli.checkpoints.folder import RunFolder
-from ipucli.checkpoints.labels import label
-from ipucli.checkpoints.metrics import EvalRecord
-from ipucli.checkpoints.opening import FolderRequest, open_folder, upload_warning
-from ipucli.checkpoints.resuming import check_same_arithmetic
-from ipucli.checkpoints.scores import best_score
-from ipucli.checkpoints.starting import StartingPoint, fresh_start
-from ipucli.cluster.cores import usable_cores
+from ipucli.checkpoints.file import Header, Progress, State, as_saved, as_trained
+from ipucli.checkpoints.names import label
+from ipucli.cluster.hardware import usable_cores
 from ipucli.core.errors import CheckError, DivergedError, MachineError
 from ipucli.core.findings import Finding
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.loading import synthetic
 from ipucli.engine import events
 from ipucli.engine.backends.interface import Backend, Execution, Trainer
-from ipucli.engine.compile_only import compile_only
 from ipucli.engine.data.splits import check_weights_to_validate
 from ipucli.engine.evaluate import validate_without_training
+from ipucli.engine.events import Compiled, Waiting
 from ipucli.engine.history import History
-from ipucli.engine.lost_samples import LostInTraining
 from ipucli.engine.prepare import Job
-from ipucli.engine.run import Run, new_run_id
-from ipucli.engine.stopping import StopFlag, StoppedError
+from ipucli.engine.run import LostInTraining, Run, StopFlag, StoppedError, new_run_id
 from ipucli.engine.validation import Validator, WeightsToScore, conclude_validation
 from ipucli.planning.plan import Plan, Training
-from ipucli.reporting.metrics_file import MetricsFile
+from ipucli.reporting.reporter import MetricsFile
+from ipucli.runs.changes import check_same_arithmetic
+from ipucli.runs.folder import RunFolder
+from ipucli.runs.metrics import EvalRecord, best_score, reason_to_stop
+from ipucli.runs.resume import FolderRequest, open_folder, upload_warning
+from ipucli.runs.start import StartingPoint, fresh_start
 
 
 def train(job: Job, emit: events.Emit, stop: StopFlag, *, force: bool = False) -> None:
@@ -270,3 +265,20 @@ class TrainingLoop:
         if self._saved_path:
             hint += f"; the last good checkpoint is {self._saved_label}"
         return DivergedError(f"{subject} not finite", hint)
+
+
+def compile_only(run: Run) -> None:
+    job, plan, backend = run.job, run.job.plan, run.open_backend()
+    state, began = fresh_start(plan).state, job.clock()
+    with run.keeping_device_errors():
+        if plan.training:
+            run.emit(Waiting("compiling training"))
+            trainer = backend.trainer(plan.training, job.data[Split.TRAIN])
+            trainer.load(state)
+            trainer.train(0, plan.training.steps.updates_per_execution, lambda _: False)
+            run.stopper.stop_if_asked("after compiling training")
+        if plan.validation:
+            run.emit(Waiting("compiling validation"))
+            scorer = backend.scorer(plan.validation, job.data[Split.VALIDATION])
+            scorer.score(state.weights, lambda _: None)
+    run.emit(Compiled(job.clock() - began))

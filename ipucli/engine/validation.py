@@ -8,9 +8,7 @@ from typing import Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from ipucli.checkpoints.folder import RunFolder
 from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
-from ipucli.checkpoints.metrics import EvalRecord, SweepRecord
 from ipucli.core.arrays import Array
 from ipucli.core.errors import DivergedError
 from ipucli.datasets.catalogue import Split
@@ -18,11 +16,12 @@ from ipucli.datasets.samples import Images
 from ipucli.engine.backends.interface import Backend, Scorer
 from ipucli.engine.data.splits import local_path
 from ipucli.engine.events import Validating, Waiting
-from ipucli.engine.lost_samples import lost_in_validation
-from ipucli.engine.run import Run
+from ipucli.engine.run import Run, lost_in_validation
 from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
 from ipucli.reporting.predictions import Predictions
+from ipucli.runs.folder import RunFolder
+from ipucli.runs.metrics import EvalRecord, SweepRecord
 
 
 class WeightsToScore(NamedTuple):

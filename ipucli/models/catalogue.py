@@ -6,10 +6,9 @@ import dataclasses
 from functools import lru_cache, partial
 from typing import Callable, NamedTuple
 
-from ipucli.models.builder import Builder
+from ipucli.models.builder import Builder, NormChoice
 from ipucli.models.cifar_resnet import cifar_resnet
 from ipucli.models.graph import INPUT, Graph, Measures
-from ipucli.models.norms import NormChoice
 from ipucli.models.operations import Decompress, Preprocess
 from ipucli.models.resnet import basic, bottleneck, resnet
 from ipucli.models.resnet9 import narrow_resnet9

@@ -7,21 +7,20 @@ import dataclasses
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
-from ipucli.cluster.chips import CHIPS, Chip
+from ipucli.cluster.hardware import CHIPS, Chip
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
 from ipucli.datasets.catalogue import Dataset, Storage
+from ipucli.models.builder import NormChoice
 from ipucli.models.catalogue import Model, build_graph
 from ipucli.models.fine_tuning import first_trained_layer, for_training
 from ipucli.models.graph import Graph
-from ipucli.models.norms import NormChoice
 from ipucli.models.operations import Opaque, Preprocess
 from ipucli.models.preparation import IMAGENET_SCALING
 from ipucli.optimizers.catalogue import slot_names
 from ipucli.planning.batch import Batch, Validation, accumulation_for
-from ipucli.planning.costs import Costs, costs_of
-from ipucli.planning.memory import Sizing
+from ipucli.planning.memory import Costs, Sizing, costs_of
 from ipucli.planning.pipeline import Placement, depth_multiple, power_of_two_from
 from ipucli.planning.steps import Steps, plan_steps
 from ipucli.schedules import shaping

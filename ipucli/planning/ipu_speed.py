@@ -9,7 +9,7 @@ import math
 from enum import Enum
 from typing import NamedTuple
 
-from ipucli.cluster.chips import CHIPS
+from ipucli.cluster.hardware import CHIPS
 from ipucli.config.options import Config
 from ipucli.planning.batch import Batch
 from ipucli.planning.pipeline import Placement

@@ -7,7 +7,7 @@ import re
 import shlex
 from typing import Iterator, Mapping, NamedTuple
 
-from ipucli.cluster.chips import MOST_IPUS_IN_DOMAIN
+from ipucli.cluster.hardware import MOST_IPUS_IN_DOMAIN
 from ipucli.cluster.launch import count_hosts, poprun_flags, with_poprun_flags
 from ipucli.config.flags import QUOTED_NULL
 from ipucli.config.layer import ConfigLayer

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, Dict, Iterator, NamedTuple
 
-from ipucli.cluster.chips import MOST_IPUS_IN_DOMAIN
+from ipucli.cluster.hardware import MOST_IPUS_IN_DOMAIN
 from ipucli.config.resolve import Resolved
 from ipucli.core.errors import InputError
 from ipucli.core.findings import Severity
-from ipucli.core.words import count
+from ipucli.core.text import count
 from ipucli.planning import splitting
 from ipucli.planning.draft import Draft
 from ipucli.planning.forecast import Forecast, Trial, forecast

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple, Sequence
 
 from ipucli.models.graph import INPUT
-from ipucli.planning.costs import Costs, Span
-from ipucli.planning.memory import Memory, Sizing
+from ipucli.planning.memory import Costs, Memory, Sizing, Span
 from ipucli.planning.timeline import Timeline, Work
 
 

@@ -12,14 +12,14 @@ from ipucli.config.options import OPTIONS
 from ipucli.config.writer import plain
 from ipucli.core.errors import InputError, UsageError
 from ipucli.core.findings import COMMAND_LINE, Finding, Severity
-from ipucli.core.words import count
+from ipucli.core.text import count
 from ipucli.planning.draft import Draft, UndecidableError
 from ipucli.planning.forecast import Forecast, Trial, forecast
 from ipucli.planning.ipu_speed import Basis
 from ipucli.planning.launch_line import LaunchLine, launch_line, poprun_overrides
 from ipucli.planning.layout_search import Layout, Overrides, best_layouts, best_split
 from ipucli.planning.planner import Verdict, preview
-from ipucli.planning.rules.speed import too_much_to_feed
+from ipucli.planning.rules.hardware import too_much_to_feed
 
 
 class Question(NamedTuple):

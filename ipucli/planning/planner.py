@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Iterator, NamedTuple
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
-from ipucli.core.findings import Finding, Origin, Severity, passes
+from ipucli.core.findings import COMMAND_LINE, Finding, Origin, Severity, passes
+from ipucli.core.text import did_you_mean, quote
 from ipucli.planning.draft import Draft, UndecidableError
 from ipucli.planning.plan import Plan, Training
 from ipucli.planning.rule import UNCHANGED, Problem, Rule
 from ipucli.planning.rules import ALL_RULES
-from ipucli.planning.rules.names import unknown_rules
+from ipucli.planning.rules.names import RULE_NAMES
 
 if TYPE_CHECKING:
     from ipucli.datasets.summary import DataSummary
@@ -148,3 +149,12 @@ def _training(draft: Draft) -> Training:
         unused_images=draft.dataset.train_size % batch.size,
         classifier_updates=round(config.classifier_epochs * draft.steps.updates_per_epoch),
     )
+
+
+def unknown_rules(resolved: Resolved) -> Iterator[Finding]:
+    for name in (ignored.partition(":")[0] for ignored in resolved.ignore):
+        if name not in RULE_NAMES:
+            hint = did_you_mean(name, RULE_NAMES) or "use the name in a finding's brackets"
+            origin = resolved.config.origins.get("ignore", COMMAND_LINE)
+            message = f"there is no rule {quote(name)} to ignore"
+            yield Finding("unknown-rule", Severity.WARNING, message, hint, "ignore", origin)

@@ -10,7 +10,7 @@ import json
 import zlib
 from typing import Any, Mapping, NamedTuple
 
-from ipucli.cluster.chips import CHIPS
+from ipucli.cluster.hardware import CHIPS
 from ipucli.config.ipu_options import poplar_option
 from ipucli.config.options import Config
 from ipucli.planning.batch import Batch, Validation

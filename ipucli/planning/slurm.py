@@ -8,12 +8,11 @@ import shlex
 from pathlib import Path
 from typing import Iterator, NamedTuple, Sequence
 
-from ipucli.cluster.cores import usable_cores
+from ipucli.cluster.hardware import usable_cores
 from ipucli.cluster.launch import count_hosts, poprun_flags, with_poprun_flags
-from ipucli.core.encoding import decode
 from ipucli.core.errors import CheckError, InputError
 from ipucli.core.kinds import Duration, is_url
-from ipucli.core.words import duration, rough_duration
+from ipucli.core.text import decode, duration, rough_duration
 from ipucli.planning.forecast import Forecast
 from ipucli.planning.launch_line import LaunchLine
 from ipucli.planning.plan import Plan

@@ -6,8 +6,7 @@ import operator
 from functools import lru_cache
 from typing import Callable, Optional, Sequence, Tuple
 
-from ipucli.planning.costs import Costs
-from ipucli.planning.memory import Sizing
+from ipucli.planning.memory import Costs, Sizing
 from ipucli.planning.timeline import Work
 
 Cuts = Tuple[int, ...]

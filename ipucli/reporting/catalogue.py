@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from ipucli.config.options import Config
-from ipucli.reporting.metrics_file import MetricsFile
 from ipucli.reporting.mlperf import MlperfLog
-from ipucli.reporting.reporter import Reporter
+from ipucli.reporting.reporter import MetricsFile, Reporter
 from ipucli.reporting.tensorboard import TensorBoard
 from ipucli.reporting.wandb import Wandb
 

@@ -12,9 +12,8 @@ import jinja2
 import numpy as np
 from PIL import Image, ImageOps
 
-from ipucli.core.csv_text import csv_row
-from ipucli.core.encoding import readable
 from ipucli.core.errors import UsageError
+from ipucli.core.text import csv_row, readable
 from ipucli.datasets.catalogue import Dataset
 from ipucli.datasets.samples import Samples
 from ipucli.datasets.showing import sample_name, sample_picture

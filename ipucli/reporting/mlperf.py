@@ -5,9 +5,9 @@ from __future__ import annotations
 import logging
 from pathlib import Path
 
-from ipucli.checkpoints.metrics import EvalRecord, Record
 from ipucli.planning.plan import Plan, Training
 from ipucli.reporting.reporter import ReportedRun, Reporter, Requirement
+from ipucli.runs.metrics import EvalRecord, Record
 from ipucli.storage.atomic import writing
 
 LOG_FILE = "mlperf.log"

@@ -1,13 +1,13 @@
-"""The interface through which a run tells its reporters what happens."""
+"""The interface through which a run tells its reporters what happens, and the metrics file."""
 
 from __future__ import annotations
 
 from typing import Callable, ClassVar, NamedTuple
 
-from ipucli.checkpoints.folder import RunFolder
-from ipucli.checkpoints.metrics import Record
 from ipucli.core.findings import Finding
 from ipucli.planning.plan import Plan
+from ipucli.runs.folder import RunFolder
+from ipucli.runs.metrics import Record
 
 
 class ReportedRun(NamedTuple):
@@ -56,3 +56,16 @@ class Reporter:
 
     def close(self, *, failed: bool) -> None:
         """The run ends, for whatever reason."""
+
+
+class MetricsFile(Reporter):
+    def __init__(self, folder: RunFolder) -> None:
+        self._folder = folder
+
+    @classmethod
+    def open(cls, run: ReportedRun) -> MetricsFile | None:
+        return cls(run.folder) if run.folder and run.folder.is_writer else None
+
+    def record(self, record: Record) -> None:
+        if self._folder.owns(record):
+            self._folder.append(record)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 from typing import Any
 
-from ipucli.checkpoints.folder import RunFolder
-from ipucli.checkpoints.metrics import EvalRecord, Record, TrainRecord, read_records
 from ipucli.reporting.reporter import ReportedRun, Reporter, Requirement
+from ipucli.runs.folder import RunFolder
+from ipucli.runs.metrics import EvalRecord, Record, TrainRecord, read_records
 from ipucli.storage.atomic import writing
 
 

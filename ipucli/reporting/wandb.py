@@ -7,11 +7,11 @@ import os
 import time
 from typing import Any, Iterator, Mapping
 
-from ipucli.checkpoints.metrics import EvalRecord, Record, TrainRecord
 from ipucli.config.writer import config_record
 from ipucli.core.deadlines import within
 from ipucli.core.findings import Finding, Severity
 from ipucli.reporting.reporter import ReportedRun, Reporter, Requirement
+from ipucli.runs.metrics import EvalRecord, Record, TrainRecord
 
 _PROJECT = "tf2-resnet50"
 _SECONDS_TO_START = SECONDS_TO_FINISH = 60

@@ -7,7 +7,7 @@ from typing import Callable, NamedTuple
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import Boolean, Choice, Integer, ListOf, Number
 from ipucli.core.parameters import Parameter, ParameterValues, Signature
-from ipucli.core.words import count, figure
+from ipucli.core.text import count, figure
 from ipucli.schedules import graphcore, nemo, pytorch
 from ipucli.schedules.curve import Curve, Horizon
 from ipucli.schedules.shaping import delayed, stretched

@@ -10,8 +10,7 @@ from typing import Any, Callable, Iterator, Mapping, NamedTuple
 from urllib.parse import quote, unquote
 
 from ipucli.core.deadlines import Result, StalledError, never, within
-from ipucli.core.errors import MachineError, install_hint
-from ipucli.core.extras import is_importable
+from ipucli.core.errors import MachineError, install_hint, is_importable
 from ipucli.storage.atomic import replacing, writing
 
 SILENT_SECONDS = 30

@@ -10,7 +10,7 @@ import sys
 from typing import Iterator, NamedTuple
 
 from ipucli.core.errors import MachineError
-from ipucli.core.words import count
+from ipucli.core.text import count
 from ipucli.system.compiler import compiler_command
 from ipucli.system.installation import Installation, Wheel, find_installation, find_wheel
 

@@ -7,9 +7,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
-from ipucli.core.errors import MachineError, install_hint
-from ipucli.core.extras import is_importable
-from ipucli.core.words import listing
+from ipucli.core.errors import MachineError, install_hint, is_importable
+from ipucli.core.text import listing
 
 _TENSORFLOWS = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos")
 # Graphcore's TensorFlow and Keras import these, which the SDK's enable script puts on the path.

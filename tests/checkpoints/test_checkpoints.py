@@ -15,11 +15,11 @@ from ipucli.checkpoints.file import (
     read_whole,
     write_checkpoint,
 )
-from ipucli.checkpoints.folder import RunFolder, check_usable, new_folder
 from ipucli.checkpoints.lookup import checkpoint_paths, open_checkpoint
-from ipucli.checkpoints.starting import fresh_start
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.models.initial_weights import initial_weights
+from ipucli.runs.folder import RunFolder, check_usable, new_folder
+from ipucli.runs.start import fresh_start
 from tests.helpers import plan_of
 
 KERNEL = np.arange(1000, 1600, dtype=np.float32).reshape(20, 30)

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from ipucli.checkpoints.file import Header, Progress, State, write_checkpoint
-from ipucli.checkpoints.labels import read_label
-from ipucli.checkpoints.metrics import EvalRecord, SweepRecord, append_record
-from ipucli.checkpoints.retention import choose_checkpoint
+from ipucli.checkpoints.lookup import read_label
+from ipucli.runs.metrics import EvalRecord, SweepRecord, append_record
+from ipucli.runs.retention import choose_checkpoint
 from tests.helpers import samples_of
 
 KERNEL = np.arange(1000, 1600, dtype=np.float32)

@@ -1,6 +1,6 @@
 import pytest
 
-from ipucli.core.words import rounded_epoch
+from ipucli.core.text import rounded_epoch
 
 
 @pytest.mark.parametrize(

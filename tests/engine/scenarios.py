@@ -11,7 +11,7 @@ from ipucli import api
 from ipucli.checkpoints.file import read_whole
 from ipucli.checkpoints.lookup import checkpoints_in, open_checkpoint
 from ipucli.engine import events
-from ipucli.engine.stopping import StopFlag, StoppedError
+from ipucli.engine.run import StopFlag, StoppedError
 from ipucli.engine.train import train
 from ipucli.models.initial_weights import initial_weights
 from tests.engine.runs import SMALL

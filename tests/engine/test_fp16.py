@@ -8,8 +8,8 @@ from hypothesis.extra.numpy import arrays
 
 from ipucli import api
 from ipucli.core.errors import RunError
-from ipucli.engine.backends.host import backend, fp16
-from ipucli.engine.backends.host.precision import Precision
+from ipucli.engine.backends.host import backend
+from ipucli.engine.backends.host.precision import Precision, key_of, nearest, stochastic
 from ipucli.engine.compat import compiled, tf
 from tests.engine.runs import (
     SMALL,
@@ -22,7 +22,7 @@ from tests.engine.runs import (
 
 HALF = {"precision": "16.16"}
 PLAIN = {**HALF, "model_name": "toy_model", "optimizer_params": {"momentum": 0}}
-nearest, stochastic = compiled(fp16.nearest), compiled(fp16.stochastic)
+nearest, stochastic = compiled(nearest), compiled(stochastic)
 
 
 def is_half(array):
@@ -63,7 +63,7 @@ def test_stochastic_rounding_is_unbiased(value):
     value = np.float32(value)
     spacing = abs(float(np.spacing(np.float16(value))))
     values = tf.fill([512], value)
-    found = np.array([stochastic(values, False, fp16.key_of(3, n)) for n in range(128)])
+    found = np.array([stochastic(values, False, key_of(3, n)) for n in range(128)])
     errors = (found.astype(np.float64) - value) / spacing
     assert is_half(found)
     assert np.abs(errors).max() < 1

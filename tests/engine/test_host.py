@@ -10,7 +10,7 @@ from ipucli.engine.backends.host import backend
 from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.engine.backends.host.fast import forms
 from ipucli.engine.backends.host.fast.batch_norm import across_lanes
-from ipucli.engine.backends.host.fast.lanes import side_by_side
+from ipucli.engine.backends.host.fast.choice import side_by_side
 from ipucli.engine.compat import keras, tf
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
 from ipucli.engine.nn.operations import subsample

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from ipucli import api
-from ipucli.checkpoints.starting import fresh_start
 from ipucli.engine.compat import keras, tf
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
+from ipucli.runs.start import fresh_start
 from tests.engine.runs import first_state, small_plan, train_on_host
 from tests.helpers import rules, verdict_of
 

@@ -17,9 +17,8 @@ from ipucli.engine.nn.keras_model import assign, build_model, named_weights
 from ipucli.engine.nn.operations import ACTIVATIONS, OPERATIONS
 from ipucli.models import operations as op
 from ipucli.models import token_operations
-from ipucli.models.builder import Builder
+from ipucli.models.builder import Builder, NormChoice
 from ipucli.models.graph import INPUT
-from ipucli.models.norms import NormChoice
 from ipucli.models.weights import Role, Weight
 from tests.engine.runs import SMALL, assert_close, small_plan
 

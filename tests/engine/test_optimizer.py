@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from ipucli.core.parameters import REQUIRED
-from ipucli.engine.backends.host.flat import FlatVector
-from ipucli.engine.backends.host.optimizer import FlatOptimizer
 from ipucli.engine.backends.host.precision import Precision
+from ipucli.engine.backends.host.weights import FlatOptimizer, FlatVector
 from ipucli.engine.compat import keras, tf
 from ipucli.engine.nn import losses
 from ipucli.engine.nn.keras_optimizer import KerasOptimizer

@@ -11,7 +11,6 @@ import pytest
 from ipucli import api
 from ipucli.checkpoints.file import State, read_whole
 from ipucli.checkpoints.lookup import open_checkpoint
-from ipucli.checkpoints.starting import pretrained_weights
 from ipucli.cluster.group import ProcessGroup
 from ipucli.datasets.cropping import square
 from ipucli.engine.backends.host.backend import HostBackend
@@ -21,6 +20,7 @@ from ipucli.engine.data.scaling import normalise
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
 from ipucli.models.preparation import BICUBIC, BILINEAR, Resizing
 from ipucli.planning.draft import Draft
+from ipucli.runs.start import pretrained_weights
 from tests.datasets.formats import encoded, write_classes
 from tests.engine.runs import assert_close, train_on_host
 from tests.engine.scenarios import after, assert_same_run, train_until

@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 from ipucli import api
-from ipucli.checkpoints.averages import as_saved, as_trained
-from ipucli.checkpoints.file import Header, Progress, State
-from ipucli.checkpoints.folder import RunFolder
+from ipucli.checkpoints.file import Header, Progress, State, as_saved, as_trained
 from ipucli.checkpoints.lookup import list_checkpoints
-from ipucli.checkpoints.metrics import EvalRecord
-from ipucli.checkpoints.starting import fresh_start
 from ipucli.datasets.samples import GREY, Images
 from ipucli.engine.compat import tf
 from ipucli.engine.data.augmentations import Examples, erase, mix
+from ipucli.runs.folder import RunFolder
+from ipucli.runs.metrics import EvalRecord
+from ipucli.runs.start import fresh_start
 from tests.engine.runs import first_state, host_trainer, small_plan, train_on_host, training_batches
 from tests.engine.scenarios import assert_resumes_exactly
 from tests.models.tiny import write_tiny

@@ -10,7 +10,7 @@ from ipucli.checkpoints.file import read_weights
 from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.core.errors import CheckError
 from ipucli.engine import events
-from ipucli.engine.stopping import StopFlag, StoppedError
+from ipucli.engine.run import StopFlag, StoppedError
 from ipucli.engine.train import train
 from tests.engine.scenarios import (
     TWELVE,

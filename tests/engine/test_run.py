@@ -12,8 +12,7 @@ from ipucli.config.keywords import keyword_layer
 from ipucli.core.errors import CheckError, MachineError, RunError
 from ipucli.engine.evaluate import score_checkpoints
 from ipucli.engine.prepare import prepare_evaluation
-from ipucli.engine.run import Run
-from ipucli.engine.stopping import StopFlag
+from ipucli.engine.run import Run, StopFlag
 from tests.engine.runs import assert_close
 from tests.engine.scenarios import after, train_until
 from tests.helpers import write_cifar, write_mnist

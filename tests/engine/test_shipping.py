@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from ipucli import api
-from ipucli.checkpoints.metrics import EvalRecord, write_records
 from ipucli.datasets.cropping import square
 from ipucli.engine.compat import tf
 from ipucli.models.preparation import BICUBIC, Resizing
+from ipucli.runs.metrics import EvalRecord, write_records
 from tests.datasets.formats import write_classes
 from tests.helpers import REPOSITORY, on_sdk_stack
 from tests.models.tiny import write_tiny

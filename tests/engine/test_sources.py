@@ -15,7 +15,7 @@ from ipucli.core.errors import MachineError
 from ipucli.datasets import cropping
 from ipucli.datasets.catalogue import DATASETS, Split
 from ipucli.engine.data.pipeline import validation_input
-from ipucli.engine.stopping import StopFlag
+from ipucli.engine.run import StopFlag
 from ipucli.engine.train import train
 from tests.datasets.formats import encoded, photographs, write_classes, write_imagenet, write_shards
 from tests.engine.runs import small_plan, training_batches

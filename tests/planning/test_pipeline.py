@@ -9,13 +9,11 @@ from hypothesis import strategies as st
 
 from ipucli import api
 from ipucli.config.files import preset_paths
-from ipucli.models.builder import Builder
+from ipucli.models.builder import Builder, NormChoice
 from ipucli.models.graph import INPUT
-from ipucli.models.norms import NormChoice
 from ipucli.models.operations import Add, Conv, Relu
 from ipucli.planning import splitting
-from ipucli.planning.costs import Costs
-from ipucli.planning.memory import MIB, Sizing, fullest
+from ipucli.planning.memory import MIB, Costs, Sizing, fullest
 from ipucli.planning.pipeline import Placement
 from ipucli.planning.timeline import Timeline, Work
 from tests.helpers import plan_of, rules, verdict_of

@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 from ipucli.checkpoints.lookup import open_checkpoint
-from ipucli.checkpoints.mirror import local_folder
 from ipucli.core import deadlines
 from ipucli.core.errors import MachineError
+from ipucli.runs.mirror import local_folder
 from ipucli.storage import remote
 from ipucli.storage.staging import stage
 from tests.helpers import FAKE_IPUCLI

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from ipucli.checkpoints.folder import RunFolder
-from ipucli.checkpoints.mirror import Mirror, local_folder
 from ipucli.core.errors import CheckError, MachineError
+from ipucli.runs.folder import RunFolder
+from ipucli.runs.mirror import Mirror, local_folder
 from ipucli.storage.lock import one_at_a_time
 from ipucli.storage.remote import Remote
 from ipucli.storage.staging import stage

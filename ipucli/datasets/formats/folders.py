@@ -11,7 +11,7 @@ import numpy as np
 
 from ipucli.core.errors import MachineError
 from ipucli.core.findings import Finding, Severity
-from ipucli.core.words import count, did_you_mean, quote
+from ipucli.core.text import count, did_you_mean, quote
 from ipucli.datasets.catalogue import Dataset, Split
 from ipucli.datasets.own_pictures.arrangement import Arrangement, arrange
 from ipucli.datasets.own_pictures.doubts import doubts_about_pixels

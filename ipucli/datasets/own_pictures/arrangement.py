@@ -7,7 +7,7 @@ from typing import Collection, Dict, NamedTuple
 
 from ipucli.core.errors import MachineError
 from ipucli.core.findings import Finding
-from ipucli.core.words import few
+from ipucli.core.text import few
 from ipucli.datasets.own_pictures import remarks
 from ipucli.datasets.own_pictures.labelled import Labelled, label_by_folder, label_by_name
 from ipucli.datasets.own_pictures.levels import has_classes, split_folders, unwrapped

@@ -8,7 +8,7 @@ from typing import Iterator, Mapping, Sequence
 import numpy as np
 
 from ipucli.core.findings import Finding, Severity
-from ipucli.core.words import count, few, listing
+from ipucli.core.text import count, few, listing
 from ipucli.datasets.own_pictures.examining import Examined
 from ipucli.datasets.samples import PictureFiles
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ipucli.core.errors import MachineError
-from ipucli.core.words import quote
+from ipucli.core.text import quote
 from ipucli.datasets.own_pictures.listing import PICTURE_SUFFIXES, Folder, plain_name, suffix_of
 from ipucli.datasets.own_pictures.purposes import Purpose, purpose_of
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Iterator, NamedTuple
 
-from ipucli.core.encoding import readable
+from ipucli.core.text import readable
 
 PICTURE_SUFFIXES = (
     ".jpg", ".jpeg", ".jfif", ".jpe", ".mpo", ".png", ".bmp", ".webp", ".gif", ".tif", ".tiff",

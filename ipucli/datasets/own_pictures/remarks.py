@@ -6,7 +6,7 @@ from typing import Collection, Iterator, Mapping
 
 from ipucli.core.errors import MachineError
 from ipucli.core.findings import Finding, Severity
-from ipucli.core.words import count, few
+from ipucli.core.text import count, few
 from ipucli.datasets.own_pictures.labelled import Labelled, class_folders
 from ipucli.datasets.own_pictures.levels import has_classes, unwrapped
 from ipucli.datasets.own_pictures.listing import Folder

@@ -8,9 +8,8 @@ import re
 from pathlib import Path
 from typing import Callable, NamedTuple
 
-from ipucli.core.encoding import decode
 from ipucli.core.errors import MachineError
-from ipucli.core.words import listing, quote
+from ipucli.core.text import decode, listing, quote
 from ipucli.datasets.faults import read_bytes
 from ipucli.datasets.own_pictures.finder import PictureFinder
 from ipucli.datasets.own_pictures.labelled import Labelled

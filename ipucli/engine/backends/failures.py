@@ -8,7 +8,7 @@ from typing import Iterator
 
 from ipucli.config.options import Config
 from ipucli.core.errors import DeviceError, MachineError
-from ipucli.core.words import listing
+from ipucli.core.text import listing
 from ipucli.engine.compat import tf
 from ipucli.planning.plan import Plan
 

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from ipucli.cluster.launch import Launch
-from ipucli.core.errors import MachineError
-from ipucli.core.extras import is_importable
+from ipucli.core.errors import MachineError, is_importable
 from ipucli.engine.compat import without_start_up_noise
 
 

@@ -13,7 +13,7 @@ from typing import Sequence
 
 import numpy as np
 
-from ipucli.cluster.cores import usable_cores
+from ipucli.cluster.hardware import usable_cores
 from ipucli.core.arrays import Array
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Dataset

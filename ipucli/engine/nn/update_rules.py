@@ -1,8 +1,4 @@
-"""The optimizers, as plain functions of fp32 tensors.
-
-Below, w is a weight, g its gradient and r the learning rate. A formula gives the new weight and
-the new slots, which start at 0. It gets the optimizer's parameters as keywords.
-"""
+"""Each optimizer's formula, and how the update of one weight differs from another's."""
 
 from __future__ import annotations
 
@@ -11,16 +7,38 @@ from typing import Callable, Mapping, NamedTuple, Tuple
 
 import numpy as np
 
-from ipucli.checkpoints.averages import AVERAGE
+from ipucli.checkpoints.file import AVERAGE
 from ipucli.core.arrays import Array
 from ipucli.engine.compat import tf
-from ipucli.engine.nn.treatments import Treatment, treatments
 from ipucli.engine.protocols import NamedTensors, Tensor
 from ipucli.models.weights import Role
 from ipucli.optimizers.catalogue import rmsprop_decay, slot_names
 from ipucli.planning.plan import Plan, Training
 
 _KERAS_EPSILON = 1e-7
+
+
+class WeightPolicy(NamedTuple):
+    """It gets `rate_share` of the learning rate, and is left alone for `waits` updates."""
+
+    role: Role | None = None
+    decays: bool = True
+    rate_share: float = 1.0
+    waits: int = 0
+
+
+def policies(plan: Plan, training: Training) -> dict[str, WeightPolicy]:
+    """Those of the trained weights, by name."""
+    config, layers = plan.config, [layer for layer in plan.graph.layers if layer.is_trained]
+    found = {}
+    for from_the_end, layer in enumerate(reversed(layers)):
+        share = config.first_layer_rate ** (from_the_end / max(len(layers) - 1, 1))
+        waits = training.classifier_updates if from_the_end else 0
+        for name, weight in layer.named_weights.items():
+            decays = weight.role is Role.KERNEL or not config.decay_kernels_only
+            if weight.trained:
+                found[name] = WeightPolicy(weight.role, decays, share, waits)
+    return found
 
 
 class ThisUpdate(NamedTuple):
@@ -73,16 +91,16 @@ class UpdateRule:
         if self._formula.decay_is_decoupled:
             self._decay += self._given.get("weight_decay", 0)
         self._batch_size, self._ema_decay = plan.batch.size, config.ema_decay
-        self._treatments = treatments(plan, training)
+        self._policies = policies(plan, training)
         self.longest_gradient = config.clip_gradient_norm
         self.needs_norms = self._formula.by_tensor
-        self.by_tensor = self.needs_norms or any(each.waits for each in self._treatments.values())
+        self.by_tensor = self.needs_norms or any(each.waits for each in self._policies.values())
         self.slots = slot_names(config.optimizer, self._given, cycles=bool(self._curve.momentum))
         self.slots += (AVERAGE,) * bool(self._ema_decay)
 
     def apply(self, x: Operands, now: ThisUpdate) -> Updated:
         """g += l2 w, then w *= 1 - r weight_decay, then the formula, and last the average."""
-        role, decays, rate_share, waits = self._treatments[x.name] if x.name else Treatment()
+        role, decays, rate_share, waits = self._policies[x.name] if x.name else WeightPolicy()
         decay_share = x.shares.get("decay", 1.0)
         g = x.g + self._l2 * decay_share * x.w if self._l2 and decays else x.g
         own = now._replace(r=now.r * x.shares.get("rate", rate_share))
@@ -102,8 +120,8 @@ class UpdateRule:
     def shares(self) -> dict[str, dict[str, float]]:
         """Each weight's share of the `decay` and of the `rate`, where those are not all 1."""
         every = {
-            "decay": {name: float(each.decays) for name, each in self._treatments.items()},
-            "rate": {name: each.rate_share for name, each in self._treatments.items()},
+            "decay": {name: float(each.decays) for name, each in self._policies.items()},
+            "rate": {name: each.rate_share for name, each in self._policies.items()},
         }
         return {kind: shares for kind, shares in every.items() if {*shares.values()} - {1}}
 
@@ -111,7 +129,7 @@ class UpdateRule:
         """What clipping divides by: the length of gradients / `divisor` over the limit, or 1."""
         squares = tf.constant(0.0)
         for name, gradient in gradients.items():
-            has_begun = tf.cast(now.number > self._treatments[name].waits, tf.float32)
+            has_begun = tf.cast(now.number > self._policies[name].waits, tf.float32)
             squares += has_begun * tf.reduce_sum(tf.square(tf.cast(gradient, tf.float32) / divisor))
         return tf.maximum(tf.sqrt(squares) / (self.longest_gradient or math.inf), 1)
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from ipucli.core.errors import CheckError, IpucliError, MachineError, install_hint
-from ipucli.core.extras import is_importable
+from ipucli.core.errors import CheckError, IpucliError, MachineError, install_hint, is_importable
 from ipucli.models.graph import Graph
 from ipucli.models.operations import Opaque
 

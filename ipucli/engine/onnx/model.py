@@ -12,8 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 import ipucli
 from ipucli.core.arrays import Array
 from ipucli.datasets.catalogue import AnyScaling, Scaling
-from ipucli.engine.onnx.nodes import Nodes
-from ipucli.engine.onnx.operations import CHANNELS_FIRST, CHANNELS_LAST, ONNX_OPERATIONS
+from ipucli.engine.onnx.operations import CHANNELS_FIRST, CHANNELS_LAST, ONNX_OPERATIONS, Nodes
 from ipucli.models.graph import INPUT, Graph
 from ipucli.models.preparation import ChannelScaling
 from ipucli.models.weights import Shape

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnxruntime
 
-from ipucli.cluster.cores import FEW_CORES, usable_cores
+from ipucli.cluster.hardware import FEW_CORES, usable_cores
 from ipucli.core.arrays import Array
 
 _PIXELS_PER_PIECE = 2**16

@@ -9,12 +9,11 @@ import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ipucli.core.encoding import decode
 from ipucli.core.errors import ModelError
-from ipucli.models.pretrained.known import KNOWN
+from ipucli.core.text import decode
+from ipucli.models.pretrained.known import HUB_PREFIX, KNOWN
 from ipucli.models.pretrained.published import Published, from_record, read_published
 
-HUB_PREFIX = "hf-hub:"
 CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
 _HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?", re.ASCII)

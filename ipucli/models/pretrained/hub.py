@@ -7,9 +7,8 @@ import os
 from pathlib import Path
 from typing import Iterator
 
-from ipucli.core.errors import CheckError, IpucliError, MachineError, ModelError
-from ipucli.core.extras import need_extra
-from ipucli.core.words import did_you_mean
+from ipucli.core.errors import CheckError, IpucliError, MachineError, ModelError, need_extra
+from ipucli.core.text import did_you_mean
 from ipucli.models.pretrained import files
 from ipucli.models.pretrained.files import HubName
 from ipucli.models.pretrained.known import KNOWN

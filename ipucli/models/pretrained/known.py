@@ -12,3 +12,5 @@ KNOWN: dict[str, dict[str, Any]] = {
     "timm/resnet18.a1_in1k": {"architecture": "resnet18", **_TIMM},
     "timm/resnet50.a1_in1k": {"architecture": "resnet50", **_TIMM},
 }
+
+HUB_PREFIX = "hf-hub:"

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.core.errors import DamageError, MachineError, ModelError
-from ipucli.core.extras import need_extra
+from ipucli.core.errors import DamageError, MachineError, ModelError, need_extra
 from ipucli.models.graph import Graph
 from ipucli.models.pretrained.files import weight_files
 from ipucli.models.pretrained.published import CLASSIFIER, Published

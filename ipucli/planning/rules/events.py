@@ -5,7 +5,7 @@ from __future__ import annotations
 from fractions import Fraction
 
 from ipucli.core.kinds import simplest
-from ipucli.core.words import count, figure
+from ipucli.core.text import count, figure
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 from ipucli.planning.steps import SECONDS_TO_EXIT, divisors, event_rates

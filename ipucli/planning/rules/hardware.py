@@ -1,14 +1,22 @@
-"""What the SDK would refuse after a queue and a compile. None of it binds a host."""
+"""What IPUs would refuse, run out of memory for, or wait on. None of it binds a host."""
 
 from __future__ import annotations
 
-from ipucli.cluster.chips import MOST_IPUS_IN_DOMAIN
-from ipucli.core.words import count, listing
+from typing import Iterator
+
+from ipucli.cluster.hardware import MOST_IPUS_IN_DOMAIN
+from ipucli.core.text import count, duration, listing, rough_duration, two_figures
 from ipucli.planning.draft import Draft
-from ipucli.planning.pipeline import power_of_two_from
+from ipucli.planning.forecast import SECONDS_TO_START
+from ipucli.planning.ipu_speed import Rate, Workload, predicted_rate
+from ipucli.planning.memory import fullest, size_text
+from ipucli.planning.pipeline import Placement, power_of_two_from
 from ipucli.planning.rule import Problem, Problems, Rules
+from ipucli.planning.steps import divisors
 
 RULES = Rules()
+# One process of Graphcore's application fed about this many at one site, and 4,500 at another.
+MOST_IMAGES_PER_PROCESS = 2000
 
 
 @RULES.error("interleaved-shares-ipu", ipu_only=True)
@@ -160,3 +168,107 @@ def rounding_needs_prng_stability(draft: Draft) -> Problems:
 
 def _attribute(draft: Draft, name: str) -> object:
     return (draft.config.ipu_options or {}).get(name)
+
+
+@RULES.warning("memory-exceeds-ipu", ipu_only=True)
+def memory_exceeds_ipu(draft: Draft) -> Problems:
+    """The [estimate](planning.md#memory) for an IPU is more than the chip has."""
+    config = draft.config
+    if config.training and _exceeds(placement := draft.training_placement):
+        yield _problem("micro-batch-size", "training", placement, _training_fixes(draft))
+    elif config.validation and _exceeds(placement := draft.validation_placement):
+        option = draft.blame("validation-micro-batch-size", "micro-batch-size")
+        fixes = []
+        if micro := _largest_micro_batch(placement, range(1, min(placement.sizing.micro, 1024))):
+            fixes.append(f"validation-micro-batch-size: {micro}")
+        yield _problem(option, "validation", placement, iter(fixes))
+
+
+def _problem(option: str, phase: str, placement: Placement, fixes: Iterator[str]) -> Problem:
+    ipu, memory = max(enumerate(placement.memory), key=lambda each: each[1].estimate)
+    capacity, (most, part) = placement.sizing.capacity, max(zip(memory, memory._fields))
+    need = f"about {size_text(memory.estimate)}"
+    if memory.lower_bound > capacity:
+        need += f" (at least {size_text(memory.lower_bound)})"
+    message = (
+        f"{phase} needs {need} on IPU {ipu}, which has {size_text(capacity)}; "
+        f"the largest part of the estimate is {part.replace('_', ' ')}, {size_text(most)}"
+    )
+    search = "let `ipucli plan --ipus N` find a layout"
+    ways = ", or ".join(fixes)
+    return Problem(option, message, f"set {ways}, or {search}" if ways else search)
+
+
+def _training_fixes(draft: Draft) -> Iterator[str]:
+    """Each single change that is enough, the one that saves most first. All keep the batch."""
+    placement, batch = draft.training_placement, draft.batch
+    changes = {}
+    if draft.stages > 1:
+        changes["recomputation: true"] = placement.resized(recomputation=True)
+    if draft.chip.can_offload:
+        changes["optimizer-state-offloading: true"] = placement.resized(offloads=True)
+    changes["available-memory-proportion: 15"] = placement.resized(percents=(15,))
+    if micro := _largest_micro_batch(placement.resized(accumulates=True), divisors(batch.micro)):
+        setting = f"micro-batch-size: {micro}"
+        if not draft.config.global_batch_size:
+            accumulation = batch.accumulation * batch.micro // micro
+            setting += f" and gradient-accumulation-count: {accumulation}"
+        changes[setting] = placement.resized(micro=micro, accumulates=True)
+    enough = (setting for setting, changed in changes.items() if not _exceeds(changed))
+    return iter(sorted(enough, key=lambda setting: fullest(changes[setting].memory))[:2])
+
+
+def _largest_micro_batch(placement: Placement, sizes: range | list[int]) -> int | None:
+    return next((n for n in reversed(sizes) if not _exceeds(placement.resized(micro=n))), None)
+
+
+def _exceeds(placement: Placement) -> bool:
+    return fullest(placement.memory) > placement.sizing.capacity
+
+
+@RULES.warning("host-bound")
+def host_bound(draft: Draft) -> Problems:
+    """One process must feed over 2,000 images a second. With one replica each, it is a note."""
+    is_launch_known = draft.launch.poprun or not draft.is_preview
+    if is_launch_known and not draft.config.synthetic_data and (rate := _rate(draft)):
+        yield from too_much_to_feed(rate, draft.launch.instances, draft.batch.replicas)
+
+
+def too_much_to_feed(rate: Rate, instances: int, replicas: int) -> Problems:
+    if (each := rate.images_per_second / instances) <= MOST_IMAGES_PER_PROCESS:
+        return
+    message = (
+        f"to keep the IPUs busy, {'each' if instances > 1 else 'the one'} process must feed about "
+        f"{two_figures(each)} images/s, and some hosts stop at {MOST_IMAGES_PER_PROCESS:,}"
+    )
+    enough = power_of_two_from(-int(-rate.images_per_second // MOST_IMAGES_PER_PROCESS))
+    hint = f"start it with {min(enough, replicas)} instances, as `plan --instances` shows"
+    if instances >= replicas:
+        hint = "if a run with --synthetic-data host is faster, give the processes more cores"
+    yield Problem("poprun", message, hint, is_mild=instances >= replicas)
+
+
+@RULES.warning("time-limit-too-short")
+def no_room_for_an_execution(draft: Draft) -> Problems:
+    """On IPUs, one execution would take longer than `time-limit`. If compiling might, a note."""
+    if (limit := draft.config.time_limit) and (rate := _rate(draft)):
+        updates, compiling = draft.steps.updates_per_execution, SECONDS_TO_START["ipu"]
+        per_update = draft.batch.size / rate.images_per_second
+        if (seconds := updates * per_update) > limit:
+            message = (
+                f"an execution of {count(updates, 'update')} takes about "
+                f"{rough_duration(seconds)}, and the run can stop only after one, so it would pass "
+                f"its limit of {duration(limit)}"
+            )
+            most = max(1, int(limit / 4 / per_update))
+            yield Problem("time-limit", message, f"set max-updates-per-execution: {most}")
+        elif compiling + seconds > limit:
+            message = f"compiling can take {duration(compiling)}, which leaves no time to train"
+            hint = "fill the cache first with --compile-only, or raise time-limit"
+            yield Problem("time-limit", message, hint, is_mild=True)
+
+
+def _rate(draft: Draft) -> Rate | None:
+    if draft.is_on_a_host or not draft.config.training or not draft.batch.size:
+        return None
+    return predicted_rate(Workload(draft.config, draft.training_placement, draft.batch))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipucli.config.options import OPTIONS
-from ipucli.core.words import listing
+from ipucli.core.text import listing
 from ipucli.planning.conditions import CONDITIONS, idle_on_a_host
 from ipucli.planning.draft import Draft, UndecidableError
 from ipucli.planning.rule import Problem, Problems, Rules

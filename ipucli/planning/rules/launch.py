@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipucli.cluster.launch import Poprun
-from ipucli.core.words import count
+from ipucli.core.text import count
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 

@@ -1,15 +1,66 @@
-"""The config against the model's graph."""
+"""The config against the model: the pretrained one, its graph, its norms and what is frozen."""
 
 from __future__ import annotations
 
+import math
+from fractions import Fraction
+from functools import reduce
+
 from ipucli.core.errors import ModelError
-from ipucli.core.words import did_you_mean, quote
-from ipucli.models.operations import Opaque
+from ipucli.core.text import count, did_you_mean, quote
+from ipucli.models.builder import KERAS_MOMENTUM
+from ipucli.models.fine_tuning import BACKBONE, NOTHING, first_trained_layer
+from ipucli.models.operations import BatchNorm, GroupNorm, Opaque
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 
 RULES = Rules()
 _MOST_KEPT = 0.25
+
+
+@RULES.error("unusable-pretrained", spoils=("pretrained",))
+def unusable_pretrained(draft: Draft) -> Problems:
+    """The pretrained model's config cannot be read, or is of a family that ipucli lacks."""
+    try:
+        _ = draft.published
+    except ModelError as error:
+        yield Problem("pretrained", error.message, error.hint)
+
+
+@RULES.note("checks-skipped")
+def pretrained_not_here(draft: Draft) -> Problems:
+    """The pretrained model is not on this machine, and is none that ipucli knows."""
+    if draft.is_model_unknown:
+        message = (
+            f"{draft.config.pretrained} is not on this machine, so its name, its family, the "
+            "layers that options name and its memory were not checked, and it has no plan"
+        )
+        is_path = str(draft.config.pretrained).startswith((".", "/"))
+        fix = "check the path" if is_path else "add --download, which fetches it from the Hub"
+        yield Problem("pretrained", message, fix)
+
+
+@RULES.error("pretrained-needs-batch-norm")
+def pretrained_needs_batch_norm(draft: Draft) -> Problems:
+    """A pretrained ResNet is given group norm, which its weights were not made for."""
+    is_grouped = draft.config.pretrained and draft.config.norm_layer["name"] == "group_norm"
+    if is_grouped and _is_large_enough(draft) and draft.whole_graph.has(GroupNorm):
+        message = f"the weights of {draft.config.pretrained} are for batch norm, not group_norm"
+        yield Problem("norm-layer", message, "set norm-layer: null")
+
+
+@RULES.warning("uneven-patches")
+def uneven_patches(draft: Draft) -> Problems:
+    """`image-size` is no multiple of a transformer's patch, so it never sees two edges."""
+    side = draft.config.image_size
+    patch = getattr(draft.published and draft.published.architecture, "patch", 1)
+    if side and side % patch and side > patch:
+        message = f"patches of {patch} pixels leave out {side % patch} of each picture's {side}"
+        yield Problem("image-size", message, f"set image-size: {patch * round(side / patch)}")
+
+
+def _is_large_enough(draft: Draft) -> bool:
+    return draft.dataset.image_shape[0] >= draft.model.smallest_image
 
 
 @RULES.error("image-too-small", spoils=("model-name",))
@@ -120,3 +171,111 @@ def splits_out_of_order(draft: Draft) -> Problems:
                 hint = f"set pipeline-splits: [{', '.join(ordered)}]"
                 yield Problem("pipeline-splits", f"the split {later} {fault}", hint)
                 return
+
+
+@RULES.error("group-norm-channels")
+def group_norm_channels(draft: Draft) -> Problems:
+    """A layer's channels cannot be divided into group norm's groups."""
+    if draft.config.norm_layer["name"] != "group_norm":
+        return
+    key = "num_groups" if "num_groups" in draft.config.norm_layer else "channels_per_group"
+    asked = draft.config.norm_layer[key]
+    norms = [layer for layer in draft.graph.layers if isinstance(layer.operation, GroupNorm)]
+    if uneven := [layer for layer in norms if layer.output_shape[-1] % asked]:
+        common = reduce(math.gcd, (layer.output_shape[-1] for layer in norms))
+        message = (
+            f"{key} is {asked}, but {uneven[0].name} has {uneven[0].output_shape[-1]} channels"
+        )
+        hint = f"set norm-layer.{key}: {math.gcd(asked, common)}, or another divisor of {common}"
+        yield Problem(f"norm-layer.{key}", message, hint)
+
+
+@RULES.warning("no-effect")
+def stock_batch_norm_momentum(draft: Draft) -> Problems:
+    """`batch_norm` is given a `momentum`."""
+    norm = draft.config.norm_layer
+    if norm["name"] == "batch_norm" and norm.get("momentum", KERAS_MOMENTUM) != KERAS_MOMENTUM:
+        message = f"momentum has no effect on batch_norm, which always uses {KERAS_MOMENTUM}"
+        yield Problem("norm-layer.momentum", message, "set norm-layer.name: custom_batch_norm")
+
+
+@RULES.warning("batch-norm-of-one")
+def batch_norm_of_one(draft: Draft) -> Problems:
+    """Batch norm trains on one image at a time."""
+    config = draft.config
+    if config.training and config.micro_batch_size * config.dbn_replica_group_size == 1:
+        normed = (layer for layer in draft.graph.layers if layer.statistics)
+        if any(layer.is_trained for layer in normed):
+            message = (
+                "batch norm sees one image at a time, however large the global batch, so the "
+                "model will score far worse than it trains"
+            )
+            yield Problem("micro-batch-size", message, "set micro-batch-size: 8, or use group_norm")
+
+
+@RULES.warning("batch-norm-in-pipeline", ipu_only=True)
+def batch_norm_in_pipeline(draft: Draft) -> Problems:
+    """`batch_norm` trains in a pipeline, where the SDK gets its moving statistics wrong."""
+    config = draft.config
+    exposed = config.training and draft.stages > 1 and config.norm_layer["name"] == "batch_norm"
+    if exposed and draft.graph.has(BatchNorm):
+        message = "in a pipeline, the SDK does not update batch_norm's moving statistics properly"
+        hint = "set norm-layer: {name: custom_batch_norm, momentum: 0.97}"
+        yield Problem("norm-layer", message, hint)
+
+
+@RULES.error("dbn-needs-single-ipu")
+def dbn_needs_single_ipu(draft: Draft) -> Problems:
+    """Distributed batch norm is on, and a replica has several IPUs."""
+    if draft.config.dbn_replica_group_size > 1 and draft.ipus_per_replica > 1:
+        yield Problem(
+            "dbn-replica-group-size",
+            f"distributed batch norm needs a replica on one IPU, not on {draft.ipus_per_replica}",
+            f"set dbn-replica-group-size: 1, or device-mapping: {[0] * draft.stages}",
+        )
+
+
+@RULES.error("dbn-group-not-dividing-replicas")
+def dbn_group_not_dividing_replicas(draft: Draft) -> Problems:
+    """`dbn-replica-group-size` does not divide the replicas."""
+    group, replicas = draft.config.dbn_replica_group_size, draft.config.num_replicas
+    if replicas % group:
+        message = f"{count(replicas, 'replica')} cannot be divided into groups of {group}"
+        hint = f"set dbn-replica-group-size: {math.gcd(group, replicas)}"
+        yield Problem("dbn-replica-group-size", message, hint)
+
+
+@RULES.error("unknown-layer", spoils=("freeze",))
+def unknown_layer_to_freeze(draft: Draft) -> Problems:
+    """`freeze` names no layer of the model, or leaves none to train."""
+    if (freeze := draft.config.freeze) == NOTHING:
+        return
+    graph = draft.whole_graph
+    if (first := first_trained_layer(graph, freeze)) is None:
+        names = [NOTHING, BACKBONE, *(layer.name for layer in graph.layers)]
+        hint = did_you_mean(freeze, names) or "set freeze: backbone, or a name of `plan --layers`"
+        yield Problem("freeze", f"{draft.config.model_label} has no layer {quote(freeze)}", hint)
+    elif first > graph.classifier_number:
+        yield Problem("freeze", f"no layer from {freeze} on has weights", "set freeze: backbone")
+
+
+@RULES.warning("frozen-at-random")
+def frozen_at_random(draft: Draft) -> Problems:
+    """Layers are frozen, and neither `pretrained` nor `init-from` gives them weights."""
+    config = draft.config
+    if config.freeze != NOTHING and config.training and not (config.pretrained or config.init_from):
+        message = "the frozen layers would keep their random first weights"
+        yield Problem("freeze", message, "set freeze: none, or add pretrained or init-from")
+
+
+@RULES.note("saves-only-at-the-end")
+def saves_only_at_the_end(draft: Draft) -> Problems:
+    """Features are computed once, so an unset `ckpts-per-epoch` gives way to one save."""
+    is_chosen = any(map(draft.settled.is_set, ("ckpts-per-epoch", "save-checkpoint-steps")))
+    config = draft.config
+    if config.freeze == NOTHING or is_chosen or config.early_stopping:
+        return
+    # An epoch has at least one update, so a run has at most max-steps of them.
+    if draft.computes_features_once and (epochs := config.num_epochs or config.max_steps or 1) > 1:
+        message = "only the classifier is trained, which is so quick that a host saves at the end"
+        yield Problem("ckpts-per-epoch", message, becomes=Fraction(1, epochs))

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterator
-
-from ipucli.config.resolve import Resolved
-from ipucli.core.findings import COMMAND_LINE, Finding, Severity
-from ipucli.core.words import did_you_mean, quote
+from ipucli.core.findings import Severity
 from ipucli.planning.rules import ALL_RULES
 
 _ERROR, _WARNING, _NOTE = Severity
@@ -77,12 +73,3 @@ DISK_RULES = {
     "dataset-size": (_NOTE, "The data on disk is not of the published size."),
 }
 RULE_NAMES = sorted({*READING_RULES, *DISK_RULES, *(rule.name for rule in ALL_RULES)})
-
-
-def unknown_rules(resolved: Resolved) -> Iterator[Finding]:
-    for name in (ignored.partition(":")[0] for ignored in resolved.ignore):
-        if name not in RULE_NAMES:
-            hint = did_you_mean(name, RULE_NAMES) or "use the name in a finding's brackets"
-            origin = resolved.config.origins.get("ignore", COMMAND_LINE)
-            message = f"there is no rule {quote(name)} to ignore"
-            yield Finding("unknown-rule", Severity.WARNING, message, hint, "ignore", origin)

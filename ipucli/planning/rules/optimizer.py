@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipucli.core.words import figure
+from ipucli.core.text import figure
 from ipucli.optimizers.catalogue import rmsprop_decay
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules

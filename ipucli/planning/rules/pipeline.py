@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ipucli.config.writer import value_text
-from ipucli.core.words import count, figure, listing
+from ipucli.core.text import count, figure, listing
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 

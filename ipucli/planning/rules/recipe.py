@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipucli.core.words import count, figure
+from ipucli.core.text import count, figure
 from ipucli.datasets.catalogue import Storage
 from ipucli.models.operations import DropBranch
 from ipucli.planning.draft import Draft

@@ -6,10 +6,10 @@ import sys
 import numpy as np
 import pytest
 
-from ipucli.checkpoints.starting import fresh_start
 from ipucli.engine.compat import tf
 from ipucli.engine.nn.keras_model import build_model
 from ipucli.planning import sdk
+from ipucli.runs.start import fresh_start
 from tests.engine.ipu.parity import DEMANDING, assert_agrees_with_host, train_on_ipu
 from tests.engine.runs import assert_close, small_plan, train_on_host
 from tests.engine.test_own_models import EXAMPLES

@@ -7,8 +7,8 @@ import copy
 import os
 from typing import Callable, Mapping
 
-from ipucli.cluster.cores import usable_cores
 from ipucli.cluster.group import ProcessGroup
+from ipucli.cluster.hardware import usable_cores
 from ipucli.cluster.launch import rank_on_this_machine
 from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError
@@ -17,9 +17,9 @@ from ipucli.engine.backends.host.classifier import HostClassifier
 from ipucli.engine.backends.host.fast.choice import choose_shortcuts, kernels_score_faster
 from ipucli.engine.backends.host.fast.onnx_scorer import OnnxScorer, suits_onnxruntime
 from ipucli.engine.backends.host.fast.process import tune_whole_process
+from ipucli.engine.backends.host.forward import Shortcuts, no_shortcuts
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.scorer import HostScorer
-from ipucli.engine.backends.host.shortcuts import Shortcuts, no_shortcuts
 from ipucli.engine.backends.host.trainer import HostTrainer
 from ipucli.engine.backends.interface import Scorer
 from ipucli.engine.compat import keep_sums_as_written, start_xla_quietly, tf

@@ -7,9 +7,8 @@ from typing import Mapping
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.engine.backends.host.forward import ForwardPass
+from ipucli.engine.backends.host.forward import ForwardPass, Shortcuts
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
-from ipucli.engine.backends.host.shortcuts import Shortcuts
 from ipucli.engine.compat import tf
 from ipucli.engine.data.scaling import normalise
 from ipucli.engine.protocols import Tensor

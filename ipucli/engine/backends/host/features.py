@@ -13,8 +13,8 @@ import numpy as np
 
 import ipucli
 from ipucli.checkpoints.file import State
-from ipucli.cluster.cores import usable_cores
 from ipucli.cluster.group import ProcessGroup
+from ipucli.cluster.hardware import usable_cores
 from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError, RunError
 from ipucli.core.findings import Finding

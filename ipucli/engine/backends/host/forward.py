@@ -1,19 +1,72 @@
-"""A graph's forward pass on a host, as a function of its weights."""
+"""A graph's forward pass on a host, and the shortcuts by which it may compute faster.
+
+A cohort is the micro batches that batch norm sees as one: just one, unless it is distributed.
+A lane is a run of one micro batch's images, which a core takes through the layers by itself.
+"""
 
 from __future__ import annotations
 
 from functools import partial
-from typing import NamedTuple, Sequence
+from typing import Callable, List, NamedTuple, Sequence
 
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
-from ipucli.engine.backends.host.shortcuts import Step
 from ipucli.engine.compat import tf
 from ipucli.engine.nn.keras_model import build_model, named_weights
 from ipucli.engine.nn.operations import OnHost, implementation_of
 from ipucli.engine.protocols import KerasLayer, NamedTensors, Tensor, Variable
 from ipucli.models.graph import INPUT, Graph, Layer
 from ipucli.models.operations import Opaque
+from ipucli.planning.batch import Batch
 from ipucli.planning.plan import Plan
+
+# Computes a layer: from each of its inputs in every lane, and its weights, each lane's output.
+LayerForm = Callable[[OnHost, Sequence[List[Tensor]], Sequence[Tensor]], List[Tensor]]
+
+
+class Step(NamedTuple):
+    """A `form` that stands in for one layer, or for a chain of layers of which one has weights.
+
+    `layer` is that one. The form reads `inputs`, and gives the output of the chain's last layer.
+    `computes` names them all.
+    """
+
+    layer: Layer
+    form: LayerForm
+    inputs: tuple[str, ...]
+    computes: tuple[str, ...]
+
+    @classmethod
+    def alone(cls, layer: Layer, form: LayerForm) -> Step:
+        return cls(layer, form, layer.inputs, (layer.name,))
+
+
+class Shortcuts(NamedTuple):
+    """One turn of the loop takes `cohorts` of `pooled` micro batches, each cut into `lanes`.
+
+    `steps` stand in for the table of operations. With `through_xla`, each lane's
+    forward and backward pass is compiled whole. `watch` rounds the layers' results.
+    `optimiser_rounds` limits TensorFlow's graph optimiser. A `remark` tells the user about the
+    choice.
+    """
+
+    pooled: int
+    lanes: tuple[int, ...]
+    cohorts: int = 1
+    steps: Sequence[Step] = ()
+    through_xla: bool = False
+    watch: type[OverflowWatch] = OverflowWatch
+    optimiser_rounds: int | None = None
+    has_kernels: bool = False
+    remark: str = ""
+
+    @property
+    def micro_batches(self) -> int:
+        return self.cohorts * self.pooled
+
+
+def no_shortcuts(batch: Batch, pooled: int) -> Shortcuts:
+    """One cohort at a time, with every layer as the table of operations has it."""
+    return Shortcuts(pooled, (batch.micro,))
 
 
 class ForwardResults(NamedTuple):

@@ -1,13 +1,13 @@
-"""The forward and backward pass of one cohort."""
+"""The forward and backward pass of one cohort, and sums whose order is fixed."""
 
 from __future__ import annotations
 
+import operator
+from functools import reduce
 from typing import Iterable, Mapping, NamedTuple, Sequence
 
-from ipucli.engine.backends.host.forward import ForwardPass
+from ipucli.engine.backends.host.forward import ForwardPass, Shortcuts
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.backends.host.shortcuts import Shortcuts
-from ipucli.engine.backends.host.sums import gradients_in_order, sum_in_order
 from ipucli.engine.backends.host.weights import FlatWeights
 from ipucli.engine.compat import compiled, tf
 from ipucli.engine.nn import losses
@@ -77,3 +77,23 @@ class CohortGradients:
         if done.statistics:
             sums["statistics"] = self._weights.moving.join(done.statistics)
         return {**sums, **watch.seen()}
+
+
+def sum_in_order(terms: Sequence[Tensor]) -> Tensor:
+    """Add two at a time, so that a seed gives the same weights however busy the machine is.
+
+    TensorFlow's `add_n` begins with whichever term it may overwrite, and that depends on what
+    other threads have finished.
+    """
+    return reduce(operator.add, terms)
+
+
+def gradients_in_order(
+    losses: Sequence[Tensor], weights: NamedTensors, seeds: Sequence[Tensor]
+) -> NamedTensors:
+    """The gradient of sum(seed x loss) by each weight. Call it while tracing."""
+    found = tf.gradients(
+        losses, [*weights.values()], seeds, unconnected_gradients="zero",
+        aggregation_method=tf.AggregationMethod.EXPERIMENTAL_TREE,
+    )  # fmt: skip
+    return dict(zip(weights, found))

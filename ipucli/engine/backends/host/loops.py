@@ -8,8 +8,8 @@ import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.core.errors import RunError
-from ipucli.engine.backends.host.flat import FlatVector
 from ipucli.engine.backends.host.precision import Precision
+from ipucli.engine.backends.host.weights import FlatVector
 from ipucli.engine.compat import tf
 from ipucli.engine.protocols import NamedTensors, Tensor
 from ipucli.planning.plan import Plan

@@ -1,20 +1,103 @@
-"""Where a host rounds to fp16, and what it notices as it does."""
+"""Where a host rounds to fp16 or bfloat16, and the overflows that it notices."""
 
 from __future__ import annotations
 
+import functools
+import os
+from pathlib import Path
 from typing import Callable, Mapping
 
 import numpy as np
 
-from ipucli.engine.backends.host import bfloat16, fp16
 from ipucli.engine.compat import compiled, tf, with_gradient
 from ipucli.engine.protocols import Tensor
 from ipucli.planning.plan import Plan
 
+LARGEST = 65504.0
+# The least magnitude that rounds to beyond the largest.
+OVERFLOW = 65520.0
+_EXPONENT_BITS = 0x7F800000
+_GOLDEN = 0x9E3779B9
+_INSTRUCTIONS = {"avx512_bf16", "amx_bf16"}
 EXPONENTS = 256
 # Of the gradients, and of the outputs.
 HISTOGRAMS = (2, EXPONENTS)
-_nearest = compiled(fp16.nearest)
+
+
+def nearest(x: Tensor, nanoo: bool) -> Tensor:
+    """Ties go to even. XLA may drop a cast to fp16 and back, but not this."""
+    spacing = _spacing(x)
+    return _bounded(tf.round(x / spacing) * spacing, nanoo)
+
+
+def stochastic(x: Tensor, nanoo: bool, key: Tensor) -> Tensor:
+    """Each value of a vector goes to one of its two neighbours, with probability by nearness."""
+    spacing = _spacing(x)
+    below = tf.floor(x / spacing)
+    goes_up = _uniform(x.shape[0], key) < x / spacing - below
+    return _bounded((below + tf.cast(goes_up, tf.float32)) * spacing, nanoo)
+
+
+def key_of(*numbers: Tensor | int) -> Tensor:
+    """A key for `stochastic`, from a seed and whatever tells one use from another."""
+    key = tf.constant(_GOLDEN, tf.uint32)
+    for number in numbers:
+        key = _scramble(key + tf.bitcast(tf.cast(number, tf.int32), tf.uint32))
+    return key
+
+
+def _spacing(x: Tensor) -> Tensor:
+    """Between the fp16 values around x. It stops shrinking where they become subnormal."""
+    power = tf.bitcast(tf.bitwise.bitwise_and(tf.bitcast(x, tf.int32), _EXPONENT_BITS), tf.float32)
+    return tf.minimum(tf.maximum(power, 2.0**-14), 2.0**15) * 2.0**-10
+
+
+def _bounded(x: Tensor, nanoo: bool) -> Tensor:
+    """An IPU has no fp16 infinity. NaN stays NaN, which a clip would not promise."""
+    if nanoo:
+        return tf.where(tf.abs(x) > LARGEST, float("nan"), x)
+    return tf.where(x > LARGEST, LARGEST, tf.where(x < -LARGEST, -LARGEST, x))
+
+
+def _uniform(size: int, key: Tensor) -> Tensor:
+    """A hash of the place and the key. TensorFlow's generator would cost more than the update."""
+    places = tf.cast(tf.range(size), tf.uint32) * tf.constant(_GOLDEN, tf.uint32)
+    bits = tf.bitwise.right_shift(_scramble(places + key), tf.constant(8, tf.uint32))
+    return tf.cast(tf.bitcast(bits, tf.int32), tf.float32) * 2.0**-24
+
+
+def _scramble(x: Tensor) -> Tensor:
+    """The final mix of MurmurHash3."""
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
+        shifted = tf.bitwise.right_shift(x, tf.constant(shift, tf.uint32))
+        x = tf.bitwise.bitwise_xor(x, shifted) * tf.constant(factor, tf.uint32)
+    return x
+
+
+@functools.lru_cache(maxsize=None)
+def cpu_has_bfloat16() -> bool:
+    """Whether the CPU has the instructions, and TensorFlow has oneDNN to use them."""
+    features = Path("/proc/cpuinfo")
+    has_instructions = features.exists() and _INSTRUCTIONS & {*features.read_text().split()}
+    return bool(has_instructions) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+
+
+def in_bfloat16(product: Callable[[Tensor, Tensor], Tensor], x: Tensor, weights: Tensor) -> Tensor:
+    return tf.cast(product(tf.cast(x, tf.bfloat16), tf.cast(weights, tf.bfloat16)), tf.float32)
+
+
+def as_if_bfloat16(
+    product: Callable[[Tensor, Tensor], Tensor], x: Tensor, weights: Tensor
+) -> Tensor:
+    """Round as `in_bfloat16` does, forwards and backwards, but multiply in fp32."""
+    return _rounded(product(_rounded(x), _rounded(weights)))
+
+
+def _rounded(x: Tensor) -> Tensor:
+    return tf.cast(tf.cast(x, tf.bfloat16), tf.float32)
+
+
+_nearest = compiled(nearest)
 
 
 class Precision:
@@ -26,7 +109,7 @@ class Precision:
         self.emulated = self.half and not native
         self.dtype = tf.float16 if self.half and native else tf.float32
         self.bfloat16 = config.bfloat16 and not self.half
-        self.own_bfloat16 = self.bfloat16 and not native and bfloat16.cpu_has_bfloat16()
+        self.own_bfloat16 = self.bfloat16 and not native and cpu_has_bfloat16()
         self.nanoo, self.traps = config.nanoo, config.fp_exceptions
         self._is_stochastic, self._seed = config.stochastic_rounding != "OFF", plan.seed
         layers, weights = [layer.name for layer in plan.graph.layers], plan.graph.weights
@@ -43,7 +126,7 @@ class Precision:
     ) -> Tensor:
         if not self.bfloat16:
             return product(x, weights)
-        how = bfloat16.in_bfloat16 if self.own_bfloat16 else bfloat16.as_if_bfloat16
+        how = in_bfloat16 if self.own_bfloat16 else as_if_bfloat16
         return how(product, x, weights)
 
     def rounded(self, x: Tensor) -> Tensor:
@@ -63,8 +146,8 @@ class Precision:
         if not self.half_weights:
             return x
         if self._is_stochastic:
-            return fp16.stochastic(x, self.nanoo, fp16.key_of(self._seed, update, stream))
-        return fp16.nearest(x, self.nanoo)
+            return stochastic(x, self.nanoo, key_of(self._seed, update, stream))
+        return nearest(x, self.nanoo)
 
 
 class OverflowWatch:
@@ -99,7 +182,7 @@ class OverflowWatch:
         return with_gradient(forward, tf.cast(x, precision.dtype))
 
     def check(self, values: Mapping[str, Tensor], *, half: bool = True) -> None:
-        limit = fp16.OVERFLOW if half and self._precision.half else np.inf
+        limit = OVERFLOW if half and self._precision.half else np.inf
         for place, x in values.items() if self._precision.traps else ():
             is_sound = tf.reduce_all(tf.abs(tf.cast(x, tf.float32)) < limit)
             self._checked.setdefault(place, []).append(1 - tf.cast(is_sound, tf.float32))

@@ -9,10 +9,9 @@ import numpy as np
 from ipucli.core.arrays import Array
 from ipucli.datasets.samples import Samples
 from ipucli.engine.backends.failures import explaining_failures
-from ipucli.engine.backends.host.forward import ForwardPass
+from ipucli.engine.backends.host.forward import ForwardPass, Shortcuts
 from ipucli.engine.backends.host.loops import as_arrays, check_overflows, repeat
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.backends.host.shortcuts import Shortcuts
 from ipucli.engine.backends.host.weights import FlatWeights
 from ipucli.engine.compat import tf
 from ipucli.engine.data.validation_images import ValidationImages

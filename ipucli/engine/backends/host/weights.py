@@ -1,17 +1,57 @@
-"""A host's weights. The trained ones are in one vector, and the moving statistics in another."""
+"""A host's weights and its optimizer's state, each as one flat vector."""
 
 from __future__ import annotations
 
+import itertools
+import math
 from typing import Mapping
 
+import numpy as np
+
+from ipucli.checkpoints.file import State
 from ipucli.core.arrays import Array
-from ipucli.engine.backends.host.flat import FlatVector
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.compat import tf
+from ipucli.engine.compat import compiled, tf
 from ipucli.engine.nn.keras_model import assign
-from ipucli.engine.protocols import Tensor, Variable
-from ipucli.models.weights import Role
+from ipucli.engine.nn.update_rules import Operands, ThisUpdate, Updated, UpdateRule
+from ipucli.engine.protocols import NamedTensors, Tensor, Variable
+from ipucli.models.weights import Role, Shape
 from ipucli.planning.plan import Plan
+
+
+class FlatVector:
+    def __init__(self, shapes: Mapping[str, Shape]) -> None:
+        self.shapes, self._sizes = shapes, [math.prod(shape) for shape in shapes.values()]
+        *self._starts, self.size = itertools.accumulate(self._sizes, initial=0)
+
+    def join(self, tensors: Mapping[str, Tensor]) -> Tensor:
+        return tf.concat([tf.reshape(tensors[name], [-1]) for name in self.shapes] or [[]], 0)
+
+    def split(self, vector: Tensor) -> dict[str, Tensor]:
+        # Not tf.split, which hands long vectors to other threads and waits for them.
+        places = zip(self.shapes.items(), self._starts, self._sizes)
+        return {
+            name: tf.reshape(tf.slice(vector, [start], [size]), shape)
+            for (name, shape), start, size in places
+        }
+
+    def split_rows(self, rows: Tensor) -> dict[str, Tensor]:
+        """Each tensor gains a first axis, from that of a matrix of such vectors."""
+        parts = tf.split(tf.reshape(rows, [-1, self.size]), self._sizes, 1)
+        count = tf.shape(rows)[0]
+        return {n: tf.reshape(x, [count, *self.shapes[n]]) for n, x in zip(self.shapes, parts)}
+
+    def pack(self, arrays: Mapping[str, Array]) -> Array:
+        parts = [np.zeros(0), *(arrays[name].ravel() for name in self.shapes)]
+        return np.concatenate(parts, out=np.empty(self.size, np.float32))
+
+    def spread(self, numbers: Mapping[str, float]) -> Array:
+        """A vector that has each tensor's number in all of its places."""
+        return np.repeat(np.array([numbers[name] for name in self.shapes], np.float32), self._sizes)
+
+    def unpack(self, vector: Array) -> dict[str, Array]:
+        parts = np.split(vector, self._starts[1:])
+        return {name: x.reshape(self.shapes[name]) for name, x in zip(self.shapes, parts)}
 
 
 class FlatWeights:
@@ -72,3 +112,73 @@ class FlatWeights:
     def named(self, values: Tensor) -> dict[str, Tensor]:
         """What a gradient is taken by, from the result of `for_layers`."""
         return {name: self._keras.get(name, x) for name, x in self.trained.split(values).items()}
+
+
+class FlatOptimizer:
+    """The arithmetic is in fp32. Under 16.16, its results are then rounded to fp16."""
+
+    def __init__(self, rule: UpdateRule, precision: Precision, weights: FlatWeights) -> None:
+        self._precision, self._weights = precision, weights
+        self._rule, zeros = rule, tf.zeros([weights.trained.size])
+        self._slots = {kind: tf.Variable(zeros, trainable=False) for kind in rule.slots}
+        # As vectors, since XLA takes long to compile a step for each weight, and runs it slowly.
+        self._shares = {
+            kind: tf.Variable(weights.trained.spread(shares), trainable=False)
+            for kind, shares in ({} if rule.by_tensor else rule.shares()).items()
+        }
+        self._at_once, self._rounded = compiled(self._whole_step), compiled(self._round)
+
+    def load(self, state: State) -> None:
+        flat = self._weights.trained
+        for kind, slot in self._slots.items() if state.optimizer else ():
+            own = flat.unpack(slot.numpy())
+            given = {name: state.optimizer.get(f"{name}/{kind}", own[name]) for name in own}
+            slot.assign(self._weights.stored(flat.pack(given)))
+
+    def read(self) -> dict[str, Array]:
+        flat = self._weights.trained
+        by_kind = {kind: flat.unpack(slot.numpy()) for kind, slot in self._slots.items()}
+        return {f"{name}/{kind}": by_kind[kind][name] for name in flat.shapes for kind in by_kind}
+
+    def apply(self, total: Tensor, divisor: Tensor, rates: Tensor, update: Tensor) -> Tensor:
+        """The gradient is `total` / `divisor`. Returns the new weights, unrounded for a trap."""
+        values = self._weights.values
+        if self._rule.longest_gradient:
+            named = self._weights.trained.split(total)
+            divisor *= self._rule.excess(named, divisor, ThisUpdate.of(rates, update))
+        slots = {kind: slot.read_value() for kind, slot in self._slots.items()}
+        shares = {kind: each.read_value() for kind, each in self._shares.items()}
+        given = (Operands(values.read_value(), total, slots, shares=shares), divisor, rates, update)
+        if self._rule.needs_norms or self._precision.traps:
+            exact, slots = self._by_tensor(*given)
+            stored, slots = self._rounded(exact, slots, update)
+        else:
+            stored, slots = self._at_once(*given)
+            exact = stored
+        values.assign(stored)
+        for kind, slot in self._slots.items():
+            slot.assign(slots[kind])
+        return exact
+
+    def _whole_step(self, x: Operands, divisor: Tensor, rates: Tensor, update: Tensor) -> Updated:
+        if self._rule.by_tensor:
+            return self._round(*self._by_tensor(x, divisor, rates, update), update)
+        now = ThisUpdate.of(rates, update)
+        return self._round(*self._rule.apply(x._replace(g=x.g / divisor), now), update)
+
+    def _by_tensor(self, x: Operands, divisor: Tensor, rates: Tensor, update: Tensor) -> Updated:
+        flat, now = self._weights.trained, ThisUpdate.of(rates, update)
+        weights, gradients = flat.split(x.w), flat.split(x.g / divisor)
+        parts = {kind: flat.split(slot) for kind, slot in x.slots.items()}
+        for name in weights:
+            own = {kind: parts[kind][name] for kind in parts}
+            operands = Operands(weights[name], gradients[name], own, name)
+            weights[name], own = self._rule.apply(operands, now)
+            for kind in parts:
+                parts[kind][name] = own[kind]
+        return flat.join(weights), {kind: flat.join(parts[kind]) for kind in parts}
+
+    def _round(self, w: Tensor, slots: NamedTensors, update: Tensor) -> Updated:
+        kept = self._precision.updated
+        rounded = {kind: kept(slots[kind], update, n) for n, kind in enumerate(sorted(slots), 1)}
+        return kept(w, update, 0), rounded

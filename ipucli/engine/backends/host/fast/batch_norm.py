@@ -9,7 +9,7 @@ import math
 from typing import Callable, Sequence
 
 from ipucli.engine.backends.host.forward import plain_form
-from ipucli.engine.backends.host.sums import sum_in_order
+from ipucli.engine.backends.host.gradients import sum_in_order
 from ipucli.engine.compat import compiled, tf
 from ipucli.engine.nn.operations import OnHost
 from ipucli.engine.protocols import Tensor

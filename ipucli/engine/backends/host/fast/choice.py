@@ -1,30 +1,35 @@
-"""Chooses the shortcuts that suit a model and a batch."""
+"""Chooses the shortcuts that suit a model and a batch, and lays the batch over the cores."""
 
 from __future__ import annotations
 
-from ipucli.cluster.cores import FEW_CORES
-from ipucli.engine.backends.host.fast import batch_norm, forms, token_forms
-from ipucli.engine.backends.host.fast.lanes import side_by_side
+import math
+
+from ipucli.cluster.hardware import FEW_CORES
+from ipucli.engine.backends.host.fast import batch_norm, forms
 from ipucli.engine.backends.host.fast.native.library import load_library
 from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
 from ipucli.engine.backends.host.fast.native.steps import kernel_steps
+from ipucli.engine.backends.host.forward import LayerForm, Shortcuts, Step
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.backends.host.shortcuts import LayerForm, Shortcuts, Step
 from ipucli.models import operations as op
 from ipucli.models.graph import Graph
+from ipucli.models.operations import Opaque
 from ipucli.models.token_operations import Attention
 from ipucli.planning.batch import Batch
 
 _FORMS: dict[type[op.Operation], LayerForm] = {
     op.BatchNorm: batch_norm.batch_norm_form,
     op.Subsample: forms.subsample_form,
-    **dict.fromkeys(token_forms.FUSED, token_forms.fused_form),
+    **dict.fromkeys(forms.FUSED, forms.fused_form),
 }
 # A kernel runs on one core, so kernels want more lanes than TensorFlow's operations do. Each lane
 # has gradients of its own, so a model with more parameters than these gets no more lanes.
 _MOST_KERNEL_LANES, _MOST_PARAMETERS = 8, 30_000_000
 # With more cores than this for each lane, operations that use them all should be faster.
 _MOST_CORES_PER_LANE = 3
+# Of activations. Past this, the cores share one cohort, which needs no more memory.
+_MOST_BYTES = 2**31
+_LEAST_IMAGES = 4
 
 
 def choose_shortcuts(
@@ -53,7 +58,7 @@ def kernels_score_faster(graph: Graph, cores: int) -> bool:
 
 
 def _form_of(kind: op.Operation) -> LayerForm | None:
-    return token_forms.patches_form if token_forms.cuts_patches(kind) else _FORMS.get(type(kind))
+    return forms.patches_form if forms.cuts_patches(kind) else _FORMS.get(type(kind))
 
 
 def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts | None:
@@ -93,3 +98,19 @@ def _with_kernels(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shor
         steps=steps, watch=watch, optimiser_rounds=rounds, has_kernels=True,
         remark="with ipucli's kernels",
     )  # fmt: skip
+
+
+def side_by_side(
+    graph: Graph, batch: Batch, pooled: int, cores: int, most_lanes: int = FEW_CORES
+) -> tuple[int, tuple[int, ...]]:
+    """How many cohorts to take at once, and the sizes of the lanes of each micro batch."""
+    # A user's layer may keep state, or mix its images.
+    wanted = 1 if graph.has(Opaque) else min(cores, most_lanes)
+    image_bytes = 4 * sum(math.prod(layer.output_shape) for layer in graph.layers)
+    room = _MOST_BYTES // (image_bytes * batch.micro * pooled)
+    most = max(1, min(wanted // pooled, room))
+    cohorts = max(n for n in range(1, most + 1) if batch.local_micro_batches // pooled % n == 0)
+    # A user's loss or metric is promised a whole micro batch.
+    parts = 1 if graph.losses or graph.metrics else -(-wanted // (cohorts * pooled))
+    parts = max(1, min(parts, batch.micro // _LEAST_IMAGES))
+    return cohorts, tuple((batch.micro + n) // parts for n in range(parts))

@@ -11,7 +11,7 @@ from threading import Thread
 
 import numpy as np
 
-from ipucli.cluster.cores import FEW_CORES, usable_cores
+from ipucli.cluster.hardware import FEW_CORES, usable_cores
 from ipucli.engine.compat import tf
 from ipucli.planning.plan import Plan
 

@@ -8,7 +8,7 @@ from typing import Callable, Sequence
 
 from ipucli.engine.backends.host.fast.native import functions
 from ipucli.engine.backends.host.fast.native.calls import CHANNEL_STEP
-from ipucli.engine.backends.host.shortcuts import LayerForm, Step
+from ipucli.engine.backends.host.forward import LayerForm, Step
 from ipucli.engine.compat import tf
 from ipucli.engine.nn.operations import OnHost, finish_product
 from ipucli.engine.protocols import Tensor

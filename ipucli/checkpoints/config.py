@@ -1,0 +1,94 @@
+"""The config that a checkpoint holds, and what `eval` takes from it."""
+
+from __future__ import annotations
+
+import re
+
+import yaml
+
+from ipucli.checkpoints.lookup import Checkpoint
+from ipucli.config.files import ConfigFile, UnusableError
+from ipucli.config.layer import ConfigLayer, Setting
+from ipucli.config.library import read_layer
+from ipucli.config.options import OPTIONS
+from ipucli.config.resolve import Resolved, Resolver
+from ipucli.core.errors import CheckError, ConfigError, DamageError, InputError, UsageError
+from ipucli.core.findings import Finding, Origin, Severity
+from ipucli.core.kinds import PathText
+
+
+def stored_layer(checkpoint: Checkpoint) -> ConfigLayer:
+    """The checkpoint's whole config. It is empty for a plain weights file."""
+    if checkpoint.header is None:
+        return ConfigLayer()
+    try:
+        file = ConfigFile(checkpoint.path, checkpoint.header.config)
+    except UnusableError as error:
+        raise ConfigError([error.finding]) from None
+    layer = read_layer(file.origin(), file.pairs)
+    origin = Origin(f"the config in {checkpoint.path}")
+    layer.settings = [_unexpanded(setting)._replace(origin=origin) for setting in layer.settings]
+    return layer
+
+
+def _unexpanded(setting: Setting) -> Setting:
+    """A stored path has no variables, though format 1 did not always escape what looks like one."""
+    if not (_is_path(setting.name) and isinstance(setting.value, str)):
+        return setting
+    return setting._replace(value=re.sub(r"(?<!\$)\$\{(?!\\x)", "$${", setting.value))
+
+
+def _is_path(name: str) -> bool:
+    return name in OPTIONS and isinstance(OPTIONS[name].kind, PathText)
+
+
+def stored_config(checkpoint: Checkpoint) -> Resolved:
+    return Resolver(ConfigLayer(), base=[stored_layer(checkpoint)]).one()
+
+
+def stored_values(checkpoint: Checkpoint) -> dict[str, object] | None:
+    """The stored options by attribute, even those that this installation would not know."""
+    if checkpoint.header is None:
+        return None
+    try:  # The text is what `yaml.dump` made, so here YAML's guesses are right.
+        settings = stored_layer(checkpoint).settings  # This holds it to the reader's limits first.
+        values = yaml.safe_load(checkpoint.header.config)
+        paths = (each for each in settings if _is_path(each.name) and each.value)
+        values.update({each.name: OPTIONS[each.name].kind.read(each.value) for each in paths})
+        return {str(name).replace("-", "_"): value for name, value in values.items()}
+    except (yaml.YAMLError, AttributeError, InputError) as error:
+        raise DamageError(f"the config in {checkpoint.path} cannot be read") from error
+
+
+def resolve_for_scoring(flags: ConfigLayer, checkpoint: Checkpoint) -> Resolved:
+    """Resolve the flags over the checkpoint's own config, with training off."""
+    resolved = Resolver(flags, base=[_layer_for_scoring(checkpoint, flags)]).one()
+    if resolved.config.matrix:
+        raise UsageError("a matrix is for validate, plan and train", "add --matrix null")
+    is_set = resolved.config.is_set
+    named = is_set("dataset") and (is_set("model-name") or is_set("pretrained"))
+    if not named and not resolved.broken:
+        hint = "name them with --model-name and --dataset, or with --config"
+        raise CheckError(f"{checkpoint.path} does not say which model and data it is for", hint)
+    scoring = {"training": False, "validation": True, "checkpoint_output_dir": None}
+    return resolved.settled(checkpoint_input_dir=str(checkpoint.path.parent), **scoring)
+
+
+def _layer_for_scoring(checkpoint: Checkpoint, flags: ConfigLayer) -> ConfigLayer:
+    """The stored options that describe the model, its data and its device, to lie under `flags`."""
+    layer = stored_layer(checkpoint)
+    stored, given = ({s.name: s.value for s in each.settings} for each in (layer, flags))
+    kept = {name for name, option in OPTIONS.items() if option.for_eval}
+    if "dataset" in given and str(given["dataset"]).lower() != stored.get("dataset"):
+        kept -= {"dataset-path"}
+    if given.keys() & {"dataset", "dataset-path", "synthetic-data"}:
+        kept -= {"synthetic-data"}
+    elif "synthetic-data" in stored:
+        kept |= {"validation-size"}  # No disk says how much noise there is.
+        message = "the checkpoint was trained on synthetic data, so it is scored on noise"
+        hint = "to score real images, add --synthetic-data null"
+        layer.findings.append(
+            Finding("scored-on-noise", Severity.WARNING, message, hint, "synthetic-data")
+        )
+    layer.settings = [setting for setting in layer.settings if setting.name in kept]
+    return layer

@@ -1,0 +1,127 @@
+"""Text: reading what people saved, small pieces of English for messages, and CSV rows."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import json
+import re
+from fractions import Fraction
+from typing import Iterable
+
+_LONGEST_QUOTE = 80
+_STARTS_FORMULA = tuple("=+-@\t\r")
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    if not isinstance(error, UnicodeDecodeError):
+        raise error
+    stray = error.object[error.start : error.end]
+    return stray.decode("cp1252", "backslashreplace"), error.end
+
+
+# Only the stray bytes, so that one Latin-1 comment does not garble the UTF-8 paths around it.
+codecs.register_error("ipucli.windows-1252", _as_windows_1252)
+
+
+def decode(content: bytes) -> str:
+    """A file's text. YAML tells UTF-8, UTF-16 and UTF-32 apart by the same rule as JSON."""
+    text = content.decode(json.detect_encoding(content), "ipucli.windows-1252")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def readable(name: str) -> str:
+    """A name from the system, with any bytes that are not UTF-8 read as Windows-1252."""
+    return re.sub("[\udc80-\udcff]+", lambda stray: _decoded(stray[0]), name)
+
+
+def _decoded(stray: str) -> str:
+    return stray.encode(errors="surrogateescape").decode(errors="ipucli.windows-1252")
+
+
+def quote(text: str) -> str:
+    """A user's text, cut short, with its control characters made visible."""
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "...")
+
+
+def count(number: int, noun: str, plural: str | None = None) -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def figure(number: float | Fraction) -> str:
+    """A number as people write it: 1,024, 0.25 or 1e-05."""
+    return f"{int(number):,}" if number == int(number) else f"{float(number):.6g}"
+
+
+def rounded_epoch(epoch: float) -> str:
+    """5, 5.14 or 0.0064. Only a whole epoch has no decimals."""
+    if float(epoch).is_integer():
+        return figure(epoch)
+    return f"{epoch:,.2f}" if epoch >= 0.1 else f"{epoch:.2g}"
+
+
+def update_and_epoch(update: int, epoch: float) -> str:
+    return f"update {update:,} (epoch {rounded_epoch(epoch)})"
+
+
+def listing(words: Iterable[object], conjunction: str = "and") -> str:
+    *most, last = [str(word) for word in words]
+    return f"{', '.join(most)} {conjunction} {last}" if most else last
+
+
+def few(words: Iterable[object], most: int = 4) -> str:
+    """A listing that is cut short: a, b, c and 7 more."""
+    every = [*words]
+    rest = f"{len(every) - most + 1:,} more"
+    return listing(every if len(every) <= most else [*every[: most - 1], rest])
+
+
+def did_you_mean(word: str, known: Iterable[str], *, least: float = 0.6) -> str | None:
+    """`least` is how alike the two must be, from 0 to 1."""
+    import difflib  # Only a mistake pays for this import.
+
+    by_lower_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word[:_LONGEST_QUOTE].lower(), by_lower_case, 1, least)
+    return f"did you mean {by_lower_case[close[0]]}?" if close else None
+
+
+def abbreviated(number: int) -> str:
+    """Three figures: 512, 23.5 k, 8.21 G."""
+    for unit, size in (("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)):
+        if number >= 0.9995 * size:
+            return f"{number / size:.3g} {unit}"
+    return str(number)
+
+
+def duration(seconds: float) -> str:
+    """A time in the two largest units that it fills: 4.2 s, 12 min 5 s, 31 h 40 min."""
+    if seconds < 59.95:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    parts = [(minutes, "min"), (rest, "s")]
+    if minutes >= 60:
+        parts = [*zip(divmod(round(seconds / 60), 60), ("h", "min"))]
+    return " ".join(f"{number:,} {unit}" for number, unit in parts if number)
+
+
+def rough_duration(seconds: float) -> str:
+    """A time that is only an estimate: 40 s, 12 min, 3.5 h."""
+    for unit, size in (("s", 1), ("min", 60)):
+        if seconds / size < 99.5:
+            return f"{two_figures(seconds / size)} {unit}"
+    return f"{two_figures(seconds / 3600)} h"
+
+
+def two_figures(number: float) -> str:
+    return figure(float(f"{number:.2g}"))
+
+
+def csv_row(cells: Iterable[object]) -> str:
+    """One line. A spreadsheet would run a cell that begins as a formula, so that gets a quote."""
+    row = io.StringIO()
+    csv.writer(row).writerow(
+        f"'{cell}" if isinstance(cell, str) and cell.startswith(_STARTS_FORMULA) else cell
+        for cell in cells
+    )
+    return row.getvalue()[:-2] + "\n"

@@ -1,0 +1,167 @@
+"""The records of `metrics.jsonl`, the best of them, and when a run should stop early."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+from pathlib import Path
+from typing import Any, Callable, Iterable, Mapping, NamedTuple, Sequence, Union
+
+from ipucli.config.options import Config
+from ipucli.core.text import count, figure
+from ipucli.runs.files import METRICS_FILE
+from ipucli.storage.atomic import replace_file, writing
+
+_SWEEP_TOLERANCE = 0.02
+_MAY_BE_NULL = (
+    "update", "epoch", "checkpoint", "top5_accuracy", "epoch_to_target", "optimization_metric",
+)  # fmt: skip
+
+
+class TrainRecord(NamedTuple):
+    """Means since the record before. `update` counts finished updates; `lr` is the last one's."""
+
+    update: int
+    epoch: float
+    loss: float
+    accuracy: float
+    lr: float
+    samples_per_second: float
+    extras: Mapping[str, float] = {}
+
+
+class EvalRecord(NamedTuple):
+    """`update` and `epoch` are None where a checkpoint does not say."""
+
+    update: int | None
+    epoch: float | None
+    loss: float
+    accuracy: float
+    samples: int
+    checkpoint: str | None
+    top5_accuracy: float | None = None
+
+
+class SweepRecord(NamedTuple):
+    """The first epoch to reach the target, and a score of the last one that peaks on target."""
+
+    target_accuracy: float
+    epoch_to_target: float | None
+    optimization_metric: float | None
+
+    @classmethod
+    def of(cls, scores: Iterable[EvalRecord], target: float) -> SweepRecord:
+        by_epoch = sorted((each.epoch, each.accuracy) for each in scores if each.epoch)
+        reached = next((epoch for epoch, accuracy in by_epoch if accuracy >= target), None)
+        if not by_epoch:
+            return cls(target, None, None)
+        epoch, accuracy = by_epoch[-1]
+        shortfall = min(accuracy - target, 0) / _SWEEP_TOLERANCE
+        return cls(target, reached, math.exp(-0.5 * shortfall**2) / epoch)
+
+
+Record = Union[TrainRecord, EvalRecord, SweepRecord]
+RECORDS = (TrainRecord, EvalRecord, SweepRecord)
+_EVENTS = dict(zip(RECORDS, ("train", "eval", "sweep")))
+
+
+def as_json(record: Record) -> dict[str, Any]:
+    """A model's own losses and metrics stand beside the rest, under their names."""
+    values = record._asdict()
+    extras = values.pop("extras", {})
+    return {"event": _EVENTS[type(record)], **values, **extras}
+
+
+def from_json(given: Any) -> Record | None:
+    """None for anything else, such as a record that lacks a number. Others' keys are dropped."""
+    with contextlib.suppress(TypeError, KeyError, StopIteration):
+        kind: Any = next(kind for kind, event in _EVENTS.items() if event == given["event"])
+        known = {key: given[key] for key in kind._fields if key in given}
+        if all(_fits(kind, key, value) for key, value in known.items()):
+            extras = {k: v for k, v in given.items() if k not in known and _is_number(v)}
+            record: Record = kind(**known, extras=extras) if kind is TrainRecord else kind(**known)
+            return record
+    return None
+
+
+def _fits(kind: type, key: str, value: object) -> bool:
+    if value is None:
+        return kind is not TrainRecord and key in _MAY_BE_NULL
+    if key == "update":
+        return type(value) is int
+    return isinstance(value, str) if key == "checkpoint" else _is_number(value)
+
+
+def _is_number(value: object) -> bool:
+    return type(value) is int or (isinstance(value, float) and math.isfinite(value))
+
+
+def write_records(path: Path, records: Iterable[Record]) -> None:
+    replace_file(path, (json.dumps(as_json(record)).encode() + b"\n" for record in records))
+
+
+def append_record(path: Path, record: Record) -> None:
+    # Opened for each record, so that nothing waits in a buffer when the job is killed.
+    with writing(path), path.open("a+b") as file:
+        if file.tell():  # A killed run may have left half a line.
+            file.seek(-1, os.SEEK_END)
+            file.write(b"" if file.read(1) == b"\n" else b"\n")
+        file.write(json.dumps(as_json(record)).encode() + b"\n")
+
+
+def read_records(path: Path) -> list[Record]:
+    """A missing file has none, and a line that is no record is passed over."""
+    return [record for line in _lines(path) if (record := _record(line))]
+
+
+def keep_records(path: Path, wanted: Callable[[Record], bool]) -> None:
+    """Drop the other records, and half-written ones. JSON that others have added stays."""
+    lines = _lines(path)
+    kept = [line for line in lines if (wanted(r) if (r := _record(line)) else _is_json(line))]
+    if kept != lines:
+        replace_file(path, b"".join(line + b"\n" for line in kept))
+
+
+def _lines(path: Path) -> list[bytes]:
+    try:
+        return path.read_bytes().splitlines()
+    except OSError:
+        return []
+
+
+def _is_json(line: bytes) -> bool:
+    with contextlib.suppress(ValueError):
+        return json.loads(line) is not None
+    return False
+
+
+def _record(line: bytes) -> Record | None:
+    try:
+        return from_json(json.loads(line))
+    except ValueError:
+        return None
+
+
+def recorded_scores(folder: Path) -> list[EvalRecord]:
+    return [r for r in read_records(folder / METRICS_FILE) if isinstance(r, EvalRecord)]
+
+
+def best_score(scores: Iterable[EvalRecord]) -> EvalRecord | None:
+    """The highest accuracy, and the earliest on a tie."""
+    return min(scores, key=lambda score: (-score.accuracy, score.epoch or 0), default=None)
+
+
+def reason_to_stop(config: Config, scores: Sequence[EvalRecord]) -> str | None:
+    if not (config.early_stopping and scores):
+        return None
+    by_loss = config.early_stopping_metric == "loss"
+    errors = [score.loss if by_loss else -score.accuracy for score in scores]
+    best = errors.index(min(errors))
+    if (since := len(errors) - 1 - best) < config.early_stopping:
+        return None
+    return (
+        f"the {config.early_stopping_metric} of epoch {figure(scores[best].epoch or 0)} has not "
+        f"been beaten in {count(since, 'validation')}"
+    )

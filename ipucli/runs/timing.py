@@ -1,0 +1,59 @@
+"""Reads how fast a run trained, so that `plan --like` can predict another from it."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import Any, Mapping
+
+from ipucli.checkpoints.file import read_header
+from ipucli.checkpoints.lookup import list_checkpoints, run_folder
+from ipucli.core.errors import CheckError, ConfigError
+from ipucli.planning.forecast import Trial
+from ipucli.planning.planner import preview
+from ipucli.runs.files import CONFIG_FILE, METRICS_FILE, read_config_file
+from ipucli.runs.metrics import TrainRecord, read_records
+
+
+def read_trial(path: Path) -> Trial:
+    folder = run_folder(path)
+    if not (folder / CONFIG_FILE).is_file():
+        raise CheckError(f"{path} is no run: it has no {CONFIG_FILE}", "name a run's folder")
+    memo = newest_memo(folder)
+    machine, resolved = memo.get("machine", {}), read_config_file(folder / CONFIG_FILE)
+    # As on a host, since the run may have broken a rule that binds only IPUs.
+    verdict = preview(resolved.settled(backend="cpu"))
+    if not verdict.plan:
+        raise ConfigError(verdict.findings)
+    backend = resolved.config.backend
+    device = machine.get("device") or (None if backend == "auto" else backend)
+    stretches = _stretches(folder, memo, verdict.plan.batch.size)
+    # The first includes compiling: minutes on an IPU, and about a second on a host.
+    if not (timed := stretches[1:] or (stretches if device != "ipu" else [])):
+        message = f"{folder} has timed no training{' after compiling' * bool(stretches)}"
+        raise CheckError(message, "repeat it for longer, or with a lower max-updates-per-execution")
+    images, seconds = map(sum, zip(*timed))
+    return Trial(
+        str(folder), verdict.plan, images / seconds, device, machine.get("processes"),
+        machine.get("cores"), memo.get("features_per_second"),
+    )  # fmt: skip
+
+
+def newest_memo(folder: Path) -> Mapping[str, Any]:
+    for listed in reversed(list_checkpoints(folder)):
+        with contextlib.suppress(CheckError):
+            if header := read_header(listed.path):
+                return header.memo
+    return {}
+
+
+def _stretches(folder: Path, memo: Mapping[str, Any], batch: int) -> list[tuple[int, float]]:
+    """The images and the seconds of each stretch that the run timed."""
+    if pace := memo.get("pace"):
+        return [(updates * batch, seconds) for updates, seconds in pace if updates]
+    stretches, done = [], 0
+    for record in read_records(folder / METRICS_FILE):
+        if isinstance(record, TrainRecord) and record.update > done and record.samples_per_second:
+            images, done = (record.update - done) * batch, record.update
+            stretches.append((images, images / record.samples_per_second))
+    return stretches
