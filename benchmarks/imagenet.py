@@ -79,11 +79,11 @@ def serial_work(folder: str) -> None:
     import numpy as np
 
     from ipucli.datasets.catalogue import Split
-    from ipucli.datasets.record_reader import RecordReader
+    from ipucli.datasets.tfrecord_reader import TfRecordReader
     from ipucli.engine.compat import tf
     from tests.helpers import plan_of, samples_of
 
-    reader = RecordReader(
+    reader = TfRecordReader(
         samples_of(plan_of(dataset="imagenet").dataset, Path(folder), Split.TRAIN)
     )
     rows = np.random.RandomState(0).randint(RECORDS, size=(IMAGES, MICRO))

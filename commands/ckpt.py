@@ -120,7 +120,7 @@ def prune(
         pruning = retention.prune(folder, keep, unscored_too=unscored, dry_run=dry_run)
         if output_format is Format.JSON:
             parts = zip(("deleted", "unscored", "foreign"), pruning)
-            paths = {name: [str(each.listed.path) for each in part] for name, part in parts}
+            paths = {name: [str(each.file.path) for each in part] for name, part in parts}
             print_json({"folder": str(folder), "dry_run": dry_run, **paths})
         else:
             view.show_pruning(folder, pruning, dry_run=dry_run)
@@ -157,7 +157,7 @@ def export(
     It takes raw pixels, and carries the classes' names and how to resize a picture. ipucli keeps it
     only if its outputs match the checkpoint's.
     """
-    from ipucli.checkpoints.lookup import read_label
+    from ipucli.checkpoints.lookup import read_title
     from ipucli.engine.export import export as write_model
     from ipucli.engine.export import format_for
     from ipucli.engine.prepare import prepare_model
@@ -173,7 +173,7 @@ def export(
         paths = {"path": str(target), "checkpoint": model.source, "format": kind}
         print_json({**paths, "input_shape": shape, "largest_difference": apart})
     else:
-        out.hang("", "", f"Wrote {target} from {read_label(model.source)}.")
+        out.hang("", "", f"Wrote {target} from {read_title(model.source)}.")
         what = f"It takes images, uint8 {shape}, and gives probabilities."
         out.hang("", "", f"{what} In a test, they were within {apart:.2g} of the checkpoint's.")
 
@@ -182,4 +182,4 @@ def _print_path(checkpoint: "ScoredCheckpoint", output_format: Format) -> None:
     if output_format is Format.JSON:
         print_json(checkpoint.record())
     else:
-        print(checkpoint.listed.path)
+        print(checkpoint.file.path)

@@ -28,7 +28,7 @@ class PlainCommand(TyperCommand):
     """Typer parses the line. The usage line and the lists in the help are written here."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return ["[OPTIONS]", *(self._label(each) for each in self.params if is_argument(each))]
+        return ["[OPTIONS]", *(self._usage(each) for each in self.params if is_argument(each))]
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         self.format_usage(ctx, formatter)
@@ -38,7 +38,7 @@ class PlainCommand(TyperCommand):
             declared = self._declaration(parameter)
             if not declared.hidden:
                 rows = sections["Arguments" if is_argument(parameter) else "Options"]
-                rows.append((self._label(parameter), _description(declared)))
+                rows.append((self._usage(parameter), _description(declared)))
         sections["Options"].append(("-h, --help", "Show this message and exit."))
         for title, rows in sections.items():
             if rows:
@@ -49,7 +49,7 @@ class PlainCommand(TyperCommand):
         """What `typer.Option` or `typer.Argument` was given."""
         return inspect.signature(_function(self)).parameters[parameter.name].default
 
-    def _label(self, parameter: Any) -> str:
+    def _usage(self, parameter: Any) -> str:
         """How the parameter is written: RUN, --best, --top N or --format [text|json]."""
         kind = value_type(self, parameter)
         if words := choices(kind):

@@ -169,7 +169,7 @@ def _write_files(
 
         from .render.config import show_written
 
-        name = f"{Path(verdict.name or verdict.config.model_label).stem}_{plan.ipus}ipus"
+        name = f"{Path(verdict.name or verdict.config.model_title).stem}_{plan.ipus}ipus"
         copy_changes(verdict.resolved, config_file, name, f"Planned from {verdict.source}.")
         show_written(err, config_file, name, verdict.config.plugin)
     if picture:

@@ -31,7 +31,7 @@ def predict(
 
     A picture that cannot be read gets its reason, the rest go on, and the status is then 1.
     """
-    from ipucli.checkpoints.lookup import read_label
+    from ipucli.checkpoints.lookup import read_title
     from ipucli.engine.predict import list_pictures
     from ipucli.engine.predict import predict as classify
     from ipucli.engine.prepare import prepare_model
@@ -40,7 +40,7 @@ def predict(
     from .render.progress import Transfer
 
     model = prepare_model(run, config_flags(ctx), Transfer(), best=best)
-    err.say(("Checkpoint  ", "bold"), read_label(model.source))
+    err.say(("Checkpoint  ", "bold"), read_title(model.source))
     show_findings(err, model.notes)
     wanted, top = [*list_pictures(images)], min(top, model.plan.dataset.classes)
     records = classify(model, wanted, top, tune_process=True)

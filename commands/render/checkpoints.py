@@ -37,21 +37,21 @@ def show_list(
     from ipucli.runs.retention import best_of
 
     best = best_of(checkpoints)
-    latest = next((each for each in reversed(checkpoints) if not each.listed.fault), None)
+    latest = next((each for each in reversed(checkpoints) if not each.file.fault), None)
     rows = []
     for each in checkpoints:
-        listed, score = each
+        file, score = each
         marks = [
             word
             for word, which in (("best", best), ("latest", latest))
             if which is each and is_whole_run
         ]
-        numbers = [_update(listed.update), _epoch(listed.epoch)]
-        figures = [f"{score.accuracy:.2%}" if score else "-", size_text(listed.size)]
-        remark = "unreadable" if listed.fault else ", ".join(marks)
+        numbers = [_update(file.update), _epoch(file.epoch)]
+        figures = [f"{score.accuracy:.2%}" if score else "-", size_text(file.size)]
+        remark = "unreadable" if file.fault else ", ".join(marks)
         # The update and the epoch do not tell a renamed copy from its original.
-        name = "" if listed.is_as_written else listed.path.name
-        rows.append([*numbers, *figures, remark, str(listed.path) if with_paths else name])
+        name = "" if file.is_as_written else file.path.name
+        rows.append([*numbers, *figures, remark, str(file.path) if with_paths else name])
     files = "File" if any(row[-1] for row in rows) else ""
     out.table(["Update", "Epoch", "Accuracy", "Size", "", files], rows, right=range(4))
     if not with_paths:
@@ -76,19 +76,19 @@ def show_one(record: DescriptionRecord) -> None:
             )
         main = (f"{name.replace('_', '-')} {config.get(name)}" for name in (*_MAIN_OPTIONS, "seed"))
         rows["Config"] = f"{', '.join(main)}; --format json has the rest"
-    for label, text in rows.items():
-        out.hang(label.ljust(12), "bold", text)
+    for title, text in rows.items():
+        out.hang(title.ljust(12), "bold", text)
     out.say()
     tensors = [[each["name"], _shape(each["shape"]), each["dtype"]] for each in record["tensors"]]
     out.table(["Tensor", "Shape", "Type"], tensors, right=[1])
 
 
 def show_verified(record: VerificationRecord) -> None:
-    from ipucli.checkpoints.lookup import read_label
+    from ipucli.checkpoints.lookup import read_title
 
     if not record["problem"]:
         caveat = "" if record["checksums"] else " (readable; it has no checksums)"
-        out.say(("ok", "bold green"), f": {read_label(record['path'])}{caveat}")
+        out.say(("ok", "bold green"), f": {read_title(record['path'])}{caveat}")
     else:
         out.hang("failed: ", "bold red", record["problem"], indent=2)
 
@@ -96,8 +96,8 @@ def show_verified(record: VerificationRecord) -> None:
 def show_pruning(folder: Path, pruning: Pruning, *, dry_run: bool) -> None:
     verb = "would delete" if dry_run else "deleted"
     for each in pruning.doomed:
-        out.say(f"{verb} {each.listed.short_label}")
-    size = size_text(sum(each.listed.size for each in pruning.doomed))
+        out.say(f"{verb} {each.file.short_title}")
+    size = size_text(sum(each.file.size for each in pruning.doomed))
     summary = f"{verb} {count(len(pruning.doomed), 'checkpoint')} of {folder}"
     out.say((f"{summary}, {size}" if pruning.doomed else summary, "bold"))
 
@@ -111,12 +111,12 @@ def explain_spared(run: Path, pruning: Pruning) -> None:
 
 
 def show_comparison(record: ComparisonRecord) -> None:
-    from ipucli.checkpoints.lookup import read_label
+    from ipucli.checkpoints.lookup import read_title
 
     for letter, path, update in zip("AB", record["paths"], record["updates"]):
-        label = read_label(path)
-        label += f", update {update:,}" if update and label == path else ""
-        out.hang(f"{letter}  ", "bold", label)
+        title = read_title(path)
+        title += f", update {update:,}" if update and title == path else ""
+        out.hang(f"{letter}  ", "bold", title)
     out.say()
     for name, (ours, theirs) in (record["config"] or {}).items():
         text = f"{value_text(ours)} in A, {value_text(theirs)} in B"
@@ -124,18 +124,18 @@ def show_comparison(record: ComparisonRecord) -> None:
     if not record["config"]:
         out.say("Not both have a config." if record["config"] is None else "The configs are equal.")
     tables = {"Tensor": record["tensors"], "Optimizer state": record["optimizer_state"]}
-    for title, tensors in tables.items():
+    for heading, tensors in tables.items():
         rows = [[each["name"], _difference(each)] for each in tensors]
         if {difference for _, difference in rows} == {"0"}:
-            out.say(f"The {'weights' if title == 'Tensor' else 'optimizer states'} are equal.")
+            out.say(f"The {'weights' if heading == 'Tensor' else 'optimizer states'} are equal.")
         elif rows:
             out.say()
-            out.table([title, "Largest difference"], rows, right=[1])
+            out.table([heading, "Largest difference"], rows, right=[1])
 
 
 def how_to_score(run: Path, unscored: Sequence[ScoredCheckpoint]) -> str:
     command = f"ipucli eval {shlex.quote(str(run))} --all"
-    has_configs = all(each.listed.progress or each.listed.fault for each in unscored)
+    has_configs = all(each.file.progress or each.file.fault for each in unscored)
     return command if has_configs else f"{command} --model-name NAME --dataset NAME"
 
 

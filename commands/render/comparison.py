@@ -28,9 +28,9 @@ def show_ranking(terminal: Terminal, ranking: Ranking) -> None:
     options = dict(zip(short_names([*options]), options.values()))
     # A sweep's folders are named after their options, which need not be said twice.
     others = {
-        label: cells
-        for label, cells in options.items()
-        if not all(f",{label}=" in f",{run.folder.name}" for run in runs)
+        title: cells
+        for title, cells in options.items()
+        if not all(f",{title}=" in f",{run.folder.name}" for run in runs)
     }
     numbers = {"#": [str(number) for number in range(1, len(runs) + 1)]}
     figures = dict(zip(_FIGURES, map(list, zip(*map(_figures, runs)))))
@@ -38,7 +38,7 @@ def show_ranking(terminal: Terminal, ranking: Ranking) -> None:
     whole = [{**named, **others}, *[{**numbers, **options, **figures}] * (others != options)]
     fitting = (each for each in (*whole, named) if _width(each) <= terminal.width)
     shown = next(fitting, {**numbers, **figures})
-    right = [n for n, label in enumerate(shown) if label in ("#", *_FIGURES[:-1])]
+    right = [n for n, title in enumerate(shown) if title in ("#", *_FIGURES[:-1])]
     terminal.table([*shown], [*map(list, zip(*shown.values()))], right=right)
     if shown not in whole:
         terminal.say()
@@ -48,20 +48,20 @@ def show_ranking(terminal: Terminal, ranking: Ranking) -> None:
 
 
 def _width(columns: Columns) -> int:
-    return sum(max(map(len, [label, *cells])) + 1 for label, cells in columns.items()) - 1
+    return sum(max(map(len, [title, *cells])) + 1 for title, cells in columns.items()) - 1
 
 
 def _list_options(terminal: Terminal, options: Columns, names: list[str]) -> None:
     """What most runs share is said once."""
-    commonest = {label: Counter(cells).most_common(1)[0] for label, cells in options.items()}
-    usual = {label: cell for label, (cell, times) in commonest.items() if 2 * times > len(names)}
-    if shared := [f"{label}={cell}" for label, cell in usual.items() if cell != _ABSENT]:
+    commonest = {title: Counter(cells).most_common(1)[0] for title, cells in options.items()}
+    usual = {title: cell for title, (cell, times) in commonest.items() if 2 * times > len(names)}
+    if shared := [f"{title}={cell}" for title, cell in usual.items() if cell != _ABSENT]:
         terminal.hang("Most have ", "bold", ", ".join(shared), indent=4)
     for row, name in enumerate(names):
         own = (
-            f"{label}={cells[row]}"
-            for label, cells in options.items()
-            if cells[row] != usual.get(label, _ABSENT)
+            f"{title}={cells[row]}"
+            for title, cells in options.items()
+            if cells[row] != usual.get(title, _ABSENT)
         )
         if text := ": ".join(filter(None, [name, ", ".join(own)])):
             terminal.hang(f"{row + 1:<4}", "bold", text)

@@ -30,7 +30,7 @@ def show_listing(sections: Mapping[str, Sequence[Verdict]]) -> None:
 def _row(verdict: Verdict) -> list[str]:
     if not (plan := verdict.plan):
         return [str(verdict.name), "(has errors)", "", "", ""]
-    what = plan.config.model_label, plan.dataset.name
+    what = plan.config.model_title, plan.dataset.name
     return [str(verdict.name), *what, f"{plan.ipus:,}", f"{plan.batch.size:,}"]
 
 

@@ -70,21 +70,21 @@ class Terminal:
         else:
             self.stream.write(f"{line}\n")
 
-    def hang(self, label: str, style: str, text: str, *, indent: int | None = None) -> None:
-        """A label and its text, wrapped under itself. Paths and option names are never cut."""
+    def hang(self, title: str, style: str, text: str, *, indent: int | None = None) -> None:
+        """A title and its text, wrapped under itself. Paths and option names are never cut."""
         text = visible(text)
-        if len(label) + len(text) <= self.width:
-            self.say((label, style), text)
+        if len(title) + len(text) <= self.width:
+            self.say((title, style), text)
             return
         first, *rest = textwrap.wrap(
             text,
             self.width,
-            initial_indent="_" * len(label),
-            subsequent_indent=" " * (len(label) if indent is None else indent),
+            initial_indent="_" * len(title),
+            subsequent_indent=" " * (len(title) if indent is None else indent),
             break_long_words=False,
             break_on_hyphens=False,
         ) or [""]
-        self.say((label, style), first[len(label) :])
+        self.say((title, style), first[len(title) :])
         for line in rest:
             self.say(line)
 

@@ -26,8 +26,8 @@ _GUTTER = 8
 def show_findings(terminal: Terminal, findings: Iterable[Finding]) -> None:
     for finding in findings:
         origin, style = finding.origin, _STYLES[finding.severity]
-        label = f"{finding.severity.value}[{finding.rule}]: "
-        terminal.hang(label, style, finding.message, indent=2)
+        title = f"{finding.severity.value}[{finding.rule}]: "
+        terminal.hang(title, style, finding.message, indent=2)
         if origin.file:
             entry = "" if origin.in_preset else origin.place.rpartition(f" in {origin.file}")[0]
             inherited = f", inherited from {entry}" if entry else ", inherited"
@@ -50,8 +50,8 @@ class Report:
     def add(self, verdict: Verdict) -> None:
         if verdict.data and verdict.data != self._data:
             self._data = verdict.data
-            for label, text in data_rows(verdict.data):
-                self._terminal.hang(label.ljust(12), "bold", text)
+            for title, text in data_rows(verdict.data):
+                self._terminal.hang(title.ljust(12), "bold", text)
         self._has_points |= bool(verdict.resolved.point)
         fresh = [finding for finding in verdict.findings if self._is_new(finding)]
         show_findings(self._terminal, fresh)

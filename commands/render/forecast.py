@@ -16,8 +16,8 @@ def forecast_rows(plan: Plan, speed: Forecast | None) -> Iterator[tuple[str, str
     if not plan.training:
         return
     if not speed:
-        on_host = plan.config.backend in ("cpu", "gpu")
-        why = "it depends on the machine" if on_host else why_no_rate(Workload.of(plan))
+        is_modelled = plan.backend.has_tiles
+        why = why_no_rate(Workload.of(plan)) if is_modelled else "it depends on the machine"
         yield "Speed", f"unknown: {why}; --like RUN takes it from a short trial"
     else:
         rate, low, high = map(two_figures, speed.rate[:3])
@@ -38,9 +38,11 @@ def _time_rows(plan: Plan, speed: Forecast, times: Times) -> Iterator[tuple[str,
     fastest = speed.rate.images_per_second / speed.rate.high
     run, least, most = (rough_duration(times.run * each) for each in (1, fastest, speed.slowest))
     text = f"about {run} ({least} to {most}), {rough_duration(times.epoch)} an epoch"
-    hours = f", {two_figures(times.run * plan.ipus / 3600)} IPU-hours" if speed.on_ipu else ""
+    hours = (
+        f", {two_figures(times.run * plan.ipus / 3600)} IPU-hours" if plan.backend.has_tiles else ""
+    )
     yield "Time", text + hours
     if limit := plan.config.time_limit:
-        jobs, starting = speed.jobs(limit), duration(speed.seconds_to_start)
+        jobs, starting = speed.jobs(limit), duration(speed.backend.seconds_to_start)
         text = f"{count(jobs, 'job')} of {duration(limit)}" if jobs else "none may get anywhere"
         yield "Jobs", f"{text}, with {starting} in each for starting"

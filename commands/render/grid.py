@@ -51,7 +51,7 @@ def _figures(answer: Answer) -> dict[str, str]:
     figures = {"Batch": f"{plan.batch.size:,}"}
     if plan.training and "train-size" not in plan.dataset.assumed:
         figures["Updates"] = f"{plan.training.steps.total_updates:,}"
-    if plan.config.backend not in ("cpu", "gpu"):
+    if plan.backend.has_tiles:
         placement = plan.main_placement
         figures["IPUs"] = f"{plan.ipus:,}"
         figures["Memory"] = f"{fullest(placement.memory) / placement.sizing.capacity:.0%}"

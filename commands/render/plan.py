@@ -83,18 +83,19 @@ def _show_plan(answer: Answer, view: View) -> None:
 
 
 def _show_whole(answer: Answer, plan: Plan) -> None:
-    on_host = plan.config.backend in ("cpu", "gpu")
-    show_summary(out, answer.verdict.source, plan, answer.verdict.data, with_ipus=not on_host)
+    show_summary(out, answer.verdict.source, plan, answer.verdict.data)
     for row in forecast_rows(plan, answer.forecast):
         show_row(out, *row)
     placement = plan.main_placement
-    shows_stages = placement.splits and (not on_host or "pipeline-splits" in answer.overrides)
-    if shows_stages or not on_host:
+    shows_stages = placement.splits and (
+        plan.backend.has_tiles or "pipeline-splits" in answer.overrides
+    )
+    if shows_stages or plan.backend.has_tiles:
         out.say()
     if shows_stages:
         pipeline.show_stages(out, placement)
         pipeline.show_timeline(out, placement)
-    if not on_host:
+    if plan.backend.has_tiles:
         pipeline.show_memory(out, plan)
     _show_launch(answer, "Launch")
     before = answer.before.plan
@@ -110,7 +111,7 @@ def _show_whole(answer: Answer, plan: Plan) -> None:
         out.hang("Changed".ljust(LABEL_WIDTH), "bold yellow", f"the config itself has {was}")
 
 
-def _show_launch(answer: Answer, label: str) -> None:
+def _show_launch(answer: Answer, title: str) -> None:
     """Wrapped between flags with backslashes, so that it can be pasted."""
     if not answer.launch:
         return
@@ -132,4 +133,4 @@ def _show_launch(answer: Answer, label: str) -> None:
             lines[-1] += f" {group}"
     out.say()
     for number, line in enumerate(lines):
-        out.say((("" if number else label).ljust(LABEL_WIDTH), "bold"), line)
+        out.say((("" if number else title).ljust(LABEL_WIDTH), "bold"), line)

@@ -153,10 +153,10 @@ def counting(items: Iterable[Item], activity: str, total: int) -> Iterator[Item]
         yield from bar.track(items, total, description=activity)
 
 
-def _bar(label: str, done: int, total: int, status: str) -> Table:
+def _bar(title: str, done: int, total: int, status: str) -> Table:
     row = Table.grid(padding=(0, 1), expand=True)
     row.add_column(no_wrap=True)
     row.add_column(ratio=1)
     row.add_column(no_wrap=True)
-    row.add_row(Text(label, "bold"), Bar(total, done), Text(status))
+    row.add_row(Text(title, "bold"), Bar(total, done), Text(status))
     return row

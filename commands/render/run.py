@@ -8,13 +8,13 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Iterator
 
-from ipucli.checkpoints.lookup import read_label
-from ipucli.checkpoints.names import label
+from ipucli.checkpoints.lookup import read_title
+from ipucli.checkpoints.names import checkpoint_title
 from ipucli.core.findings import Finding
 from ipucli.core.text import duration, figure, update_and_epoch
 from ipucli.engine import events
 from ipucli.engine.prepare import Job
-from ipucli.runs.metrics import RECORDS, EvalRecord, SweepRecord, TrainRecord, as_json
+from ipucli.runs.metrics import RECORDS, EvalRecord, TargetRecord, TrainRecord, as_json
 
 from ..shared import Format, print_json
 from .console import Terminal, err, out
@@ -73,9 +73,7 @@ class _Lines:
     def open(self) -> None:
         job = self._job
         show_findings(err, job.findings)
-        show_summary(
-            self.terminal, job.source, job.plan, job.data_summary, with_ipus=job.backend.on_ipu
-        )
+        show_summary(self.terminal, job.source, job.plan, job.data_summary)
         if job.plan.training:
             drawn = " (drawn for this run)" if job.seed_was_drawn else ""
             show_row(self.terminal, "Seed", f"{job.plan.config.seed}{drawn}")
@@ -90,7 +88,7 @@ class _Lines:
             print_json(as_json(event))
         elif isinstance(event, Finding):
             show_findings(terminal if self.compact else err, [event])
-        elif isinstance(event, SweepRecord):
+        elif isinstance(event, TargetRecord):
             reached = "never" if event.epoch_to_target is None else figure(event.epoch_to_target)
             metric = event.optimization_metric
             terminal.say(f"epoch_to_target: {reached}, optimization_metric: {metric or 0:.6g}")
@@ -130,7 +128,7 @@ class _Lines:
         elif isinstance(event, events.Saved):
             self._saved = event.path
             if not self.compact or not self._folder:
-                terminal.say(f"saved {read_label(event.path)}")
+                terminal.say(f"saved {read_title(event.path)}")
 
     def close(self) -> None:
         config = self._job.plan.config
@@ -215,11 +213,11 @@ class _Lines:
         top5 = top5 if self._job.plan.dataset.classes > 5 else ""
         path, progress = record.checkpoint, (record.update, record.epoch)
         if self.compact:
-            name = f", {label(Path(path).name, *progress)}" if path else ""
+            name = f", {checkpoint_title(Path(path).name, *progress)}" if path else ""
             detail = f" ({right:,} of {record.samples:,}){top5}, loss {record.loss:.4f}"
             self.terminal.say("Accuracy ", (score, "bold green"), detail, name)
         else:
-            name = f", checkpoint: {label(path, *progress)}" if path else ""
+            name = f", checkpoint: {checkpoint_title(path, *progress)}" if path else ""
             detail = f" ({right} of {record.samples}){top5}, cross-entropy: {record.loss:.6f}"
             self.terminal.say(f"{epoch}validation_accuracy: {score}{detail}{name}")
 
@@ -231,13 +229,13 @@ def _best(score: EvalRecord) -> str:
     if not score.checkpoint:
         return text
     name = Path(score.checkpoint).name
-    if label(name, score.update, score.epoch) == name:
+    if checkpoint_title(name, score.update, score.epoch) == name:
         return f"{text}, in {name}"
     return f"{text}; `ckpt best` gives its path"
 
 
 def _resumed_from(event: events.Resumed) -> str:
-    source = read_label(event.path)
+    source = read_title(event.path)
     if source == str(event.path):
         return f"after update {event.update:,}, from {source}"
     return f"after {source}"

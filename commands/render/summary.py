@@ -28,23 +28,21 @@ _RECIPE = (
 )  # fmt: skip
 
 
-def show_summary(
-    terminal: Terminal, source: str, plan: Plan, data: DataSummary | None, *, with_ipus: bool
-) -> None:
+def show_summary(terminal: Terminal, source: str, plan: Plan, data: DataSummary | None) -> None:
     show_row(terminal, "Config", source)
-    for label, text in _rows(plan, with_ipus):
-        show_row(terminal, label, text)
-        for row in data_rows(data) if data and label == "Data" else ():
+    for title, text in _rows(plan):
+        show_row(terminal, title, text)
+        for row in data_rows(data) if data and title == "Data" else ():
             show_row(terminal, *row)
 
 
-def show_row(terminal: Terminal, label: str, text: str) -> None:
-    terminal.hang(label.ljust(LABEL_WIDTH), "bold", text)
+def show_row(terminal: Terminal, title: str, text: str) -> None:
+    terminal.hang(title.ljust(LABEL_WIDTH), "bold", text)
 
 
-def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
+def _rows(plan: Plan) -> Iterator[Row]:
     config, graph, training = plan.config, plan.graph, plan.training
-    model = f"{config.model_label}, {count(graph.trainable_parameters, 'parameter')}"
+    model = f"{config.model_title}, {count(graph.trainable_parameters, 'parameter')}"
     if frozen := graph.frozen_parameters:
         model += f" to train, {frozen:,} frozen"
     if statistics := graph.parameters - graph.trainable_parameters - frozen:
@@ -53,13 +51,13 @@ def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
         model += f", at {plan.dataset.image_shape[0]} pixels"
     yield "Model", model
     if plan.features_once:
-        where = "on a host, " * with_ipus
+        where = "on a host, " * plan.backend.has_tiles
         yield "Features", f"{where}computed once for each image, since the backbone is frozen"
     name = f"synthetic {plan.dataset.name}" if config.synthetic_data else plan.dataset.name
     if plan.dataset.assumed:
         yield "Data", f"{name}, not read; the model is shown with {plan.dataset.classes} classes"
         yield "Batch", str(plan.batch)
-        yield from _devices(plan) if with_ipus else ()
+        yield from _devices(plan) if plan.backend.has_tiles else ()
         return
     if not DATASETS[plan.dataset.name].classes:
         name += f" of {plan.dataset.classes} classes"
@@ -68,24 +66,24 @@ def _rows(plan: Plan, with_ipus: bool) -> Iterator[Row]:
         unused = f"{training.unused_images:,} unused in each {'epoch' if whole_passes else 'pass'}"
         yield "Data", f"{name}, {count(plan.dataset.train_size, 'image')}, {unused}"
         yield "Batch", str(plan.batch)
-        if with_ipus:
+        if plan.backend.has_tiles:
             yield from _devices(plan)
         elif plan.launch.is_mpi:
             share = count(plan.batch.local_replicas, "replica")
             yield "Processes", f"{plan.launch.instances} with {share} each"
         yield from _training(plan, training)
-        if with_ipus:
+        if plan.backend.has_tiles:
             each = training.steps.updates_per_execution
             executions = training.steps.total_updates // each
             text = f"{executions:,} calls to the IPUs, {count(each, 'update')} each"
             yield "Executions", f"{text}; saves fall between calls"
     else:
         yield "Data", f"{name}; no training"
-    yield from _validation(plan, with_ipus)
+    yield from _validation(plan)
     for number, (option, asked, runs) in enumerate(plan.adjustments()):
-        label = "" if number else "Adjusted"
+        title = "" if number else "Adjusted"
         source = "asked" if plan.asked.is_set(option) else "by default"
-        yield label, f"{option}: {source} {value_text(asked)}, runs as {value_text(runs)}"
+        yield title, f"{option}: {source} {value_text(asked)}, runs as {value_text(runs)}"
 
 
 def _devices(plan: Plan) -> Iterator[Row]:
@@ -121,8 +119,8 @@ def _training(plan: Plan, training: Training) -> Iterator[Row]:
         optimizer += ", momentum from the schedule"
     elif "momentum" in config.optimizer_params:
         optimizer += f", momentum {figure(config.optimizer_params['momentum'])}"
-    for label, value in (("L2", config.l2_regularization), ("decay", config.weight_decay)):
-        optimizer += f", {label} {figure(value)}" if value else ""
+    for title, value in (("L2", config.l2_regularization), ("decay", config.weight_decay)):
+        optimizer += f", {title} {figure(value)}" if value else ""
     if config.auto_loss_scaling:
         optimizer += ", automatic loss scale"
     elif config.loss_scaling:
@@ -167,12 +165,12 @@ def _epochs(number: float) -> str:
     return count(int(number), "epoch") if number.is_integer() else f"{number:.4g} epochs"
 
 
-def _validation(plan: Plan, with_ipus: bool) -> Iterator[Row]:
+def _validation(plan: Plan) -> Iterator[Row]:
     if not (validation := plan.validation):
         yield "Validation", "off"
         return
     parts = [f"{count(validation.size, 'image')} + {validation.padding:,} of padding"]
-    if with_ipus:
+    if plan.backend.has_tiles:
         ipus = count(validation.batch.replicas * validation.ipus_per_replica, "IPU")
         parts.append(f"{'pipelined ' if validation.pipelined else ''}on {ipus}")
         parts.append(f"about {size_text(fullest(plan.validation_placement.memory))} each")

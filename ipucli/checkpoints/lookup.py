@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Iterable, Mapping, NamedTuple
 
 from ipucli.checkpoints.file import Header, Progress, read_header, read_progress, read_weights
-from ipucli.checkpoints.names import epoch_in_name, is_checkpoint_name, label
+from ipucli.checkpoints.names import checkpoint_title, epoch_in_name, is_checkpoint_name
 from ipucli.config.layer import ConfigLayer
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, DamageError
@@ -28,7 +28,7 @@ _AUTOMATIC_NAME = re.compile(
 )
 
 
-class Listed(NamedTuple):
+class CheckpointFile(NamedTuple):
     """A file that is named like a checkpoint, and the little that is quick to learn of it."""
 
     path: Path
@@ -45,9 +45,9 @@ class Listed(NamedTuple):
         return self.progress.epoch if self.progress else epoch_in_name(self.path)
 
     @property
-    def short_label(self) -> str:
+    def short_title(self) -> str:
         """What people call it among the others of its folder."""
-        return label(self.path.name, self.update, self.epoch)
+        return checkpoint_title(self.path.name, self.update, self.epoch)
 
     @property
     def is_as_written(self) -> bool:
@@ -73,8 +73,8 @@ class Checkpoint(NamedTuple):
         return self.header.progress.epoch if self.header else epoch_in_name(self.path)
 
     @property
-    def label(self) -> str:
-        return label(self.path, self.update, self.epoch)
+    def title(self) -> str:
+        return checkpoint_title(self.path, self.update, self.epoch)
 
     def weights_for(self, graph: Graph, model_name: str) -> dict[str, Array]:
         return self.fitted(read_weights(self.path), graph, model_name)
@@ -109,22 +109,22 @@ def checkpoint_paths(run: Path) -> list[Path]:
     return [path for folder in checkpoint_folders(run) for path in _files_in(folder)]
 
 
-def list_folder(folder: Path) -> list[Listed]:
+def list_folder(folder: Path) -> list[CheckpointFile]:
     return _oldest_first(map(_listed, _files_in(folder)))
 
 
-def every_copy(run: Path) -> list[Listed]:
+def every_copy(run: Path) -> list[CheckpointFile]:
     """With each rank's. Among copies, the first rank's comes last, where the newest is sought."""
     return _oldest_first(map(_listed, checkpoint_paths(run)[::-1]))
 
 
-def list_checkpoints(run: Path) -> list[Listed]:
+def list_checkpoints(run: Path) -> list[CheckpointFile]:
     """One copy of each."""
     copies = sorted(every_copy(run), key=lambda each: not each.fault)
     return _oldest_first({each.path.name: each for each in copies}.values())
 
 
-def _oldest_first(listed: Iterable[Listed | None]) -> list[Listed]:
+def _oldest_first(listed: Iterable[CheckpointFile | None]) -> list[CheckpointFile]:
     """Those that do not say how old they are come before the others."""
     found = [each for each in listed if each]
     # A run that was forced onto another batch has epochs of another length.
@@ -132,7 +132,7 @@ def _oldest_first(listed: Iterable[Listed | None]) -> list[Listed]:
     return sorted(found, key=lambda c: ((c.update if by_update else c.epoch) or 0, c.is_as_written))
 
 
-def some_checkpoints(path: Path) -> list[Listed]:
+def some_checkpoints(path: Path) -> list[CheckpointFile]:
     """The file `path`, or those in the folder `path`. None at all is an error."""
     if path.is_file() and (alone := _listed(path)):
         return [alone]
@@ -158,7 +158,7 @@ def open_checkpoint(path: Path) -> Checkpoint:
     return open_last(some_checkpoints(path))
 
 
-def open_last(checkpoints: Iterable[Listed]) -> Checkpoint:
+def open_last(checkpoints: Iterable[CheckpointFile]) -> Checkpoint:
     *earlier, last = checkpoints
     try:
         return Checkpoint(last.path, read_header(last.path))
@@ -174,21 +174,21 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(path for path in paths if not path.name.startswith("."))
 
 
-def _listed(path: Path) -> Listed | None:
+def _listed(path: Path) -> CheckpointFile | None:
     try:
         size = path.stat().st_size
-        return Listed(path, size, read_progress(path), None)
+        return CheckpointFile(path, size, read_progress(path), None)
     except OSError:  # A run has just pruned it.
         return None
     except CheckError as error:
-        return Listed(path, size, None, error) if path.is_file() else None
+        return CheckpointFile(path, size, None, error) if path.is_file() else None
 
 
-def read_label(path: str | Path) -> str:
-    """The label, from the update and epoch in the file. Any other path stays as it is."""
+def read_title(path: str | Path) -> str:
+    """The title, from the update and epoch in the file. Any other path stays as it is."""
     with contextlib.suppress(CheckError):
         if epoch_in_name(Path(path)) is not None and (progress := read_progress(Path(path))):
-            return label(path, progress.update, progress.epoch)
+            return checkpoint_title(path, progress.update, progress.epoch)
     return str(path)
 
 

@@ -25,7 +25,7 @@ def epoch_in_name(path: Path) -> float | None:
     return float(match.group(1)) if match else None
 
 
-def label(path: str | Path, update: int | None, epoch: float | None) -> str:
+def checkpoint_title(path: str | Path, update: int | None, epoch: float | None) -> str:
     """For example `update 226 (epoch 5.14) of runs/demo`.
 
     A file that somebody else has named keeps its path, since only that tells it from the others.

@@ -30,7 +30,7 @@ def published_checkpoint(name: str, flags: ConfigLayer, progress: OnProgress) ->
         raise CheckError(f"{name} has no classifier of its own", hint)
     names = class_names(folder) or (_imagenet_names() if published.classes == 1000 else ())
     options = {
-        "pretrained": name, "pretrained_record": published.record, "image_size": side,
+        "pretrained": name, "pretrained_record": published.description, "image_size": side,
         "dataset": "folder", "num_classes": published.classes, "class_names": [*names] or None,
         "precision": "32.32", "micro_batch_size": 16,
     }  # fmt: skip

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import NamedTuple
+from typing import Mapping, NamedTuple
 
 MOST_IPUS_IN_DOMAIN = 64
 # On up to this many, it is faster to give each core some images than to share each operation.
@@ -30,6 +30,29 @@ CHIPS = {
     "bow": Chip("ipu2", 1472, 638_976, 1.85e9, can_offload=True),
     "c600": Chip("ipu21", 1472, 638_976, 1.5e9, can_offload=False),
 }
+
+
+class BackendKind(NamedTuple):
+    """What planning and the engine know of one choice of `backend`.
+
+    `launcher` starts several processes of it. If it `compiles`, it does so ahead of a run, and
+    cannot stop within an execution. If it `has_tiles`, the model is laid out over IPUs: their
+    rules, memory and speed apply. `slurm_resources` are what each of its tasks asks for.
+    """
+
+    name: str
+    launcher: str
+    compiles: bool
+    has_tiles: bool
+    seconds_to_start: int
+    slurm_resources: Mapping[str, int] = {}
+
+
+# ResNet-50 took up to 430 s to compile at Argonne, and training and validation each compile.
+IPU = BackendKind("ipu", "poprun", compiles=True, has_tiles=True, seconds_to_start=900)
+CPU = BackendKind("cpu", "mpirun", compiles=False, has_tiles=False, seconds_to_start=30)
+GPU = CPU._replace(name="gpu", slurm_resources={"gpus-per-task": 1})
+BACKENDS = {kind.name: kind for kind in (IPU, CPU, GPU)}
 
 
 def usable_cores() -> int:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from fractions import Fraction
 from typing import Any, Mapping
 
-from ipucli.cluster.hardware import CHIPS
+from ipucli.cluster.hardware import BACKENDS, CHIPS
 from ipucli.config.catalogue import Named
 from ipucli.config.ipu_options import ROUNDING, SCHEDULING, SIZE
 from ipucli.config.option import ALWAYS, Heading, Option, Stored, Use, When, option
@@ -500,7 +500,7 @@ class Config:
         help="The accuracy that the options sweep and mlperf-logging aim for, as a fraction.")
 
     backend: str = option(
-        Heading.DEVICE, Choice(["auto", "ipu", "cpu", "gpu"]), "auto", own=True,
+        Heading.DEVICE, Choice(["auto", *BACKENDS]), "auto", own=True,
         mathematical=False, effect=ALWAYS,
         help="What to compute on. auto is the IPU where the SDK is installed or poprun started "
         "the job, and otherwise the host.")
@@ -565,7 +565,7 @@ class Config:
     # fmt: on
 
     @property
-    def model_label(self) -> str:
+    def model_title(self) -> str:
         """What messages call the model."""
         return self.pretrained or self.model_name
 

@@ -102,10 +102,10 @@ def _folders(merged: Merged, name: str) -> Mapping[str, str]:
 
 def _folder_names(axes: Sequence[Axis], combinations: Sequence[Sequence[Raw]]) -> Iterator[str]:
     """Like `lr=0.1,optimizer=sgd`. A name does not change when the grid gets more values."""
-    labels = short_names([axis.name for axis in axes])
+    titles = short_names([axis.name for axis in axes])
     texts = [[*map(value_text, values)] for values in combinations]
     names = [
-        ",".join(f"{_plain(label)}={_plain(text)}" for label, text in zip(labels, each))
+        ",".join(f"{_plain(title)}={_plain(text)}" for title, text in zip(titles, each))
         for each in texts
     ]
     # Some file systems take no account of case.

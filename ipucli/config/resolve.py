@@ -64,7 +64,7 @@ class Resolved(NamedTuple):
         return self.origin.place
 
     @property
-    def label(self) -> str:
+    def title(self) -> str:
         """What messages call it."""
         return f"{self.source}, point {self.point.name}" if self.point else self.source
 

@@ -14,7 +14,7 @@ import yaml
 from ipucli.config.text import QuotedValues, without_curly_quotes
 from ipucli.config.yaml_errors import explain, invalid_file
 from ipucli.core.errors import InputError
-from ipucli.core.kinds import Raw, Tidied
+from ipucli.core.kinds import QuotedText, Raw
 from ipucli.core.text import did_you_mean, quote
 
 MOST_BYTES = 32 * 2**20
@@ -175,7 +175,7 @@ class _TreeBuilder:
         text: str = event.value
         if self._quoted and event.style in ("'", '"'):
             written = self._quoted.as_written(event.start_mark.line, event.start_mark.column)
-            return text if written is None else Tidied(text, written)
+            return text if written is None else QuotedText(text, written)
         if event.style or event.tag:
             return text
         return None if text in _NULLS else text if text.isascii() else without_curly_quotes(text)

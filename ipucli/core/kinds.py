@@ -32,19 +32,19 @@ _TIMES = (
 )
 
 
-class Tidied(str):
+class QuotedText(str):
     """A quoted value without the no-break spaces and invisible marks that `written` has."""
 
     written: str
 
-    def __new__(cls, seen: str, written: str) -> Tidied:
+    def __new__(cls, seen: str, written: str) -> QuotedText:
         text = super().__new__(cls, seen)
         text.written = written
         return text
 
 
 def as_written(text: str) -> str:
-    return text.written if isinstance(text, Tidied) else text
+    return text.written if isinstance(text, QuotedText) else text
 
 
 class Kind:

@@ -36,7 +36,7 @@ class Storage(Enum):
 
     MEMORY = auto()
     PICTURE_FILES = auto()
-    RECORDS = auto()
+    TFRECORDS = auto()
 
 
 class Source(NamedTuple):
@@ -61,7 +61,7 @@ class Dataset(NamedTuple):
 
     If it `augments`, training flips its images, and shifts small ones by up to `shift` pixels and
     crops others. `assumed` names the options that nothing has settled, whose figures stand in.
-    A pretrained model brings its `resizing`. Images in memory then stay in their `stored_shape`.
+    A pretrained model brings its `resizing`. Images in memory then stay in their `native_shape`.
     """
 
     name: str
@@ -78,7 +78,7 @@ class Dataset(NamedTuple):
     split_seed: int = 0
     assumed: tuple[str, ...] = ()
     resizing: Resizing | None = None
-    stored_shape: Shape | None = None
+    native_shape: Shape | None = None
 
     def for_published_model(self, preparation: Preparation, side: int | None) -> Dataset:
         side = side or preparation.side
@@ -87,7 +87,7 @@ class Dataset(NamedTuple):
             scaling=preparation.scaling,
             # Small images in memory are enlarged whole.
             resizing=preparation.resizing if self.source.resizes else Resizing(BICUBIC, 1.0),
-            stored_shape=None if self.source.resizes else self.image_shape,
+            native_shape=None if self.source.resizes else self.image_shape,
         )
 
     def class_name(self, label: int) -> str:
@@ -100,7 +100,7 @@ class Dataset(NamedTuple):
 _IDX = Source("idx", Storage.MEMORY, downloads=True)
 _CIFAR_BINARY = Source("cifar", Storage.MEMORY, downloads=True)
 _BUNDLED = Source("digits", Storage.MEMORY, reads_dataset_path=False)
-_TFRECORDS = Source("imagenet", Storage.RECORDS)
+_TFRECORDS = Source("imagenet", Storage.TFRECORDS)
 _FOLDERS = Source("folders", Storage.PICTURE_FILES, holds_out=True)
 
 _PHOTO, _SMALL = (224, 224, 3), (32, 32, 3)

@@ -46,7 +46,7 @@ def load(
 ) -> SplitContents:
     """Read one split, after downloading it if that is allowed and needed."""
     source = dataset.source
-    dataset = dataset._replace(image_shape=dataset.stored_shape or dataset.image_shape)
+    dataset = dataset._replace(image_shape=dataset.native_shape or dataset.image_shape)
     if download and source.downloads:
         with contextlib.suppress(MissingError):  # Without the lock, which needs a place to write.
             if not folder or folder.is_dir():

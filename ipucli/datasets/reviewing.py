@@ -10,7 +10,7 @@ from ipucli.core.findings import Finding, Severity
 from ipucli.core.text import count
 from ipucli.datasets.catalogue import Dataset, Split
 from ipucli.datasets.own_pictures.doubts import doubts_about_splits
-from ipucli.datasets.samples import PictureFiles, Records, SplitContents
+from ipucli.datasets.samples import PictureFiles, SplitContents, TfRecords
 from ipucli.datasets.summary import DataSummary, SplitSummary
 
 _MOST_NAMED = 50
@@ -26,7 +26,7 @@ def summarise(
     splits = {}
     for split, (samples, folder, *_) in loaded.items():
         per_class = None
-        if not isinstance(samples, Records):
+        if not isinstance(samples, TfRecords):
             per_class = np.bincount(
                 samples.labels, minlength=len(names) or dataset.classes
             ).tolist()

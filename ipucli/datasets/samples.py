@@ -48,7 +48,7 @@ class PictureFiles(NamedTuple):
         return len(self.paths)
 
 
-class RecordForm(NamedTuple):
+class TfRecordForm(NamedTuple):
     """The names of a record's features, and the label that its first class has."""
 
     image: str
@@ -56,7 +56,7 @@ class RecordForm(NamedTuple):
     first_label: int
 
 
-class Records(NamedTuple):
+class TfRecords(NamedTuple):
     """Samples in TFRecord files, of which only an index is in memory.
 
     `firsts` is the number of each shard's first record, and `boundaries` its records' places.
@@ -67,7 +67,7 @@ class Records(NamedTuple):
     firsts: Array
     boundaries: list[Array]
     size: int
-    form: RecordForm
+    form: TfRecordForm
     lost: dict[int, Unreadable]
 
     def locate(self, index: int) -> tuple[int, int]:
@@ -76,7 +76,7 @@ class Records(NamedTuple):
         return shard, index - int(self.firsts[shard])
 
 
-Samples = Union[Images, PictureFiles, Records]
+Samples = Union[Images, PictureFiles, TfRecords]
 
 
 class SplitContents(NamedTuple):

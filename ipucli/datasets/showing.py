@@ -30,6 +30,6 @@ def sample_picture(samples: Samples, index: int, least_side: int) -> Image.Image
         return Image.fromarray(np.squeeze(samples.pixels[index % len(samples.pixels)]))
     shard, number = samples.locate(index)
     path, (start, end) = samples.shards[shard], samples.boundaries[shard][number : number + 2]
-    record = tfrecords.read_record(path, int(start), int(end))
+    record = tfrecords.read_tfrecord(path, int(start), int(end))
     encoded, _ = tfrecords.features(path, record, samples.form.image, samples.form.label)
     return Image.open(io.BytesIO(encoded), formats=["JPEG", "PNG"])

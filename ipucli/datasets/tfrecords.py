@@ -41,7 +41,7 @@ def boundaries(path: Path) -> Array:
     return found
 
 
-def read_record(path: Path, start: int, end: int) -> bytes:
+def read_tfrecord(path: Path, start: int, end: int) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         return os.pread(descriptor, end - start - HEADER - FOOTER, start + HEADER)

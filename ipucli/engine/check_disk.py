@@ -114,8 +114,8 @@ def _folders(plan: Plan, data_memo: Mapping[str, object] | None) -> Iterator[Fin
         found += fresh_start(plan).notes if plan.training and config.init_from else ()
     with _collecting(found, "checkpoint-output-dir", config):
         if plan.training and (data_memo is not None or not config.resume):
-            total, on_ipu = plan.training.steps.total_updates, config.backend not in ("cpu", "gpu")
-            found += check_folder(FolderRequest(plan, total, data_memo or {}, on_ipu))
+            total = plan.training.steps.total_updates
+            found += check_folder(FolderRequest(plan, total, data_memo or {}))
     return iter(found)
 
 

@@ -81,7 +81,7 @@ OptimizerV2: Any = getattr(keras.optimizers, "legacy", keras.optimizers).Optimiz
 xla: Any = importlib.import_module("tensorflow.compiler.tf2xla.python.xla")
 
 
-def as_written(function: Function) -> Function:
+def unconverted(function: Function) -> Function:
     """Keep tf.data from rewriting the function's source, which takes seconds."""
     return cast(Function, tf.autograph.experimental.do_not_convert(function))
 

@@ -8,7 +8,7 @@ from typing import Iterator, NamedTuple
 from ipucli.checkpoints.config import stored_config
 from ipucli.checkpoints.file import read_header
 from ipucli.checkpoints.lookup import Checkpoint, checkpoint_path, run_folder, some_checkpoints
-from ipucli.checkpoints.names import label
+from ipucli.checkpoints.names import checkpoint_title
 from ipucli.config.layer import ConfigLayer
 from ipucli.core.errors import CheckError, DamageError, MachineError, UsageError
 from ipucli.core.findings import Finding, Severity
@@ -26,7 +26,7 @@ from ipucli.engine.validation import (
     conclude_validation,
 )
 from ipucli.planning.batch import Validation
-from ipucli.reporting.error_report import TABLE, Scored, check_report_place, write_report
+from ipucli.reporting.error_report import TABLE, ReportSubject, check_report_place, write_report
 from ipucli.reporting.mistakes import ClassBreakdown, class_breakdown
 from ipucli.reporting.predictions import Predictions, check_csv_place
 from ipucli.runs.files import METRICS_FILE
@@ -125,7 +125,7 @@ def score_checkpoints(run: Run, checkpoints: list[Checkpoint]) -> Iterator[Evalu
     whole, faults = [], []
     for checkpoint in checkpoints:  # Find a wrong or damaged one now, and not after an hour.
         try:
-            checkpoint.weights_for(plan.graph, plan.config.model_label)
+            checkpoint.weights_for(plan.graph, plan.config.model_title)
             whole.append(checkpoint)
         except DamageError as error:
             faults.append(error)
@@ -155,13 +155,13 @@ def validate_without_training(run: Run, validation: Validation) -> None:
 
 def _scored(
     job: Job, record: EvalRecord, predictions: Predictions, classes: ClassBreakdown
-) -> Scored:
+) -> ReportSubject:
     plan, samples = job.plan, job.data[Split.VALIDATION]
     skipped = [*job.data_summary.skipped] if job.data_summary else []
     skipped += [] if isinstance(samples, Images) else [fault.why for fault in samples.lost.values()]
-    source = label(record.checkpoint or "", record.update, record.epoch)
-    model = plan.config.model_label
-    return Scored(source, model, plan.dataset, samples, predictions, classes, skipped)
+    source = checkpoint_title(record.checkpoint or "", record.update, record.epoch)
+    model = plan.config.model_title
+    return ReportSubject(source, model, plan.dataset, samples, predictions, classes, skipped)
 
 
 def _as_one_error(faults: list[DamageError]) -> DamageError:

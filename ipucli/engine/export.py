@@ -67,7 +67,7 @@ def export(model: TrainedModel, path: Path) -> float:
 def _description(dataset: Dataset) -> dict[str, str]:
     """As JSON: the classes' names, and how a picture becomes the model's input."""
     side, _, channels = dataset.image_shape
-    share = 224 / 256 if dataset.source.storage is Storage.RECORDS else 1.0
+    share = 224 / 256 if dataset.source.storage is Storage.TFRECORDS else 1.0
     resizing = dataset.resizing or Resizing(BILINEAR, share)
     preprocessing = {
         "mode": "RGB" if channels == 3 else "L",

@@ -152,7 +152,7 @@ def _likeliest(model: TrainedModel, probabilities: Array, top: int) -> list[Like
 
 
 def _resizes_as_imagenet(dataset: Dataset) -> bool:
-    return dataset.source.storage is Storage.RECORDS and not dataset.resizing
+    return dataset.source.storage is Storage.TFRECORDS and not dataset.resizing
 
 
 def _pixels(path: Path, dataset: Dataset) -> Array:
@@ -160,7 +160,7 @@ def _pixels(path: Path, dataset: Dataset) -> Array:
     side, _, channels = dataset.image_shape
     if _resizes_as_imagenet(dataset):
         from ipucli.engine.compat import tf
-        from ipucli.engine.data.records import middle
+        from ipucli.engine.data.tfrecords import middle
 
         return middle(
             tf.constant(np.asarray(pictures.open_picture(path, _AMPLE_SIDE))), side

@@ -11,6 +11,7 @@ from ipucli.checkpoints.config import resolve_for_scoring, stored_config
 from ipucli.checkpoints.lookup import Checkpoint, checkpoint_path
 from ipucli.cluster import mpi
 from ipucli.cluster.group import ProcessGroup
+from ipucli.cluster.hardware import IPU
 from ipucli.cluster.launch import Launch
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.option import Use
@@ -83,7 +84,7 @@ def prepare_evaluation(
 ) -> Job:
     resolved = resolve_for_scoring(flags, checkpoint)
     job = _prepare(resolved, progress, _trained_pictures(flags, checkpoint))
-    source = job.source if resolved.name else f"the config in {checkpoint.label}"
+    source = job.source if resolved.name else f"the config in {checkpoint.title}"
     idle = _idle_flags(flags, Use.SCORING, job.findings)
     findings = (*job.findings, *(x for x in idle if x not in job.findings and not job.ignores(x)))
     return job._replace(source=source if checkpoint.header else job.source, findings=findings)
@@ -97,7 +98,7 @@ def prepare_model(
     verdict = judge(resolve_for_scoring(flags, checkpoint).settled(backend="cpu"), Launch())
     plan, idle = _plan(verdict), _idle_flags(flags, Use.MODEL, verdict.findings)
     notes += [finding for finding in idle if not verdict.resolved.ignores(finding)]
-    weights = checkpoint.weights_for(plan.graph, plan.config.model_label)
+    weights = checkpoint.weights_for(plan.graph, plan.config.model_title)
     source = path if path.startswith(HUB_PREFIX) else str(checkpoint.path)
     return TrainedModel(plan, weights, source, notes)
 
@@ -129,14 +130,14 @@ def _prepare(
     began, launch, installation = time.monotonic(), resolved.launch, find_installation()
     group = mpi.join(launch)
     backend = selection.choose(resolved.config, launch, installation)
-    if backend.on_ipu:  # Judging a Keras model of the user's loads TensorFlow.
+    if backend.kind is IPU:  # Judging a Keras model of the user's loads TensorFlow.
         resolved = selection.under_poplar_flags(resolved)
-    verdict = judge(resolved, launch, host_by_default=not backend.on_ipu)
+    verdict = judge(resolved, launch, backend.kind)
     if passes(verdict.findings) and resolved.config.pretrained:
         resolved = with_pretrained_model(resolved, progress)
-        verdict = judge(resolved, launch, host_by_default=not backend.on_ipu)
+        verdict = judge(resolved, launch, backend.kind)
     plan = _plan(verdict)
-    selection.check_installed(plan, installation, on_ipu=backend.on_ipu)
+    selection.check_installed(plan, installation)
     _check_reporters_installed(plan)
     data = load_data(plan, progress, trained_on=trained_on)
     if plan.training and plan.config.init_from and not plan.config.resume:
@@ -148,13 +149,13 @@ def _prepare(
     drawn = secrets.randbelow(INT32_MAX) if spare_seed is None else spare_seed
     seed = group.agree(drawn if known is None else known)
     settled = resolved.settled(**data.settles, seed=seed)
-    verdict = judge(settled, launch, host_by_default=not backend.on_ipu)
+    verdict = judge(settled, launch, backend.kind)
     plan = _plan(verdict)
     _check_same_plan(plan, group)
-    notes = (*data.notes, *selection.backend_notes(plan, on_ipu=backend.on_ipu))
+    notes = (*data.notes, *selection.backend_notes(plan))
     return Job(
-        name=folder_label(resolved),
-        source=resolved.label,
+        name=folder_name(resolved),
+        source=resolved.title,
         findings=(*verdict.findings, *(note for note in notes if not resolved.ignores(note))),
         plan=plan,
         data=data.splits,
@@ -194,7 +195,7 @@ def _plan(verdict: Verdict) -> Plan:
 
 def _check_same_plan(plan: Plan, group: ProcessGroup) -> None:
     """Machines can hold different files. Processes that count differently would wait for ever."""
-    group.check_same("the model", plan.config.model_label)
+    group.check_same("the model", plan.config.model_title)
     group.check_same("the pretrained model", plan.config.pretrained_record)
     group.check_same("the batch", str(plan.batch))
     group.check_same("the number of training images", plan.dataset.train_size)
@@ -202,7 +203,7 @@ def _check_same_plan(plan: Plan, group: ProcessGroup) -> None:
     group.check_same("the schedule of events", repr(plan.training and plan.training.steps))
 
 
-def folder_label(resolved: Resolved) -> str:
+def folder_name(resolved: Resolved) -> str:
     """What a new folder is named after. Every run's own config is called config.yml."""
     stem = Path(resolved.name or "config").stem
-    return resolved.config.model_label if stem == "config" else stem
+    return resolved.config.model_title if stem == "config" else stem

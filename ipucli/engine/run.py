@@ -108,7 +108,7 @@ class Run(NamedTuple):
         job = self.job
         self.emit(events.Waiting("loading TensorFlow"))
         backend = selection.open_backend(
-            job.plan, job.group, on_ipu=job.backend.on_ipu, tune_process=job.tune_process,
+            job.plan, job.group, tune_process=job.tune_process,
             on_features=self._follow_features,
         )  # fmt: skip
         job.group.started()

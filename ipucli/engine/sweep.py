@@ -7,13 +7,14 @@ from pathlib import Path
 from signal import SIGALRM
 from typing import Callable, Iterator, NamedTuple
 
+from ipucli.cluster.hardware import CPU, IPU
 from ipucli.config.points import points_of
 from ipucli.config.resolve import Resolved
 from ipucli.core.errors import CheckError, ConfigError, DivergedError, IpucliError, UsageError
 from ipucli.core.findings import Finding, passes
 from ipucli.core.kinds import is_url, literal_path
 from ipucli.engine.backends.selection import choose
-from ipucli.engine.prepare import Job, folder_label, prepare_training
+from ipucli.engine.prepare import Job, folder_name, prepare_training
 from ipucli.engine.run import StoppedError
 from ipucli.planning.planner import judge
 from ipucli.planning.sdk import planned_flags
@@ -48,7 +49,7 @@ class Sweep:
         if len(self._wrong) == len(findings):
             raise ConfigError([*dict.fromkeys(f for each in findings.values() for f in each)])
         _check_one_process_will_do(grid, points)
-        self.place = place or str(new_folder(folder_label(grid)))
+        self.place = place or str(new_folder(folder_name(grid)))
         if not place:
             grid = grid.amended({"checkpoint-output-dir": literal_path(self.place)})
             points = points_of(grid)  # Now each has a folder.
@@ -118,7 +119,7 @@ def _check_one_process_will_do(grid: Resolved, points: list[Resolved]) -> None:
     installation = find_installation()
     needs = {
         tuple(planned_flags(each.config))
-        if choose(each.config, each.launch, installation).on_ipu
+        if choose(each.config, each.launch, installation).kind is IPU
         else None
         for each in points
     }
@@ -131,7 +132,7 @@ def _check_one_process_will_do(grid: Resolved, points: list[Resolved]) -> None:
 
 def _findings(point: Resolved) -> tuple[Finding, ...]:
     """As on a host, since whether there are IPUs is found out later."""
-    return judge(point, point.launch, host_by_default=True).findings
+    return judge(point, point.launch, CPU).findings
 
 
 def _name(point: Resolved) -> str:

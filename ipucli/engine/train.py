@@ -8,7 +8,7 @@ from typing import Iterator
 import numpy as np
 
 from ipucli.checkpoints.file import Header, Progress, State, as_saved, as_trained
-from ipucli.checkpoints.names import label
+from ipucli.checkpoints.names import checkpoint_title
 from ipucli.cluster.hardware import usable_cores
 from ipucli.core.errors import CheckError, DivergedError, MachineError
 from ipucli.core.findings import Finding
@@ -50,9 +50,7 @@ def _train_in_folder(run: Run, training: Training, *, force: bool) -> None:
     # What can be refused comes before TensorFlow loads, and a new folder is made only after.
     fresh = None if plan.config.resume else fresh_start(plan)
     backend = None if plan.config.checkpoint_output_dir else run.open_backend()
-    request = FolderRequest(
-        plan, total, job.data_memo, job.backend.on_ipu, job.name, force, run.stopper.is_stopping
-    )
+    request = FolderRequest(plan, total, job.data_memo, job.name, force, run.stopper.is_stopping)
     with open_folder(request, job.group, run.emit) as (folder, resumed, findings):
         run.emit(events.FolderChosen(folder.path))
         if resumed and resumed.path:
@@ -183,7 +181,7 @@ class TrainingLoop:
         if error := self._lost.check(len(execution.losses) * self._plan.batch.size):
             if not self._lost.did_harm:
                 self._save(self._finite_state(trainer))
-            saved = f"; the last checkpoint is {self._saved_label}" if self._saved_path else ""
+            saved = f"; the last checkpoint is {self._saved_title}" if self._saved_path else ""
             raise MachineError(error.message, f"{error.hint}{saved}")
 
     def _validate(self, validator: Validator) -> EvalRecord:
@@ -251,19 +249,19 @@ class TrainingLoop:
         return self._plan.config.checkpoint_output_dir or str(self._folder.path)
 
     @property
-    def _saved_label(self) -> str:
+    def _saved_title(self) -> str:
         update = self._saved_update
-        return label(str(self._saved_path), update, self._steps.epoch(update))
+        return checkpoint_title(str(self._saved_path), update, self._steps.epoch(update))
 
     def _stopped_by(self, signal: int) -> StoppedError:
-        return StoppedError(signal, f"after {self._saved_label}, which is saved", self._place)
+        return StoppedError(signal, f"after {self._saved_title}, which is saved", self._place)
 
     def _diverged(self, subject: str) -> DivergedError:
         hint = "lower the learning rate, or add a warm-up"
         if self._plan.config.nanoo:
             hint += "; or lower loss-scaling, if fp-exceptions shows that a gradient overflows"
         if self._saved_path:
-            hint += f"; the last good checkpoint is {self._saved_label}"
+            hint += f"; the last good checkpoint is {self._saved_title}"
         return DivergedError(f"{subject} not finite", hint)
 
 

@@ -21,7 +21,7 @@ from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
 from ipucli.reporting.predictions import Predictions
 from ipucli.runs.folder import RunFolder
-from ipucli.runs.metrics import EvalRecord, SweepRecord
+from ipucli.runs.metrics import EvalRecord, TargetRecord
 
 
 class WeightsToScore(NamedTuple):
@@ -34,7 +34,7 @@ class WeightsToScore(NamedTuple):
 
     @classmethod
     def of(cls, checkpoint: Checkpoint, plan: Plan) -> WeightsToScore:
-        arrays = checkpoint.weights_for(plan.graph, plan.config.model_label)
+        arrays = checkpoint.weights_for(plan.graph, plan.config.model_title)
         return cls(arrays, checkpoint.update, checkpoint.epoch, checkpoint.path)
 
 
@@ -120,7 +120,7 @@ def conclude_validation(
     """Do what `sweep` and `clean-dir` ask for, once everything has been scored."""
     config = run.job.plan.config
     if config.sweep:
-        run.emit(SweepRecord.of(scores, config.target_accuracy))
+        run.emit(TargetRecord.of(scores, config.target_accuracy))
     if config.clean_dir and folder:
         run.stopper.stop_if_asked("after validation")
         folder.delete_checkpoints()

@@ -10,7 +10,7 @@ from ipucli.models.builder import Builder
 from ipucli.models.graph import INPUT
 
 
-class _Step(NamedTuple):
+class _Node(NamedTuple):
     """No `operation` stands for the norm layer that the config chooses."""
 
     name: str
@@ -27,7 +27,7 @@ class Network:
     input = INPUT
 
     def __init__(self) -> None:
-        self._steps: dict[str, _Step] = {}
+        self._nodes: dict[str, _Node] = {}
 
     def conv(
         self, x: str, filters: int, kernel: int = 3, stride: int = 1, *, bias: bool = False,
@@ -61,28 +61,27 @@ class Network:
 
     def classifier(self, x: str, classes: int, *, name: str | None = None) -> str:
         """A dense layer with a softmax."""
-        return self._add(name, "classifier", op.Dense(classes, op.Activation.SOFTMAX), x)
+        return self._add(name, "classifier", op.Dense(classes, op.Activation.LOGITS), x)
 
     def _add(
         self, name: str | None, kind: str, operation: op.Operation | None, *inputs: str
     ) -> str:
-        name = name or next(each for each in _numbered(kind) if each not in self._steps)
-        if name in self._steps or name == INPUT or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
+        name = name or next(each for each in _numbered(kind) if each not in self._nodes)
+        if name in self._nodes or name == INPUT or not re.fullmatch(r"[A-Za-z]\w*", name, re.ASCII):
             raise ValueError(f"{name!r} is taken, or is not letters, digits and underscores")
-        if unknown := [source for source in inputs if source not in (INPUT, *self._steps)]:
+        if unknown := [source for source in inputs if source not in (INPUT, *self._nodes)]:
             raise ValueError(f"{name} reads {unknown[0]!r}, which is no earlier layer")
-        self._steps[name] = _Step(name, operation, inputs)
+        self._nodes[name] = _Node(name, operation, inputs)
         return name
 
 
 def replay(network: Network, net: Builder, x: str) -> str:
     """Add its layers after `x`, checking their shapes. Returns the last one's name."""
-    names, steps = {INPUT: x}, [*network._steps.values()]
-    last = steps[-1].operation if steps else None
-    is_classifier = isinstance(last, op.Dense) and last.activation is op.Activation.SOFTMAX
-    if isinstance(last, op.Dense) and is_classifier:
-        steps[-1] = steps[-1]._replace(operation=op.Dense(last.units, op.Activation.LOGITS))
-    for name, operation, inputs in steps:
+    names, nodes = {INPUT: x}, [*network._nodes.values()]
+    are_classifiers = [
+        getattr(each.operation, "activation", None) is op.Activation.LOGITS for each in nodes
+    ]
+    for name, operation, inputs in nodes:
         sources = [names[source] for source in inputs]
         shapes = [net.shape(source) for source in sources]
         axes = (operation or op.Norm).input_axes
@@ -93,13 +92,15 @@ def replay(network: Network, net: Builder, x: str) -> str:
         else:
             x = net.norm(name, *sources)
             # Checkpoints of format 1 may have "gn" for each "bn" in a group norm layer's name.
-            if (former := name.replace("bn", net.norm_abbreviation)) not in network._steps:
+            if (former := name.replace("bn", net.norm_abbreviation)) not in network._nodes:
                 net.renamed[former] = name
         names[name] = x
         if min(net.shape(x)) < 1:
             raise ValueError(f"{name} has no output left for images of {shapes[0]}")
-    if not is_classifier:
-        raise ValueError("its last layer must be `classifier`, which gives probabilities")
+    if are_classifiers[-1:] != [True] or sum(are_classifiers) > 1:
+        raise ValueError(
+            "its last layer, and no other, must be `classifier`, which gives probabilities"
+        )
     return x
 
 

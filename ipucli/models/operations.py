@@ -20,7 +20,6 @@ NORM_EPSILON = 1.001e-5
 class Activation(Enum):
     NONE = "linear"
     RELU = "relu"
-    SOFTMAX = "softmax"
     # A model's last. The softmax is left to the loss, which needs its logarithm.
     LOGITS = "logits"
 

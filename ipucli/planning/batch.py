@@ -66,7 +66,7 @@ class Validation(NamedTuple):
         import numpy as np  # `plan` should not wait for it.
 
         batch, row = self.batch, own_rows.shape[1:]
-        steps = own_rows.reshape(-1, batch.local_replicas * batch.micro, *row)
-        everyone = np.zeros((len(steps), batch.instances, *steps.shape[1:]), own_rows.dtype)
-        everyone[:, instance] = steps
+        turns = own_rows.reshape(-1, batch.local_replicas * batch.micro, *row)
+        everyone = np.zeros((len(turns), batch.instances, *turns.shape[1:]), own_rows.dtype)
+        everyone[:, instance] = turns
         return everyone.reshape(-1, *row)

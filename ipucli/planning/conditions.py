@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Callable, NamedTuple, Protocol
 
+from ipucli.cluster.hardware import BackendKind
 from ipucli.config.option import Option, When
 from ipucli.config.options import Config
 from ipucli.datasets.catalogue import DATASETS, Dataset
@@ -16,6 +17,9 @@ class RunFacts(Protocol):
 
     @property
     def config(self) -> Config: ...
+
+    @property
+    def backend(self) -> BackendKind: ...
 
     @property
     def dataset(self) -> Dataset: ...
@@ -115,14 +119,14 @@ def idle_on_a_host(config: Config) -> list[str]:
     ]
 
 
-def changes_mathematics(option: Option, run: RunFacts, *, on_ipu: bool) -> bool:
+def changes_mathematics(option: Option, run: RunFacts) -> bool:
     """Whether another value of the option would train other weights in this run."""
 
     def holds(when: When | bool) -> bool:
         if isinstance(when, bool):
             return when
         if when in BACKEND_CONDITIONS:
-            return on_ipu or BACKEND_CONDITIONS[when](run.config)
+            return run.backend.has_tiles or BACKEND_CONDITIONS[when](run.config)
         return bool(CONDITIONS[when].holds(run))
 
     return holds(option.mathematical) and all(map(holds, option.effect))

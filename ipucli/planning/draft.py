@@ -7,7 +7,7 @@ import dataclasses
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
-from ipucli.cluster.hardware import CHIPS, Chip
+from ipucli.cluster.hardware import BACKENDS, CHIPS, IPU, BackendKind, Chip
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
@@ -52,7 +52,7 @@ class _Guarded:
         return getattr(self._config, attribute)
 
     @property
-    def model_label(self) -> str:
+    def model_title(self) -> str:
         return str(self.pretrained or self.model_name)
 
     def value(self, name: str) -> Any:
@@ -63,9 +63,9 @@ class Draft:
     """Derived values are cached, so a rule that changes an option runs before its readers."""
 
     def __init__(
-        self, resolved: Resolved, launch: Launch, *, is_preview: bool, host_by_default: bool = False
+        self, resolved: Resolved, launch: Launch, *, is_preview: bool, auto: BackendKind = IPU
     ) -> None:
-        self.host_by_default = host_by_default
+        self.auto = auto
         self.resolved, self.launch, self.is_preview = resolved, launch, is_preview
         self.settled, self.is_being_judged = resolved.config, True
         self.broken = set(resolved.broken)
@@ -93,8 +93,8 @@ class Draft:
         return max(names, key=self.rank)
 
     @property
-    def is_on_a_host(self) -> bool:
-        return self.host_by_default or self.config.backend in ("cpu", "gpu")
+    def backend(self) -> BackendKind:
+        return BACKENDS.get(self.config.backend, self.auto)
 
     @property
     def stages(self) -> int:
@@ -185,14 +185,16 @@ class Draft:
         changes = config.trivial_augment or config.random_erasing or config.mixes_pairs
         is_steady = not (self.dataset.augments or changes or config.synthetic_data)
         # A record's label is known only once it is read, and MLPerf must time all of the work.
-        is_streamed = self.dataset.source.storage is Storage.RECORDS or config.mlperf_logging
+        is_streamed = self.dataset.source.storage is Storage.TFRECORDS or config.mlperf_logging
         if not (is_steady and config.training) or is_streamed or graph.has(Opaque):
             return False
         *backbone, last = graph.layers
         is_frozen = graph.frozen_parameters and not any(layer.is_trained for layer in backbone)
         is_frozen = is_frozen and last.inputs == (backbone[-1].name,)
         may_be_on_host = self.is_preview and config.backend == "auto" and not self.launch.poprun
-        return bool(is_frozen and last.is_trained and (self.is_on_a_host or may_be_on_host))
+        return bool(
+            is_frozen and last.is_trained and (not self.backend.has_tiles or may_be_on_host)
+        )
 
     @property
     def replicas(self) -> int:

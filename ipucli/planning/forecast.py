@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from ipucli.cluster.hardware import BackendKind
 from ipucli.optimizers.catalogue import slot_names
 from ipucli.planning import ipu_speed
 from ipucli.planning.ipu_speed import Basis, Rate, Workload
 from ipucli.planning.plan import Plan, Training
 from ipucli.planning.steps import SECONDS_TO_EXIT
 
-# ResNet-50 took up to 430 s to compile at Argonne, and training and validation each compile.
-SECONDS_TO_START = {"ipu": 900, "host": 30}
 _MEASURED_ERROR = 0.15
 _SAVED_BYTES_PER_SECOND = 200e6
 # Training is a forward pass, and a backward pass that costs twice as much.
@@ -21,12 +20,12 @@ _HDF5_BYTES_PER_ARRAY, _BYTES_PER_FILE, _BYTES_PER_RECORD = 1536, 32 * 1024, 256
 
 
 class Trial(NamedTuple):
-    """A run whose speed was measured. `device` is ipu, cpu or gpu, if the run says which."""
+    """A run whose speed was measured. It has no `backend` if the run does not say which."""
 
     name: str
     plan: Plan
     images_per_second: float
-    device: str | None
+    backend: BackendKind | None
     processes: int | None
     cores: int | None
     features_per_second: float | None = None
@@ -46,59 +45,54 @@ class Forecast(NamedTuple):
 
     rate: Rate
     times: Times | None
-    on_ipu: bool
+    backend: BackendKind
 
     @property
     def slowest(self) -> float:
         """What the times are multiplied by at the slow end of the range."""
         return self.rate.images_per_second / self.rate.low
 
-    @property
-    def seconds_to_start(self) -> float:
-        return SECONDS_TO_START["ipu" if self.on_ipu else "host"]
-
     def jobs(self, limit: float | None) -> int | None:
         """How many it takes under this time limit. None if one might get nowhere."""
         if not (self.times and limit):
             return 1
-        usable = limit - self.seconds_to_start - SECONDS_TO_EXIT
-        if self.on_ipu and usable < self.times.run:
+        usable = limit - self.backend.seconds_to_start - SECONDS_TO_EXIT
+        if self.backend.compiles and usable < self.times.run:
             usable -= usable % self.times.execution if usable > 0 else 0
         return math.ceil(self.times.run / usable) if usable > 0 else None
 
 
 def forecast(plan: Plan, trial: Trial | None = None) -> Forecast | None:
     """None where nothing supports a figure."""
-    on_ipu = plan.config.backend not in ("cpu", "gpu")
-    if not plan.training or not (on_ipu or trial):
+    if not plan.training or not (plan.backend.has_tiles or trial):
         return None
     workload = Workload.of(plan)
-    if trial and trial.plan.features_once != plan.features_once and not on_ipu:
+    if trial and trial.plan.features_once != plan.features_once and not plan.backend.has_tiles:
         return None  # One of the two runs the backbone in every epoch.
-    rate = _measured(plan, trial, on_ipu=on_ipu) if trial else ipu_speed.predicted_rate(workload)
+    rate = _measured(plan, trial) if trial else ipu_speed.predicted_rate(workload)
     if rate is None:
         return None
     is_sized = "train-size" not in plan.dataset.assumed
-    times = _times(plan, plan.training, rate.images_per_second, on_ipu=on_ipu) if is_sized else None
-    if times and trial and plan.features_once and not on_ipu:
+    times = _times(plan, plan.training, rate.images_per_second) if is_sized else None
+    if times and trial and plan.features_once and not plan.backend.has_tiles:
         images = plan.dataset.train_size + (plan.validation.size if plan.validation else 0)
         if trial.features_per_second:
             work = workload.flops_per_image / Workload.of(trial.plan).flops_per_image
             times = times._replace(run=times.run + images * work / trial.features_per_second)
         else:
             rate = rate._replace(why=f"{rate.why}, which did not time the features")
-    return Forecast(rate, times, on_ipu)
+    return Forecast(rate, times, plan.backend)
 
 
-def _measured(plan: Plan, trial: Trial, *, on_ipu: bool) -> Rate:
+def _measured(plan: Plan, trial: Trial) -> Rate:
     """The trial's own rate, or where it did other work, that rate in proportion."""
     ours, theirs = Workload.of(plan), Workload.of(trial.plan)
-    if on_ipu:
+    if plan.backend.has_tiles:
         scale = ipu_speed.images_per_second(ours) / ipu_speed.images_per_second(theirs)
     else:
         scale = theirs.flops_per_image / ours.flops_per_image
     rate = trial.images_per_second * scale
-    if other := _first_difference(plan, trial.plan, on_ipu=on_ipu):
+    if other := _first_difference(plan, trial.plan):
         why = f"scaled from {trial.name}, whose {other} differs, so good to about a factor of two"
         return Rate(rate, rate / 2, rate * 2, Basis.MEASURED, why)
     error = _MEASURED_ERROR if plan.ipus <= max(16, trial.plan.ipus) else 0.25
@@ -106,18 +100,22 @@ def _measured(plan: Plan, trial: Trial, *, on_ipu: bool) -> Rate:
     return Rate(rate, rate * (1 - error), rate * (1 + error), Basis.MEASURED, why)
 
 
-def _first_difference(plan: Plan, other: Plan, *, on_ipu: bool) -> str | None:
+def _first_difference(plan: Plan, other: Plan) -> str | None:
     names = ["model-name", "image-size", "precision", "micro-batch-size", "synthetic-data"]
     names += ["dataset", "norm-layer", "pretrained", "freeze"]
-    names += ["pipeline-splits", "device-mapping", "recomputation", "chip"] if on_ipu else []
+    names += (
+        ["pipeline-splits", "device-mapping", "recomputation", "chip"]
+        if plan.backend.has_tiles
+        else []
+    )
     return next((n for n in names if plan.config.value(n) != other.config.value(n)), None)
 
 
-def _times(plan: Plan, training: Training, rate: float, *, on_ipu: bool) -> Times:
+def _times(plan: Plan, training: Training, rate: float) -> Times:
     steps, per_update = training.steps, plan.batch.size / rate
     saving = steps.checkpoint_count * checkpoint_bytes(plan) / _SAVED_BYTES_PER_SECOND
     validating = 0.0
-    if plan.validation and on_ipu:
+    if plan.validation and plan.backend.has_tiles:
         scale = ipu_speed.images_per_second(Workload.of(plan)) / rate
         validating = scale * ipu_speed.seconds_to_drain(plan.config, plan.validation_placement)
     elif plan.validation:
@@ -143,8 +141,8 @@ def _validations(plan: Plan, training: Training) -> int:
 def checkpoint_bytes(plan: Plan) -> int:
     """A host writes fp32 whatever the precision, so only a run that must be on IPUs gets less."""
     config, graph = plan.config, plan.graph
-    is_on_ipus = config.backend == "ipu" or plan.launch.poprun
-    width = 2 if is_on_ipus and config.precision == "16.16" else 4
+    must_be_ipus = config.backend == "ipu" or plan.launch.poprun
+    width = 2 if must_be_ipus and config.precision == "16.16" else 4
     cycles = bool(plan.training and plan.training.curve.momentum)
     slots = len(slot_names(config.optimizer, config.optimizer_params, cycles=cycles))
     slots += bool(config.ema_decay)

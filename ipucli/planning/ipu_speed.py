@@ -137,7 +137,7 @@ def _novelty(workload: Workload) -> str | None:
     """The first way in which the run is unlike all that were published."""
     config, placement, _ = workload
     differences = {
-        "another model": config.model_label != "resnet50",
+        "another model": config.model_title != "resnet50",
         "frozen layers": any(span.frozen for span in placement.spans),
         "a pipeline over several IPUs": any(placement.mapping),
         "another size of image": config.image_size not in (None, 224),

@@ -35,7 +35,7 @@ def launch_line(
     resolved: Resolved, plan: Plan, instances: int | None = None, hosts: str | None = None
 ) -> LaunchLine:
     """`instances` and `hosts` are for a host back end; on IPUs they are among poprun's flags."""
-    if plan.config.backend in ("cpu", "gpu"):
+    if plan.backend.launcher == "mpirun":
         # Open MPI would bind each process to one core or socket, and leave the rest idle.
         launcher = ["mpirun", "-np", str(instances), "--bind-to", "none"] if instances else []
         launcher += ["--host", hosts, "--oversubscribe"] if launcher and hosts else []

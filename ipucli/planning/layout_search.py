@@ -48,7 +48,7 @@ def best_split(resolved: Resolved, stages: int) -> Overrides:
         cuts = costs.cheap_cuts()
     if stages > min(len(costs.layers), MOST_IPUS_IN_DOMAIN):
         most = min(len(costs.layers), MOST_IPUS_IN_DOMAIN)
-        message = f"{config.model_label} cannot be cut into {stages:,} stages"
+        message = f"{config.model_title} cannot be cut into {stages:,} stages"
         raise InputError("no-layout", message, f"ask for at most {most}")
     mapping = config.device_mapping or ()
     if mapping and not any(mapping):
@@ -209,10 +209,10 @@ def _cut(placement: Placement, cuts: tuple[int, ...], mapping: tuple[int, ...]) 
 
 
 def _nearest_accumulation(placement: Placement, wanted: float) -> int:
-    step = 1
+    multiple = 1
     if len(placement.mapping) > 1 and placement.sizing.training:
-        step = depth_multiple(placement.sizing.schedule, placement.mapping, training=True)
-    return step * max(1, round(wanted / step))
+        multiple = depth_multiple(placement.sizing.schedule, placement.mapping, training=True)
+    return multiple * max(1, round(wanted / multiple))
 
 
 def _useful(placement: Placement) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Iterator, NamedTuple
 
+from ipucli.cluster.hardware import BackendKind
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import OPTIONS, Config
 from ipucli.datasets.catalogue import Dataset
@@ -45,12 +46,14 @@ class Adjustment(NamedTuple):
 class Plan:
     """`asked` is the config as it was written, and `config` what the rules made of it.
 
+    Under `backend: auto`, a preview is for IPUs.
     With `features_once`, a host runs the frozen backbone only once for each image.
     """
 
     asked: Config
     config: Config
     launch: Launch
+    backend: BackendKind
     dataset: Dataset
     graph: Graph
     placement: Placement

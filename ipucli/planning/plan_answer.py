@@ -93,8 +93,8 @@ def _check(question: Question) -> None:
         number = getattr(question, name)
         if number is not None and not (isinstance(number, int) and 0 < number <= 2**16):
             raise UsageError(f"{name} is {number!r}", "give a whole number from 1 to 65,536")
-    if question.ipus and question.like and question.like.device in ("cpu", "gpu"):
-        message = f"{question.like.name} ran on a {question.like.device}, so it cannot rank IPUs"
+    if question.ipus and question.like and (kind := question.like.backend) and not kind.has_tiles:
+        message = f"{question.like.name} ran on a {kind.name}, so it cannot rank IPUs"
         raise UsageError(message, "leave out --like")
 
 
@@ -108,12 +108,12 @@ def _chosen(layouts: list[Layout], row: int) -> Layout:
 def _beside_trial(verdict: Verdict, trial: Trial) -> Verdict:
     """Plan for the trial's kind of device, and for the data that it found on disk."""
     resolved, theirs = verdict.resolved, trial.plan.config
-    config, device = resolved.config, trial.device
-    if device and config.backend not in ("auto", device):
-        message = f"{trial.name} ran on the {device.upper()}, but backend is {config.backend}"
+    config, kind = resolved.config, trial.backend
+    if kind and config.backend not in ("auto", kind.name):
+        message = f"{trial.name} ran on the {kind.name.upper()}, but backend is {config.backend}"
         raise UsageError(message, "name a run on the same kind of device")
-    if device in ("cpu", "gpu") and config.backend == "auto":
-        resolved = resolved.amended({"backend": device})
+    if kind and not kind.has_tiles and config.backend == "auto":
+        resolved = resolved.amended({"backend": kind.name})
     is_same_place = os.path.abspath(config.dataset_path) == theirs.dataset_path  # noqa: PTH100
     if config.dataset == theirs.dataset and (is_same_place or not config.is_set("dataset-path")):
         sizes = ("train-size", "validation-size", "class-names")
@@ -126,7 +126,11 @@ def _beside_trial(verdict: Verdict, trial: Trial) -> Verdict:
 def _feeding(verdict: Verdict, launch: LaunchLine, speed: Forecast | None) -> Iterator[Finding]:
     """The rule `host-bound` judges the config's own launch. This is a note on the suggested one."""
     plan = verdict.plan
-    if not (plan and speed and speed.on_ipu) or plan.launch.poprun or plan.config.synthetic_data:
+    if (
+        not (plan and speed and speed.backend.has_tiles)
+        or plan.launch.poprun
+        or plan.config.synthetic_data
+    ):
         return
     if speed.rate.basis is not Basis.MEASURED:
         instances = int(poprun_flags(shlex.join(launch.launcher)).get("--num-instances", 1))
@@ -160,7 +164,7 @@ def _sharing(verdict: Verdict, instances: int | None, hosts: str | None) -> Over
     replicas, ipus_per_replica = draft.replicas, draft.ipus_per_replica
     if not draft.config.training:
         replicas, ipus_per_replica = draft.validation_replicas, draft.validation_ipus_per_replica
-    if draft.config.backend not in ("cpu", "gpu"):
+    if draft.backend.has_tiles:
         machines = count_hosts(hosts) if hosts else 1
         if replicas % (instances or machines) or (instances or machines) % machines:
             sharers = f"{instances} instances on " * bool(instances) + count(machines, "host")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import TYPE_CHECKING, Iterator, NamedTuple
 
+from ipucli.cluster.hardware import BACKENDS, IPU, BackendKind
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
@@ -42,7 +43,7 @@ class Verdict(NamedTuple):
 
     @property
     def source(self) -> str:
-        return self.resolved.label
+        return self.resolved.title
 
     @property
     def unknown(self) -> frozenset[str]:
@@ -54,10 +55,10 @@ def preview(resolved: Resolved) -> Verdict:
     return _judge(Draft.previewing(resolved))
 
 
-def judge(resolved: Resolved, launch: Launch, *, host_by_default: bool = False) -> Verdict:
-    """Judge a config that is about to run. `host_by_default`: `backend: auto` found no IPU."""
+def judge(resolved: Resolved, launch: Launch, auto: BackendKind = IPU) -> Verdict:
+    """Judge a config that is about to run. `auto` is what `backend: auto` stands for here."""
     resolved = resolved.for_opening_paths()
-    return _judge(Draft(resolved, launch, is_preview=False, host_by_default=host_by_default))
+    return _judge(Draft(resolved, launch, is_preview=False, auto=auto))
 
 
 def _judge(draft: Draft) -> Verdict:
@@ -70,9 +71,7 @@ def _judge(draft: Draft) -> Verdict:
         except UndecidableError:
             pass
         if problems:
-            found += _apply(
-                rule, _severity(rule, resolved.config, draft.host_by_default), problems, draft
-            )
+            found += _apply(rule, _severity(rule, resolved.config, draft.auto), problems, draft)
     found += unknown_rules(resolved)
     findings = tuple(_placed(each, resolved) for each in found if not resolved.ignores(each))
     draft.is_being_judged = False
@@ -87,10 +86,10 @@ def _placed(finding: Finding, resolved: Resolved) -> Finding:
     return finding._replace(inherited=is_setting and finding.origin.place != resolved.source)
 
 
-def _severity(rule: Rule, config: Config, host_by_default: bool) -> Severity:
-    if rule.ipu_only and config.backend in ("cpu", "gpu"):
-        return Severity.NOTE
-    return Severity.WARNING if rule.ipu_only and host_by_default else rule.severity
+def _severity(rule: Rule, config: Config, auto: BackendKind) -> Severity:
+    if not rule.ipu_only or BACKENDS.get(config.backend, auto).has_tiles:
+        return rule.severity
+    return Severity.WARNING if config.backend == "auto" else Severity.NOTE
 
 
 def _apply(
@@ -126,6 +125,7 @@ def _plan(draft: Draft) -> Plan:
         asked=draft.resolved.config,
         config=config,
         launch=draft.launch,
+        backend=draft.backend,
         dataset=draft.dataset,
         graph=draft.graph,
         placement=draft.training_placement,

@@ -1,4 +1,4 @@
-"""The JSON of `validate` and `plan`. Scripts rely on these keys: add, but never rename."""
+"""The JSON of `validate` and `plan`."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def listing_record(verdict: Verdict) -> dict[str, Any]:
         "name": verdict.name,
         "source": verdict.source,
         "ok": plan is not None,
-        "model": plan and plan.config.model_label,
+        "model": plan and plan.config.model_title,
         "dataset": plan and plan.dataset.name,
         "ipus": plan and plan.ipus,
         "global_batch_size": plan and plan.batch.size,
@@ -76,7 +76,7 @@ def comparison(plan: Plan, other: Plan) -> dict[str, list[Any]]:
 def _figures(plan: Plan) -> dict[str, object]:
     training, batch = plan.training, plan.batch
     return {
-        "model": plan.config.model_label,
+        "model": plan.config.model_title,
         "global_batch_size": batch.size,
         "micro_batch_size": batch.micro,
         "accumulation": batch.accumulation,
@@ -143,7 +143,7 @@ def _speed(speed: Forecast, plan: Plan) -> dict[str, object]:
         "seconds": times and times.run,
         "seconds_per_epoch": times and times.epoch,
         "seconds_at_risk": times and times.at_risk,
-        "ipu_hours": times.run * plan.ipus / 3600 if times and speed.on_ipu else None,
+        "ipu_hours": times.run * plan.ipus / 3600 if times and plan.backend.has_tiles else None,
         "jobs": speed.jobs(plan.config.time_limit) if times else None,
     }
 
@@ -165,7 +165,6 @@ def _pipeline(placement: Placement) -> dict[str, object]:
                 "flops": stage.flops,
                 "layers": len(stage.layers),
                 "time": work.time,
-                "stash_bytes": stage.stashes,
                 "sent_bytes": stage.sends,
             }
             for stage, work in zip(placement.stages, timeline.work)

@@ -105,10 +105,6 @@ class BatchJob(NamedTuple):
     point: str | None = None
 
     @property
-    def on_ipu(self) -> bool:
-        return self.plan.config.backend not in ("cpu", "gpu")
-
-    @property
     def resumes(self) -> bool:
         return bool(self.plan.training) and not self.plan.config.compile_only
 
@@ -167,7 +163,7 @@ def _run_folder(job: BatchJob, name: str) -> str:
 def _command(job: BatchJob) -> Iterator[str]:
     """poprun starts its own processes, so it runs once. On hosts, srun starts them."""
     launcher, train = job.line
-    if launcher and job.on_ipu:
+    if launcher and job.plan.backend.launcher == "poprun":
         flags = shlex.join(launcher[1:])
         yield f"poprun {with_poprun_flags(flags, {'--host': None})}"
         yield from [f"--host {_HOSTS}"] * (_nodes(job) > 1)
@@ -202,7 +198,7 @@ def _shared_resources(jobs: Sequence[BatchJob]) -> Iterator[str]:
 
 def _resources(job: BatchJob) -> dict[str, int]:
     launcher, nodes = job.line.launcher, _nodes(job)
-    if job.on_ipu:
+    if job.plan.backend.launcher == "poprun":
         instances = int(poprun_flags(shlex.join(launcher)).get("--num-instances", 1))
         rate = job.forecast.rate.images_per_second if job.forecast else 0
         decoding = 0 if job.plan.config.synthetic_data else rate / _IMAGES_PER_CORE
@@ -212,8 +208,8 @@ def _resources(job: BatchJob) -> dict[str, int]:
     processes = int(launcher[2]) if launcher else 1
     share = max(1, usable_cores() * nodes // processes)
     cores = job.trial_cores or min(_CORES_PER_PROCESS, share)
-    gpus = {"gpus-per-task": 1} if job.plan.config.backend == "gpu" else {}
-    return {"nodes": nodes, "ntasks": processes, "cpus-per-task": cores, **gpus}
+    devices = job.plan.backend.slurm_resources
+    return {"nodes": nodes, "ntasks": processes, "cpus-per-task": cores, **devices}
 
 
 def _slot_seconds(job: BatchJob) -> float | None:
@@ -222,30 +218,40 @@ def _slot_seconds(job: BatchJob) -> float | None:
     if job.plan.config.time_limit or not (speed and speed.times):
         return job.plan.config.time_limit
     if job.plan.config.compile_only:
-        return 2 * speed.seconds_to_start
+        return 2 * speed.backend.seconds_to_start
     # Slurm may send its signal a minute early.
-    return speed.times.run * speed.slowest + speed.seconds_to_start + _wanted_notice(job) + 60
+    return (
+        speed.times.run * speed.slowest + speed.backend.seconds_to_start + _wanted_notice(job) + 60
+    )
 
 
 def _wanted_notice(job: BatchJob) -> float:
     """The time to finish an execution and save. A host can stop after any update."""
     speed = job.forecast
     if not (speed and speed.times):
-        return _BLIND_NOTICE if job.on_ipu else _SECONDS_TO_SAVE
+        return _BLIND_NOTICE if job.plan.backend.compiles else _SECONDS_TO_SAVE
     update = job.plan.batch.size / speed.rate.images_per_second
-    return (speed.times.execution if job.on_ipu else update) * speed.slowest + _SECONDS_TO_SAVE
+    return (
+        speed.times.execution if job.plan.backend.compiles else update
+    ) * speed.slowest + _SECONDS_TO_SAVE
 
 
 def _notice(job: BatchJob, slot: float | None) -> int:
     """A notice as long as the slot would stop each slot as it begins."""
     wanted, speed = _wanted_notice(job), job.forecast
-    if slot and job.on_ipu and speed and speed.times and speed.times.execution > slot:
+    if (
+        slot
+        and job.plan.backend.compiles
+        and speed
+        and speed.times
+        and speed.times.execution > slot
+    ):
         message = (
             f"an execution takes about {rough_duration(speed.times.execution)}, so a slot of "
             f"{duration(slot)} would end before the run could save"
         )
         raise CheckError(message, "lower max-updates-per-execution, or ask for more time")
-    most = slot / (2 if job.on_ipu and speed else 4) if slot else _MOST_NOTICE
+    most = slot / (2 if job.plan.backend.compiles and speed else 4) if slot else _MOST_NOTICE
     return math.ceil(min(wanted, most, _MOST_NOTICE))
 
 

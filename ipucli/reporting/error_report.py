@@ -28,7 +28,7 @@ _MOST_CLASSES, _MOST_PAIRS, _MOST_THUMBNAILS, _MOST_CELLS = 1000, 15, 48, 3000
 _LARGEST_MATRIX, _LARGEST_WITH_COUNTS, _THUMBNAIL_SIDE = 120, 20, 160
 
 
-class Scored(NamedTuple):
+class ReportSubject(NamedTuple):
     """What the report is about. `skipped` says of each picture that was not scored why."""
 
     checkpoint: str
@@ -71,7 +71,7 @@ def check_report_place(folder: Path) -> None:
             raise UsageError(f"report: {folder} has a {TABLE} of its own", "name another folder")
 
 
-def write_report(folder: Path, scored: Scored) -> Path:
+def write_report(folder: Path, scored: ReportSubject) -> Path:
     """Returns the page's path."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ def write_report(folder: Path, scored: Scored) -> Path:
     return folder / PAGE
 
 
-def _rows(scored: Scored) -> Iterator[str]:
+def _rows(scored: ReportSubject) -> Iterator[str]:
     found, name = scored.predictions, scored.dataset.class_name
     yield csv_row(["file", "label", "predicted", "confidence"])
     for index, label, predicted, sure in zip(
@@ -92,7 +92,7 @@ def _rows(scored: Scored) -> Iterator[str]:
         )
 
 
-def _page(scored: Scored) -> str:
+def _page(scored: ReportSubject) -> str:
     pages = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     pages.filters.update(
         name=scored.dataset.class_name, percent="{:.1%}".format, number="{:,}".format
@@ -127,7 +127,7 @@ def _matrix(cells: Sequence[ConfusedPair], classes: Sequence[int], size: int) ->
     return MatrixView(places, inside[:_MOST_CELLS], size <= _LARGEST_WITH_COUNTS)
 
 
-def _surest_mistakes(scored: Scored) -> Iterator[Mistake]:
+def _surest_mistakes(scored: ReportSubject) -> Iterator[Mistake]:
     found = scored.predictions
     # Confidence rounds to 1 long before the loss stops growing.
     for row in np.lexsort((-found.loss, -found.confidence)):

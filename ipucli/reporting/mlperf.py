@@ -33,8 +33,8 @@ class MlperfLog(Reporter):
         self._log.start("init_start")
         settings = {
             "submission_benchmark": "resnet"
-            if config.model_label == "resnet50"
-            else config.model_label,
+            if config.model_title == "resnet50"
+            else config.model_title,
             "seed": config.seed,
             "global_batch_size": plan.batch.size,
             "gradient_accumulation_steps": plan.batch.accumulation,

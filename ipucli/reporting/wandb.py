@@ -29,7 +29,7 @@ class Wandb(Reporter):
         with self._surviving():
             import wandb
 
-            name = f"{config.model_label}-{config.dataset}-{time.strftime('%Y%m%d-%H%M%S')}"
+            name = f"{config.model_title}-{config.dataset}-{time.strftime('%Y%m%d-%H%M%S')}"
             # An agent has chosen the project and the run, and needs both kept.
             is_swept = "WANDB_SWEEP_ID" in os.environ
             project = config.wandb_project or os.environ.get("WANDB_PROJECT", _PROJECT)

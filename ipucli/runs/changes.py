@@ -33,14 +33,12 @@ def changes_since(checkpoint: Checkpoint, config: Config) -> list[OptionChange]:
     ]
 
 
-def check_changes(
-    changes: list[OptionChange], plan: Plan, *, on_ipu: bool, force: bool
-) -> Iterator[Finding]:
+def check_changes(changes: list[OptionChange], plan: Plan, *, force: bool) -> Iterator[Finding]:
     """Report each change. One that alters the mathematics raises ConfigError, unless forced."""
     findings = []
     for change in changes:
         severity, message, hint = Severity.NOTE, str(change), None
-        if changes_mathematics(OPTIONS[change.option], plan, on_ipu=on_ipu):
+        if changes_mathematics(OPTIONS[change.option], plan):
             severity = Severity.WARNING if force else Severity.ERROR
             message += ", which changes the mathematics"
             hint = f"set {change.option}: {value_text(change.was)}, or add --force"

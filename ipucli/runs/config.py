@@ -100,15 +100,15 @@ def with_pretrained_model(resolved: Resolved, progress: OnProgress) -> Resolved:
     config = resolved.config
     if not (name := config.pretrained) or resolved.broken:
         return resolved
-    if record := _recorded_by_the_run(resolved):
-        return resolved.settled(pretrained_record=record)
+    if description := _recorded_by_the_run(resolved):
+        return resolved.settled(pretrained_record=description)
     known = describe(name, config.pretrained_record)
-    is_recorded = bool(known and known.record == config.pretrained_record)
+    is_recorded = bool(known and known.description == config.pretrained_record)
     if config.training or not is_recorded:
         revision = known.revision if known and is_recorded else None
         hub.fetch(name, revision, progress, config.staging_time_limit)
         known = describe(name, config.pretrained_record)
-    return resolved.settled(pretrained_record=known and known.record)
+    return resolved.settled(pretrained_record=known and known.description)
 
 
 def _recorded_by_the_run(resolved: Resolved) -> str | None:

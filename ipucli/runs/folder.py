@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Iterator, Sequence
 
 from ipucli.checkpoints.file import Header, State, read_whole, write_checkpoint
-from ipucli.checkpoints.lookup import Listed, checkpoint_paths, list_folder
+from ipucli.checkpoints.lookup import CheckpointFile, checkpoint_paths, list_folder
 from ipucli.checkpoints.names import checkpoint_name
 from ipucli.cluster.group import ProcessGroup
 from ipucli.core.errors import CheckError, DamageError, IpucliError, MachineError, RunError
@@ -25,8 +25,8 @@ from ipucli.storage.lock import FolderLock
 
 def new_folder(name: str) -> Path:
     """Make a folder under runs/ that no other run has, even one that starts this second."""
-    label = re.sub(r"[^\w.-]+", "-", name).strip("-.")[:80] or "run"
-    stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
+    word = re.sub(r"[^\w.-]+", "-", name).strip("-.")[:80] or "run"
+    stem = f"{word}-{time.strftime('%Y%m%d-%H%M%S')}"
     with writing(Path("runs")):
         Path("runs").mkdir(exist_ok=True)
         for number in itertools.count(1):
@@ -141,7 +141,7 @@ class RunFolder:
             self.scores.append(score)
         self.prune()
 
-    def take_over(self, seed: int, update: int, damaged: Sequence[Listed]) -> None:
+    def take_over(self, seed: int, update: int, damaged: Sequence[CheckpointFile]) -> None:
         """Adopt the checkpoints of the earlier part of this run, which ended at `update`."""
         with writing(self.path):
             if self.is_writer:  # Kept for whoever wants to salvage it, under no checkpoint's name.

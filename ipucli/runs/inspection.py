@@ -17,7 +17,7 @@ from ipucli.checkpoints.lookup import (
 )
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError
-from ipucli.models.pretrained.published import from_record
+from ipucli.models.pretrained.published import from_description
 from ipucli.models.weights import Shape
 from ipucli.runs.retention import ListingRecord, scored_checkpoints
 
@@ -67,7 +67,7 @@ def describe(path: Path) -> DescriptionRecord:
     return {
         **scored_checkpoints(checkpoint.path)[0].record(),
         "seed": header.progress.seed if header else None,
-        "revision": from_record(str(record)).revision if record else None,
+        "revision": from_description(str(record)).revision if record else None,
         "config": config,
         "parameters": sum(array.size for array in state.weights.values()),
         "optimizer_state": sorted({name.rpartition("/")[2] for name in state.optimizer}),

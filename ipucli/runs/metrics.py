@@ -14,7 +14,7 @@ from ipucli.core.text import count, figure
 from ipucli.runs.files import METRICS_FILE
 from ipucli.storage.atomic import replace_file, writing
 
-_SWEEP_TOLERANCE = 0.02
+_TARGET_TOLERANCE = 0.02
 _MAY_BE_NULL = (
     "update", "epoch", "checkpoint", "top5_accuracy", "epoch_to_target", "optimization_metric",
 )  # fmt: skip
@@ -44,7 +44,7 @@ class EvalRecord(NamedTuple):
     top5_accuracy: float | None = None
 
 
-class SweepRecord(NamedTuple):
+class TargetRecord(NamedTuple):
     """The first epoch to reach the target, and a score of the last one that peaks on target."""
 
     target_accuracy: float
@@ -52,18 +52,18 @@ class SweepRecord(NamedTuple):
     optimization_metric: float | None
 
     @classmethod
-    def of(cls, scores: Iterable[EvalRecord], target: float) -> SweepRecord:
+    def of(cls, scores: Iterable[EvalRecord], target: float) -> TargetRecord:
         by_epoch = sorted((each.epoch, each.accuracy) for each in scores if each.epoch)
         reached = next((epoch for epoch, accuracy in by_epoch if accuracy >= target), None)
         if not by_epoch:
             return cls(target, None, None)
         epoch, accuracy = by_epoch[-1]
-        shortfall = min(accuracy - target, 0) / _SWEEP_TOLERANCE
+        shortfall = min(accuracy - target, 0) / _TARGET_TOLERANCE
         return cls(target, reached, math.exp(-0.5 * shortfall**2) / epoch)
 
 
-Record = Union[TrainRecord, EvalRecord, SweepRecord]
-RECORDS = (TrainRecord, EvalRecord, SweepRecord)
+Record = Union[TrainRecord, EvalRecord, TargetRecord]
+RECORDS = (TrainRecord, EvalRecord, TargetRecord)
 _EVENTS = dict(zip(RECORDS, ("train", "eval", "sweep")))
 
 

@@ -9,7 +9,7 @@ from typing import Callable, Iterator, Mapping, NamedTuple
 import numpy as np
 
 from ipucli.checkpoints.file import Header, Progress, State, read_whole
-from ipucli.checkpoints.lookup import Checkpoint, Listed, every_copy
+from ipucli.checkpoints.lookup import Checkpoint, CheckpointFile, every_copy
 from ipucli.cluster.group import ProcessGroup
 from ipucli.config.writer import config_yaml
 from ipucli.core.arrays import Array
@@ -24,7 +24,7 @@ from ipucli.runs.folder import RunFolder, check_usable, is_first_in, new_folder
 from ipucli.runs.metrics import (
     EvalRecord,
     Record,
-    SweepRecord,
+    TargetRecord,
     as_json,
     from_json,
     keep_records,
@@ -44,7 +44,6 @@ class FolderRequest(NamedTuple):
     plan: Plan
     total_updates: int
     data_memo: Mapping[str, object]
-    on_ipu: bool
     name: str = ""
     force: bool = False
     is_stopping: Callable[[], bool] = never
@@ -151,9 +150,9 @@ def _check_resuming(
     if not (checkpoint and checkpoint.header and state):
         return None, findings
     changes = changes_since(checkpoint, plan.config)
-    findings += check_changes(changes, plan, on_ipu=request.on_ipu, force=request.force)
+    findings += check_changes(changes, plan, force=request.force)
     findings += check_same_data(checkpoint.header.memo, request.data_memo, force=request.force)
-    weights = checkpoint.fitted(state.weights, plan.graph, plan.config.model_label)
+    weights = checkpoint.fitted(state.weights, plan.graph, plan.config.model_title)
     state = State(weights, plan.graph.with_current_names(state.optimizer))
     _, progress, memo = checkpoint.header
     return StartingPoint(state, progress.update, memo, checkpoint.path), findings
@@ -170,7 +169,7 @@ def _take_over(
     records = [record for record in map(from_json, shared) if record]
     last = records[-1] if records else None
     scores = [record for record in records if isinstance(record, EvalRecord)]
-    is_complete = isinstance(last, SweepRecord) or (
+    is_complete = isinstance(last, TargetRecord) or (
         isinstance(last, EvalRecord)
         and (last.update == total or bool(reason_to_stop(request.plan.config, scores)))
     )
@@ -180,7 +179,7 @@ def _take_over(
         update = total  # It has finished, and kept no checkpoint.
 
     def stands(record: Record) -> bool:
-        return not isinstance(record, SweepRecord) and (record.update or 0) <= update
+        return not isinstance(record, TargetRecord) and (record.update or 0) <= update
 
     group.barrier()
     if folder.is_writer and own and not update:
@@ -214,7 +213,7 @@ class NewestCheckpoint(NamedTuple):
 
     checkpoint: Checkpoint | None
     state: State | None
-    damaged: list[Listed]
+    damaged: list[CheckpointFile]
     owner: int = 0
 
 
@@ -238,7 +237,7 @@ def find_newest(folder: Path, group: ProcessGroup) -> NewestCheckpoint:
 
 
 def _newest_here(folder: Path) -> NewestCheckpoint:
-    damaged: list[Listed] = []
+    damaged: list[CheckpointFile] = []
     foreign = None
     # A file under another name is not ours to resume, to judge or to rename.
     for listed in (

@@ -9,7 +9,7 @@ from typing import Callable, Iterable, NamedTuple, TypedDict
 from ipucli.checkpoints.file import read_whole
 from ipucli.checkpoints.lookup import (
     Checkpoint,
-    Listed,
+    CheckpointFile,
     every_copy,
     list_folder,
     open_checkpoint,
@@ -42,13 +42,13 @@ def choose_checkpoint(path: Path, *, best: bool) -> tuple[Checkpoint, list[Findi
         return open_checkpoint(path), []
     scored = scored_checkpoints(path)
     if not best:
-        return open_last(each.listed for each in scored), _notes_on_last(scored)
+        return open_last(each.file for each in scored), _notes_on_last(scored)
     faults: list[str] = []
     if not (found := best_whole(scored, faults.append)):
         hint = f"score them with `ipucli eval {shlex.quote(str(path))} --all`"
         raise CheckError(f"no whole checkpoint of {path} has a score", hint)
     warnings = [Finding("damaged-checkpoint", Severity.WARNING, fault) for fault in faults]
-    return open_last([found.listed]), warnings
+    return open_last([found.file]), warnings
 
 
 def _notes_on_last(scored: list[ScoredCheckpoint]) -> list[Finding]:
@@ -59,8 +59,8 @@ def _notes_on_last(scored: list[ScoredCheckpoint]) -> list[Finding]:
         return []
     own = f"scored {last.score.accuracy:.2%}" if last.score else "has no score"
     message = (
-        f"the last checkpoint, {last.listed.short_label}, {own}, and "
-        f"{leader.listed.short_label} scored {leader.score.accuracy:.2%}"
+        f"the last checkpoint, {last.file.short_title}, {own}, and "
+        f"{leader.file.short_title} scored {leader.score.accuracy:.2%}"
     )
     return [Finding("not-the-best", Severity.NOTE, message, "add --best")]
 
@@ -68,7 +68,7 @@ def _notes_on_last(scored: list[ScoredCheckpoint]) -> list[Finding]:
 def newest_whole(run: Path, warn: Callable[[str], None]) -> ScoredCheckpoint:
     for each in reversed(with_scores(run, every_copy(run) or some_checkpoints(run))):
         try:
-            read_whole(each.listed.path)
+            read_whole(each.file.path)
         except DamageError as error:
             warn(f"{error.message}; it is passed over")
         else:
@@ -81,7 +81,7 @@ def best_whole(
 ) -> ScoredCheckpoint | None:
     while best := best_of(checkpoints):
         try:
-            read_whole(best.listed.path)
+            read_whole(best.file.path)
             break
         except DamageError as error:
             warn(f"{error.message}; it is passed over")
@@ -92,17 +92,17 @@ def best_whole(
 def prune(folder: Path, keep: int, *, unscored_too: bool, dry_run: bool) -> Pruning:
     """One with no score may be the best, so it stays unless `unscored_too`."""
     checkpoints = with_scores(folder, list_folder(folder) or some_checkpoints(folder))
-    own, best = [each for each in checkpoints if each.listed.is_as_written], best_of(checkpoints)
+    own, best = [each for each in checkpoints if each.file.is_as_written], best_of(checkpoints)
     old = [each for each in own[:-keep] if each is not best]
     doomed = [each for each in old if each.score or unscored_too]
     if doomed:  # Nothing goes until what is kept in its place is known to be whole.
         for each in (*own[-keep:], *filter(None, [best])):
-            read_whole(each.listed.path)
+            read_whole(each.file.path)
     for each in [] if dry_run else doomed:
-        with writing(each.listed.path):
-            each.listed.path.unlink(missing_ok=True)
+        with writing(each.file.path):
+            each.file.path.unlink(missing_ok=True)
     unscored = [] if unscored_too else [each for each in old if not each.score]
-    return Pruning(doomed, unscored, [c for c in checkpoints if not c.listed.is_as_written])
+    return Pruning(doomed, unscored, [c for c in checkpoints if not c.file.is_as_written])
 
 
 class ListingRecord(TypedDict):
@@ -116,19 +116,19 @@ class ListingRecord(TypedDict):
 
 
 class ScoredCheckpoint(NamedTuple):
-    listed: Listed
+    file: CheckpointFile
     score: EvalRecord | None
 
     def record(self) -> ListingRecord:
-        listed, score = self
+        file, score = self
         return {
-            "path": str(listed.path),
-            "update": listed.update,
-            "epoch": listed.epoch,
+            "path": str(file.path),
+            "update": file.update,
+            "epoch": file.epoch,
             "accuracy": score.accuracy if score else None,
             "loss": score.loss if score else None,
-            "bytes": listed.size,
-            "readable": listed.fault is None,
+            "bytes": file.size,
+            "readable": file.fault is None,
         }
 
 
@@ -136,7 +136,7 @@ def scored_checkpoints(path: Path) -> list[ScoredCheckpoint]:
     return with_scores(path, some_checkpoints(path))
 
 
-def with_scores(path: Path, checkpoints: list[Listed]) -> list[ScoredCheckpoint]:
+def with_scores(path: Path, checkpoints: list[CheckpointFile]) -> list[ScoredCheckpoint]:
     """A score belongs to the file's name, so a folder can be moved."""
     scores = recorded_scores(run_folder(path))
     by_file = {

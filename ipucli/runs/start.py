@@ -44,11 +44,11 @@ def fresh_start(plan: Plan) -> StartingPoint:
     match = match_layers(stored, plan.graph, is_foreign=not checkpoint.header)
     match = _without_other_classes(match, plan, stored_values(checkpoint) or {})
     if not match.loaded:
-        message = f"{checkpoint.path} has no layer of {config.model_label}: {_left(match)}"
+        message = f"{checkpoint.path} has no layer of {config.model_title}: {_left(match)}"
         hint = "layers load by name, and `ipucli ckpt show` lists the file's"
         raise CheckError(message, hint)
     return StartingPoint(
-        State({**weights, **match.weights}, {}), notes=[_note(checkpoint.label, match)]
+        State({**weights, **match.weights}, {}), notes=[_note(checkpoint.title, match)]
     )
 
 

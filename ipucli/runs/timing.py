@@ -8,6 +8,7 @@ from typing import Any, Mapping
 
 from ipucli.checkpoints.file import read_header
 from ipucli.checkpoints.lookup import list_checkpoints, run_folder
+from ipucli.cluster.hardware import BACKENDS
 from ipucli.core.errors import CheckError, ConfigError
 from ipucli.planning.forecast import Trial
 from ipucli.planning.planner import preview
@@ -25,16 +26,15 @@ def read_trial(path: Path) -> Trial:
     verdict = preview(resolved.settled(backend="cpu"))
     if not verdict.plan:
         raise ConfigError(verdict.findings)
-    backend = resolved.config.backend
-    device = machine.get("device") or (None if backend == "auto" else backend)
+    backend = BACKENDS.get(machine.get("device") or resolved.config.backend)
     stretches = _stretches(folder, memo, verdict.plan.batch.size)
     # The first includes compiling: minutes on an IPU, and about a second on a host.
-    if not (timed := stretches[1:] or (stretches if device != "ipu" else [])):
+    if not (timed := stretches[1:] or ([] if backend and backend.compiles else stretches)):
         message = f"{folder} has timed no training{' after compiling' * bool(stretches)}"
         raise CheckError(message, "repeat it for longer, or with a lower max-updates-per-execution")
     images, seconds = map(sum, zip(*timed))
     return Trial(
-        str(folder), verdict.plan, images / seconds, device, machine.get("processes"),
+        str(folder), verdict.plan, images / seconds, backend, machine.get("processes"),
         machine.get("cores"), memo.get("features_per_second"),
     )  # fmt: skip
 

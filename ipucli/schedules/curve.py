@@ -58,8 +58,8 @@ class Curve(NamedTuple):
     def _smooth_peak(self, first: int, last: int) -> float:
         best = first
         while True:
-            step = (last - first) // _PEAK_SAMPLES + 1
-            best = max([best, *range(first, last, step), last], key=self.rate)
-            if step == 1:
+            stride = (last - first) // _PEAK_SAMPLES + 1
+            best = max([best, *range(first, last, stride), last], key=self.rate)
+            if stride == 1:
                 return self.rate(best)
-            first, last = max(first, best - step), min(last, best + step)
+            first, last = max(first, best - stride), min(last, best + stride)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from ipucli.checkpoints.file import Header, Progress, State, write_checkpoint
-from ipucli.checkpoints.lookup import read_label
-from ipucli.runs.metrics import EvalRecord, SweepRecord, append_record
+from ipucli.checkpoints.lookup import read_title
+from ipucli.runs.metrics import EvalRecord, TargetRecord, append_record
 from ipucli.runs.retention import choose_checkpoint
 from tests.helpers import samples_of
 
@@ -127,7 +127,7 @@ def test_any_other_file_goes_by_its_name(cli):
     listed = cli("ckpt", "list", "run").stdout
     assert all(Path(path).name in listed for path in others)
     others += ["run/epoch_4.0.h5", "hf-hub:timm/resnet18.a1_in1k"]
-    assert [*map(read_label, others)] == others
+    assert [*map(read_title, others)] == others
 
 
 def test_diff(cli):
@@ -141,7 +141,7 @@ def test_diff(cli):
 def test_sweep_metrics_go_by_update_order():
     scores = [EvalRecord(0, epoch, 0, accuracy, 1, None) for epoch, accuracy in
               [(40, 0.739), (30, 0.77), (20, 0.759), (10, 0.5)]]  # fmt: skip
-    assert SweepRecord.of(scores, 0.759)[1:] == (20, pytest.approx(0.0151632665))
+    assert TargetRecord.of(scores, 0.759)[1:] == (20, pytest.approx(0.0151632665))
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ from ipucli import api
 from ipucli.cluster.group import ProcessGroup
 from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.engine.backends.host.fast import choice
-from ipucli.engine.backends.host.fast.native import functions, library, steps
+from ipucli.engine.backends.host.fast.native import chains, functions, library
 from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
 from ipucli.engine.compat import optimiser_rounds, tf
@@ -189,7 +189,7 @@ def test_the_kernel_rounds_and_counts_as_the_plain_emulation_does(nanoo):
     @tf.function(autograph=False)
     def results(kind, x, is_sampled):
         watch = kind(precision, is_sampled)
-        rounded = watch.stored(x, "layer")
+        rounded = watch.rounded(x, "layer")
         return rounded, *tf.gradients(rounded, x, x[::-1] / 3), watch.seen()["exponents"]
 
     for is_sampled in (True, False):
@@ -206,8 +206,8 @@ def one_update_and_scores(plan, **switch):
 
 
 def keep_layers_apart(monkeypatch):
-    apart = lambda graph, joins_sums: steps.kernel_steps(graph, joins_sums=False)  # noqa: E731
-    monkeypatch.setattr(choice, "kernel_steps", apart)
+    apart = lambda graph, joins_sums: chains.kernel_chains(graph, joins_sums=False)  # noqa: E731
+    monkeypatch.setattr(choice, "kernel_chains", apart)
 
 
 @pytest.mark.slow
@@ -240,8 +240,8 @@ def test_fp16_in_kernels_stays_within_its_own_rounding():
 
 
 def test_a_sum_of_two_norms_is_taken_by_one_of_them():
-    found = steps.kernel_steps(small_plan(model_name="resnet18").graph, joins_sums=True)
-    chains = {step.computes: step.inputs for step in found}
+    found = chains.kernel_chains(small_plan(model_name="resnet18").graph, joins_sums=True)
+    found = {step.computes: step.inputs for step in found}
     assert chains["conv1_pad", "conv1_conv"] == ("input_1",)
     assert chains[("conv2_block1_2_bn",)] == ("conv2_block1_2_conv",)
     assert chains["conv2_block1_0_bn", "conv2_block1_add", "conv2_block1_out"] == (

@@ -80,7 +80,7 @@ def one_dense(activation="softmax", **options):
         (shared_layer, "must be used once"),
         (one_dense(None), "end it with a softmax"),
         (one_dense(kernel_constraint="non_neg"), "has a constraint"),
-        (ending_in_dense, "last layer must be `classifier`"),
+        (ending_in_dense, "last layer, and no other, must be `classifier`"),
         (one_dense(my_activation), "get_config"),
         (lambda shape, classes: one_dense()(shape, 3), "not 10 probabilities"),
         (lambda shape: None, "TypeError"),

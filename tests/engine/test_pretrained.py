@@ -15,8 +15,8 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.datasets.cropping import square
 from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.engine.backends.host.features import FeatureBackend
-from ipucli.engine.data.records import middle
 from ipucli.engine.data.scaling import normalise
+from ipucli.engine.data.tfrecords import middle
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
 from ipucli.models.preparation import BICUBIC, BILINEAR, Resizing
 from ipucli.planning.draft import Draft

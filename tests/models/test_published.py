@@ -1,6 +1,7 @@
 import pytest
 
 from ipucli import api
+from ipucli.cluster.hardware import IPU
 from ipucli.models.pretrained.known import KNOWN
 from ipucli.planning.planner import judge
 from tests.helpers import plan_of, verdict_of
@@ -53,5 +54,5 @@ def test_features_are_computed_once_only_if_they_never_change():
 
 def test_a_run_on_ipus_computes_no_features_and_saves_each_epoch():
     resolved = verdict_of("finetune", train_size=500, num_classes=5, dataset_path="a").resolved
-    plan = judge(resolved, resolved.launch, host_by_default=False).plan
+    plan = judge(resolved, resolved.launch, IPU).plan
     assert (plan.features_once, plan.training.steps.checkpoint_count) == (False, 40)

@@ -46,7 +46,10 @@ def test_each_condition_has_one_test_and_is_used():
     ],
 )
 def test_what_changes_the_mathematics(name, options, on_ipu, changes):
-    assert changes_mathematics(OPTIONS[name], plan_of(**options), on_ipu=on_ipu) == changes
+    assert (
+        changes_mathematics(OPTIONS[name], plan_of(**options, backend="ipu" if on_ipu else "cpu"))
+        == changes
+    )
 
 
 def test_a_host_rounds_stochastically_only_what_it_keeps_in_fp16():

@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+from ipucli.cluster.hardware import CPU
 from ipucli.config.flags import parse_flags
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.resolve import Resolver
@@ -321,7 +322,7 @@ def test_saves_that_miss_a_validation_get_one_finding(saves, rule):
 def test_rules_of_the_ipu_do_not_stop_a_host():
     assert rules(verdict_of(num_replicas=3, backend="cpu"), "note") == ["ipu-count"]
     resolved = Resolver(keyword_layer({"num_replicas": 3})).one()
-    verdict = judge(resolved, resolved.launch, host_by_default=True)
+    verdict = judge(resolved, resolved.launch, CPU)
     assert rules(verdict, "warning") == ["ipu-count"]
 
 

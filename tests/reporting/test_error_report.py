@@ -12,7 +12,7 @@ from ipucli import api
 from ipucli.datasets.catalogue import DATASETS
 from ipucli.datasets.samples import PictureFiles
 from ipucli.reporting import mistakes
-from ipucli.reporting.error_report import Scored, write_report
+from ipucli.reporting.error_report import ReportSubject, write_report
 from ipucli.reporting.predictions import Predictions
 from tests.datasets.formats import encoded
 from tests.helpers import need
@@ -34,7 +34,7 @@ def report(names, images):
     samples = PictureFiles([picture] * images, label, [], {})
     dataset = DATASETS["folder"]._replace(class_names=names)
     found = predictions_of(label, predicted)
-    scored = Scored("run", "model", dataset, samples, found, mistakes.class_breakdown(found))
+    scored = ReportSubject("run", "model", dataset, samples, found, mistakes.class_breakdown(found))
     return write_report(Path("report"), scored)
 
 

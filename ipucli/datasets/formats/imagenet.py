@@ -11,12 +11,12 @@ from ipucli.datasets import tfrecords
 from ipucli.datasets.catalogue import Dataset, Split
 from ipucli.datasets.faults import damaged
 from ipucli.datasets.formats import tfds
-from ipucli.datasets.record_checks import check_label
-from ipucli.datasets.samples import RecordForm, Records, SplitContents
+from ipucli.datasets.samples import SplitContents, TfRecordForm, TfRecords
+from ipucli.datasets.tfrecord_checks import check_label
 from ipucli.storage.cache import OnProgress
 
-_APPLICATION = RecordForm("image/encoded", "image/class/label", first_label=1)
-_TFDS = RecordForm("image", "label", first_label=0)
+_APPLICATION = TfRecordForm("image/encoded", "image/class/label", first_label=1)
+_TFDS = TfRecordForm("image", "label", first_label=0)
 
 
 def read(
@@ -28,7 +28,7 @@ def read(
     for number, shard in enumerate(shards, 1):
         boundaries.append(found := tfrecords.boundaries(shard))
         if len(found) > 1:
-            first = tfrecords.read_record(shard, *found[:2].tolist())
+            first = tfrecords.read_tfrecord(shard, *found[:2].tolist())
             label = tfrecords.features(shard, first, form.image, form.label)[1]
             check_label(str(shard), label, form, dataset.classes)
         progress(f"indexing {word} records", number, len(shards))
@@ -36,11 +36,13 @@ def read(
     if 0 in counts and max(counts) != 1:  # With fewer records than shards, some must be empty.
         raise damaged(shards[counts.index(0)], "is empty")
     ends = np.cumsum([0, *counts])
-    records = Records(shards, ends[:-1], boundaries, int(ends[-1]), form, {})
+    records = TfRecords(shards, ends[:-1], boundaries, int(ends[-1]), form, {})
     return SplitContents(records, root, where=f"in {shards[0].parent}")
 
 
-def _find(dataset: Dataset, folder: Path | None, word: str) -> tuple[Path, list[Path], RecordForm]:
+def _find(
+    dataset: Dataset, folder: Path | None, word: str
+) -> tuple[Path, list[Path], TfRecordForm]:
     root = folder or Path()
     for place in (root, root / word, root / "imagenet-data", root / dataset.name):
         if shards := tfrecords.whole_shards(place, word):

@@ -30,13 +30,13 @@ ALL_REDUCE = "sum_over_processes"
 
 
 @contextlib.contextmanager
-def explaining_failures(plan: Plan, *, training: bool, on_ipu: bool = True) -> Iterator[None]:
+def explaining_failures(plan: Plan, *, training: bool) -> Iterator[None]:
     phase = "training" if training else "validation"
     try:
         yield
     except tf.errors.OpError as error:
         raw = str(error)
-        if on_ipu and _IPU_MEMORY.search(raw):
+        if plan.backend.has_tiles and _IPU_MEMORY.search(raw):
             message = f"{phase} does not fit in the IPU's memory"
             if tile := _TILE.search(raw):
                 message += f": a tile needs {int(tile[1]):,} bytes and has {int(tile[2]):,}"
@@ -49,10 +49,10 @@ def explaining_failures(plan: Plan, *, training: bool, on_ipu: bool = True) -> I
         if _BAD_DATA.search(raw):
             hint = "a file has changed or is damaged: `ipucli validate --check-data` names it"
             raise MachineError(f"{phase} cannot read its data: {cause}", hint) from error
-        if on_ipu and _NO_DEVICE.search(raw):
+        if plan.backend.has_tiles and _NO_DEVICE.search(raw):
             hint = "check the partition with `gc-monitor`, or run `ipucli doctor`"
             raise MachineError(f"no IPUs for {phase}: {cause}", hint) from error
-        if not on_ipu and isinstance(error, tf.errors.ResourceExhaustedError):
+        if not plan.backend.has_tiles and isinstance(error, tf.errors.ResourceExhaustedError):
             option = "micro-batch-size" if training else "validation-micro-batch-size"
             raise DeviceError(f"{phase} ran out of memory", f"lower {option}", raw) from error
         raise DeviceError(f"{phase} failed on the device: {cause}", None, raw) from error

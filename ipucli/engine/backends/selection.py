@@ -6,6 +6,7 @@ import os
 from typing import Callable, Iterator, NamedTuple
 
 from ipucli.cluster.group import ProcessGroup
+from ipucli.cluster.hardware import BACKENDS, CPU, IPU, BackendKind
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
@@ -23,32 +24,39 @@ from ipucli.system.installation import Installation
 
 
 class BackendChoice(NamedTuple):
-    """`reason` says why `auto` chose so, and is empty where the config did."""
+    """`reason` says why `auto` chose so, and is empty where the config did.
 
-    on_ipu: bool
+    Whether a host has a GPU shows only once TensorFlow has loaded.
+    """
+
+    kind: BackendKind
     reason: str = ""
 
 
 def choose(config: Config, launch: Launch, installation: Installation) -> BackendChoice:
     if config.backend != "auto":
-        return BackendChoice(config.backend == "ipu")
+        return BackendChoice(BACKENDS[config.backend])
     if launch.poprun:
-        return BackendChoice(True, "poprun started the job")
+        return BackendChoice(IPU, "poprun started the job")
     if launch.is_mpi:
-        return BackendChoice(False, "only poprun can start several processes on IPUs")
+        return BackendChoice(CPU, "only poprun can start several processes on IPUs")
     if config.compile_only:
-        return BackendChoice(True, "compile-only is on")
+        return BackendChoice(IPU, "compile-only is on")
     if installation.has_sdk:
-        return BackendChoice(True, "the Poplar SDK is installed")
-    return BackendChoice(False, "no Poplar SDK is installed")
+        return BackendChoice(IPU, "the Poplar SDK is installed")
+    return BackendChoice(CPU, "no Poplar SDK is installed")
 
 
-def check_installed(plan: Plan, installation: Installation, *, on_ipu: bool) -> None:
+def check_installed(plan: Plan, installation: Installation) -> None:
     host_would_do = not (plan.launch.poprun or plan.config.compile_only)
-    fault = installation.sdk_fault(host_would_do=host_would_do) if on_ipu else None
+    fault = installation.sdk_fault(host_would_do=host_would_do) if plan.backend is IPU else None
     if fault := fault or installation.host_fault():
         raise fault
-    if on_ipu and plan.config.norm_layer["name"] == "group_norm" and not installation.addons:
+    if (
+        plan.backend is IPU
+        and plan.config.norm_layer["name"] == "group_norm"
+        and not installation.addons
+    ):
         hint = "install the ipu_tensorflow_addons wheel from the SDK's folder"
         raise MachineError("group_norm on an IPU needs ipu_tensorflow_addons", hint)
 
@@ -65,9 +73,9 @@ def under_poplar_flags(resolved: Resolved) -> Resolved:
     return resolved
 
 
-def backend_notes(plan: Plan, *, on_ipu: bool) -> Iterator[Finding]:
+def backend_notes(plan: Plan) -> Iterator[Finding]:
     """What an IPU does otherwise than the config suggests. Rules say the same of a host."""
-    if on_ipu and plan.config.synthetic_data == "ipu":
+    if plan.backend is IPU and plan.config.synthetic_data == "ipu":
         message = (
             "with synthetic-data: ipu nothing leaves the device, so the loss and accuracy read 0 "
             "and checkpoints hold the first weights"
@@ -86,11 +94,10 @@ def open_backend(
     plan: Plan,
     group: ProcessGroup,
     *,
-    on_ipu: bool,
     tune_process: bool = True,
     on_features: Callable[[int, int, float], None] = lambda *_: None,
 ) -> Backend:
-    if on_ipu:
+    if plan.backend is IPU:
         enter_sdk(plan)
         from ipucli.engine.backends.ipu.backend import IpuBackend
 

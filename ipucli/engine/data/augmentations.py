@@ -1,4 +1,4 @@
-"""The steps that change training images after they are decoded, in the order of the list.
+"""What changes training images after they are decoded, in the order of the list.
 
 Pictures of any size get their random crop earlier, in `decoding.py`, since only that part of each
 is resized.
@@ -31,7 +31,7 @@ class Augmentation(NamedTuple):
     """`apply` gets one random number below `choices` for each image, and must use no other.
 
     Those numbers depend on the seed, the image's position in the run and `stream` alone, which
-    keeps resuming exact. Give a new step a stream that no other has.
+    keeps resuming exact. Give a new one a stream that no other has.
     """
 
     is_on: Callable[[Plan, Samples], bool]

@@ -23,12 +23,12 @@ from ipucli.datasets.samples import (
     NO_LABEL,
     Images,
     PictureFiles,
-    Records,
     Samples,
+    TfRecords,
     Unreadable,
 )
-from ipucli.engine.compat import as_written, tf
-from ipucli.engine.data.records import RowOfRecords
+from ipucli.engine.compat import tf, unconverted
+from ipucli.engine.data.tfrecords import RowOfTfRecords
 from ipucli.engine.protocols import Pipeline, Tensor
 
 _VALUES_PER_BLOCK = 2**20
@@ -59,12 +59,12 @@ def _from_memory(rows: Pipeline, images: Images, how: Decoding) -> Pipeline:
     with tf.device("/CPU:0"):
         pixels, labels = tf.constant(images.pixels), tf.constant(images.labels.astype(np.int32))
 
-    @as_written
+    @unconverted
     def load(indices: Tensor, _: Tensor, *further: Tensor) -> Sequence[Tensor]:
-        stored = indices % len(images.pixels)
-        return how.finish(tf.gather(pixels, stored), tf.gather(labels, stored), *further)
+        rows = indices % len(images.pixels)
+        return how.finish(tf.gather(pixels, rows), tf.gather(labels, rows), *further)
 
-    @as_written
+    @unconverted
     def load_block(*block: Tensor) -> tuple[Tensor, ...]:
         finished = load(*(tf.reshape(x, [-1]) for x in block))
         return tuple(tf.reshape(x, [-1, length, *x.shape[1:]]) for x in finished)
@@ -93,7 +93,7 @@ def _from_files(rows: Pipeline, files: PictureFiles, how: Decoding) -> Pipeline:
         images, labels = zip(*map(read_one, indices.tolist(), crop_seeds.tolist()))
         return np.stack(images), np.array(labels, np.int32)
 
-    @as_written
+    @unconverted
     def load(indices: Tensor, crop_seeds: Tensor, *further: Tensor) -> Sequence[Tensor]:
         batch, labels = tf.numpy_function(read, [indices, crop_seeds], [tf.uint8, tf.int32])
         batch = tf.ensure_shape(batch, [*indices.shape, *dataset.image_shape])
@@ -102,12 +102,12 @@ def _from_files(rows: Pipeline, files: PictureFiles, how: Decoding) -> Pipeline:
     return rows.map(load, how.parallel, deterministic=True)
 
 
-def _from_records(rows: Pipeline, records: Records, how: Decoding) -> Pipeline:
-    row_of_records = RowOfRecords(records, how.dataset)
+def _from_records(rows: Pipeline, records: TfRecords, how: Decoding) -> Pipeline:
+    row_of_records = RowOfTfRecords(records, how.dataset)
 
-    @as_written
+    @unconverted
     def load(indices: Tensor, crop_seeds: Tensor, *further: Tensor) -> Pipeline:
-        finish = as_written(lambda images, labels: how.finish(images, labels, *further))
+        finish = unconverted(lambda images, labels: how.finish(images, labels, *further))
         return row_of_records.decoded(indices, crop_seeds).map(finish)
 
     return rows.interleave(load, how.parallel, 1, how.parallel, deterministic=True)

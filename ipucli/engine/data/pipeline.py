@@ -1,7 +1,7 @@
 """The input pipeline of both back ends: micro batches of images, and of labels as distributions.
 
 All instances share one global order, in which position
-((update x accumulation + step) x replicas + replica) x micro batch + i is image i of one micro
+((update x accumulation + turn) x replicas + replica) x micro batch + i is image i of one micro
 batch. Which image that is, and how it is augmented, depends on the seed, the pass and the
 position alone. So a run can start at any update, and sees the same data on any layout.
 """
@@ -17,8 +17,8 @@ from ipucli.cluster.hardware import usable_cores
 from ipucli.core.arrays import Array
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Dataset
-from ipucli.datasets.samples import Records, Samples
-from ipucli.engine.compat import as_written, tf, without_autotuning
+from ipucli.datasets.samples import Samples, TfRecords
+from ipucli.engine.compat import tf, unconverted, without_autotuning
 from ipucli.engine.data import scaling
 from ipucli.engine.data.augmentations import (
     AUGMENTATIONS,
@@ -41,7 +41,7 @@ def training_input(
 ) -> Pipeline:
     """This instance's micro batches from update `start` on, without end, `together` at a time."""
     is_real = not plan.config.synthetic_data  # Noise is for timing the device, so it is left alone.
-    steps = [step for step in AUGMENTATIONS if is_real and step.is_on(plan, samples)]
+    augmentations = [each for each in AUGMENTATIONS if is_real and each.is_on(plan, samples)]
     rows_per_update = plan.batch.local_micro_batches // together
     used = training.steps.updates_per_pass * plan.batch.size
     first_pass, updates_done = divmod(start, training.steps.updates_per_pass)
@@ -52,7 +52,7 @@ def training_input(
         seed = tf.stack([tf.constant(plan.seed, tf.int64), counter])
         return tf.random.stateless_uniform([size], seed, 0, below, tf.int32)
 
-    @as_written
+    @unconverted
     def one_pass(number: Tensor) -> Pipeline:
         order = tf.range(samples.size)
         if plan.config.shuffle:
@@ -62,14 +62,16 @@ def training_input(
         columns = (
             order[:used],
             draw(number, CROP_STREAM, used, INT32_MAX),
-            *(draw(number, step.stream, used, step.choices(plan)) for step in steps),
+            *(draw(number, each.stream, used, each.choices(plan)) for each in augmentations),
         )
         skipped = tf.where(tf.equal(number, first_pass), updates_done * rows_per_update, 0)
         rows = (_own_rows(column, plan.batch, plan, together)[skipped:] for column in columns)
         return tf.data.Dataset.from_tensor_slices(tuple(rows))
 
     rows = tf.data.Dataset.range(first_pass, INT32_MAX).flat_map(one_pass)
-    return _examples(rows, plan, samples, plan.dataset, steps, dtype, _class_weights(plan, samples))
+    return _examples(
+        rows, plan, samples, plan.dataset, augmentations, dtype, _class_weights(plan, samples)
+    )
 
 
 def validation_input(
@@ -88,7 +90,7 @@ def _class_weights(plan: Plan, samples: Samples) -> Array | None:
     if not (config.class_weights or config.balance_classes):
         return None
     weights = np.array(config.class_weights or [1.0] * classes)
-    if config.balance_classes and not isinstance(samples, Records):
+    if config.balance_classes and not isinstance(samples, TfRecords):
         counts = np.bincount(samples.labels[samples.labels >= 0], minlength=classes)
         weights *= counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
     return weights.astype(np.float32)
@@ -107,18 +109,18 @@ def _own_rows(column: Tensor, batch: Batch, plan: Plan, together: int) -> Tensor
 
 
 def _examples(
-    rows: Pipeline, plan: Plan, samples: Samples, dataset: Dataset, steps: Sequence[Augmentation],
-    dtype: str, class_weights: Array | None = None,
+    rows: Pipeline, plan: Plan, samples: Samples, dataset: Dataset,
+    augmentations: Sequence[Augmentation], dtype: str, class_weights: Array | None = None,
 ) -> Pipeline:  # fmt: skip
     """Decode, augment and scale the samples that each row names."""
     config = plan.config
 
-    @as_written
+    @unconverted
     def finish(images: Tensor, labels: Tensor, *choices: Tensor) -> tuple[Tensor, Tensor]:
         targets = tf.one_hot(labels, dataset.classes)
         examples = Examples(images, targets if class_weights is None else targets * class_weights)
-        for step, own_choices in zip(steps, choices):
-            examples = step.apply(plan, examples, own_choices)
+        for each, own_choices in zip(augmentations, choices):
+            examples = each.apply(plan, examples, own_choices)
         images, targets = examples
         if tuple(images.shape[1:]) != dataset.image_shape:
             images = _enlarged(images, dataset)

@@ -11,10 +11,10 @@ from ipucli.core.findings import Finding, Severity
 from ipucli.core.kinds import is_url
 from ipucli.datasets import loading
 from ipucli.datasets.catalogue import Split
-from ipucli.datasets.record_checks import check_every_record
 from ipucli.datasets.reviewing import data_findings, summarise
-from ipucli.datasets.samples import Records, Samples, SplitContents
+from ipucli.datasets.samples import Samples, SplitContents, TfRecords
 from ipucli.datasets.summary import DataSummary
+from ipucli.datasets.tfrecord_checks import check_every_tfrecord
 from ipucli.datasets.trained_pictures import TrainedPictures, load_for_scoring, remembered
 from ipucli.planning.plan import Plan
 from ipucli.storage.cache import OnProgress, silently
@@ -85,9 +85,9 @@ def load_data(
         _settle_size(plan, split, contents, data)
         if contents.class_names:
             data.settles["class_names"] = contents.class_names
-        if thorough and isinstance(contents.samples, Records):
+        if thorough and isinstance(contents.samples, TfRecords):
             only_jpeg = split is Split.TRAIN and plan.dataset.augments  # Cropped as it is decoded.
-            check_every_record(
+            check_every_tfrecord(
                 contents.samples, plan.dataset.classes, progress, only_jpeg=only_jpeg
             )
     summary = summarise(plan.dataset, loaded, by_url)
@@ -115,7 +115,7 @@ def check_weights_to_validate(plan: Plan) -> None:
     will_be_filled = output and plan.training and plan.training.steps.checkpoint_count
     if not (will_be_filled and Path(folder).resolve() == Path(output or "").resolve()):
         for checkpoint in checkpoints_in(local_path(folder, plan)):
-            checkpoint.weights_for(plan.graph, config.model_label)
+            checkpoint.weights_for(plan.graph, config.model_title)
 
 
 def _noise(plan: Plan, splits: list[Split], *notes: Finding) -> LoadedData:

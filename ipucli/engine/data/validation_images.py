@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ipucli.datasets.samples import Images, Samples
-from ipucli.engine.compat import as_written, tf, without_autotuning
+from ipucli.engine.compat import tf, unconverted, without_autotuning
 from ipucli.engine.data.pipeline import validation_input
 from ipucli.engine.protocols import Pipeline
 from ipucli.planning.batch import Validation
@@ -32,7 +32,7 @@ class ValidationImages:
             return self._input
         with tf.device("/CPU:0"):
             whole = next(iter(self._input.batch(self._rows, drop_remainder=True)))
-        take = as_written(lambda row: tuple(tf.gather(x, row) for x in whole))
+        take = unconverted(lambda row: tuple(tf.gather(x, row) for x in whole))
         kept = without_autotuning(tf.data.Dataset.range(self._rows).map(take, 2).prefetch(2))
         if not self._samples.lost:  # Otherwise they may be back by the next time.
             self._input, self._may_keep = kept, False

@@ -2,7 +2,7 @@
 
 An entry's first function makes the Keras layer, whose weights are assigned later. Its second gets
 the layer's inputs and then its weights, and passes each result that it computes through
-`at.stored`, which rounds it as an IPU would. What only moves or picks values has nothing to round.
+`at.rounded`, which rounds it as an IPU would. What only moves or picks values has nothing to round.
 """
 
 from __future__ import annotations
@@ -56,7 +56,7 @@ class OnHost(NamedTuple):
     dtype: DType
     scaling: AnyScaling
     training: bool
-    stored: Transform
+    rounded: Transform
     multiply: Multiply
     keras_layers: dict[str, KerasLayer]
     statistics: NamedTensors
@@ -97,7 +97,7 @@ def _conv(kind: op.Conv, at: OnHost, x: Tensor, kernel: Tensor, *bias: Tensor) -
 
 def finish_product(kind: op.Conv | op.Dense, at: OnHost, sums: Tensor, *bias: Tensor) -> Tensor:
     """Add any bias, store the result, and apply the layer's activation."""
-    return _activation(kind.activation)(at.stored(tf.nn.bias_add(sums, *bias) if bias else sums))
+    return _activation(kind.activation)(at.rounded(tf.nn.bias_add(sums, *bias) if bias else sums))
 
 
 def _dense_layer(kind: op.Dense, at: InKeras) -> KerasLayer:
@@ -124,11 +124,11 @@ def _batch_norm(kind: op.BatchNorm, at: OnHost, x: Tensor, *weights: Tensor) -> 
     output, *moments = fused_batch_norm(x, *weights, training=at.training)
     if at.training:
         at.statistics.update(zip(at.layer.statistics, moments))
-    return at.stored(output)
+    return at.rounded(output)
 
 
 def _frozen_batch_norm(kind: op.FrozenBatchNorm, at: OnHost, x: Tensor, *weights: Tensor) -> Tensor:
-    return at.stored(fused_batch_norm(x, *weights, training=False)[0])
+    return at.rounded(fused_batch_norm(x, *weights, training=False)[0])
 
 
 def _drop_branch(kind: op.DropBranch, at: OnHost, x: Tensor, draws: Tensor | None = None) -> Tensor:
@@ -136,20 +136,20 @@ def _drop_branch(kind: op.DropBranch, at: OnHost, x: Tensor, draws: Tensor | Non
     if draws is None:
         return x
     factors = tf.cast(draws >= kind.rate, x.dtype) / (1 - kind.rate)
-    return at.stored(x * tf.reshape(factors, [-1, *[1] * (len(x.shape) - 1)]))
+    return at.rounded(x * tf.reshape(factors, [-1, *[1] * (len(x.shape) - 1)]))
 
 
 def _shared(function: Callable[..., Tensor]) -> Implementation:
     """For an operation that both back ends compute with the same function."""
     return Implementation(
         lambda kind, at: FunctionLayer(kind, function, at.name),
-        lambda kind, at, *tensors: at.stored(function(kind, *tensors)),
+        lambda kind, at, *tensors: at.rounded(function(kind, *tensors)),
     )
 
 
 def _group_norm(kind: op.GroupNorm, at: OnHost, *input_and_weights: Tensor) -> Tensor:
     wide = (tf.cast(each, tf.float32) for each in input_and_weights)
-    return at.stored(strided_group_norm(kind.groups, *wide))
+    return at.rounded(strided_group_norm(kind.groups, *wide))
 
 
 def _preprocess_layer(kind: op.Preprocess, at: InKeras) -> KerasLayer:
@@ -159,12 +159,12 @@ def _preprocess_layer(kind: op.Preprocess, at: InKeras) -> KerasLayer:
 
 def _preprocess(kind: op.Preprocess, at: OnHost, x: Tensor) -> Tensor:
     wide = tf.cast(x, tf.float32)
-    return at.stored(normalise_and_pad(wide) if kind.fused else normalise(wide, at.scaling))
+    return at.rounded(normalise_and_pad(wide) if kind.fused else normalise(wide, at.scaling))
 
 
 def _global_average_pool(kind: op.GlobalAveragePool, at: OnHost, x: Tensor) -> Tensor:
     """As a pool, since a mean's gradient is a slow broadcast."""
-    return at.stored(tf.squeeze(tf.nn.avg_pool2d(x, list(x.shape[1:3]), 1, "VALID"), [1, 2]))
+    return at.rounded(tf.squeeze(tf.nn.avg_pool2d(x, list(x.shape[1:3]), 1, "VALID"), [1, 2]))
 
 
 def subsample(x: Tensor) -> Tensor:
@@ -184,15 +184,13 @@ def _opaque(kind: op.Opaque, at: OnHost, *inputs: Tensor) -> Tensor:
     training = at.training if kind.training is None else kind.training
     output = layer([*inputs] if len(inputs) > 1 else inputs[0], training=training)
     at.losses.extend(layer.losses)
-    return at.stored(output)
+    return at.rounded(output)
 
 
 ACTIVATIONS: dict[op.Activation, Transform] = {
     op.Activation.NONE: lambda x: x,
     op.Activation.RELU: lambda x: tf.nn.relu(x),
     op.Activation.LOGITS: lambda x: tf.cast(x, tf.float32),
-    # In fp16, the gradient scale / p of a small probability would saturate.
-    op.Activation.SOFTMAX: lambda x: tf.nn.softmax(tf.cast(x, tf.float32)),
 }
 
 OPERATIONS: dict[type[op.Operation], Implementation] = {
@@ -209,7 +207,7 @@ OPERATIONS: dict[type[op.Operation], Implementation] = {
     ),
     op.Add: Implementation(
         lambda _, at: keras.layers.Add(name=at.name),
-        lambda _, at, x, y: at.stored(x + y),
+        lambda _, at, x, y: at.rounded(x + y),
     ),
     op.MaxPool: Implementation(
         lambda kind, at: keras.layers.MaxPooling2D(kind.window, kind.stride, name=at.name),

@@ -53,9 +53,7 @@ class Nodes:
         return name
 
 
-def _activated(n: Nodes, activation: op.Activation, x: str, channels: int = -1) -> str:
-    if activation is op.Activation.SOFTMAX:
-        return n.Softmax(x, axis=channels)
+def _activated(n: Nodes, activation: op.Activation, x: str) -> str:
     return n.Relu(x) if activation is op.Activation.RELU else x
 
 
@@ -65,7 +63,7 @@ def _conv(n: Nodes, kind: op.Conv, shape: Shape, x: str, kernel: Array, *bias: A
     pads = [max(0, (out - 1) * kind.stride + kind.kernel - side) for out, side in sides]
     pads = [*(pad // 2 for pad in pads), *(pad - pad // 2 for pad in pads)]
     x = n.Conv(x, kernel.transpose(3, 2, 0, 1), *bias, strides=[kind.stride] * 2, pads=pads)
-    return _activated(n, kind.activation, x, channels=1)
+    return _activated(n, kind.activation, x)
 
 
 def _dense(n: Nodes, kind: op.Dense, _: Shape, x: str, kernel: Array, bias: Array) -> str:

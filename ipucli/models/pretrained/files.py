@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from ipucli.core.errors import ModelError
 from ipucli.core.text import decode
 from ipucli.models.pretrained.known import HUB_PREFIX, KNOWN
-from ipucli.models.pretrained.published import Published, from_record, read_published
+from ipucli.models.pretrained.published import Published, from_description, read_published
 
 CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
 WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
@@ -55,10 +55,10 @@ def model_folder(name: str, revision: str | None = None) -> Path | None:
     return folder if os.path.isfile(folder / CONFIG) else None  # noqa: PTH113
 
 
-def describe(name: str, record: str | None = None) -> Published | None:
-    """From a run's record, from the files, or from what ipucli knows. Raises ModelError."""
-    if record and (recorded := from_record(record)).name == name:
-        return recorded
+def describe(name: str, description: str | None = None) -> Published | None:
+    """From a run's description, from the files, or from what ipucli knows. Raises ModelError."""
+    if description and (described := from_description(description)).name == name:
+        return described
     hub = hub_name(name)
     if folder := model_folder(name):
         return read_published(name, folder.name if hub else None, joined_configs(folder))

@@ -1,4 +1,4 @@
-"""What ipucli knows of a published model, and the record from which it knows it again."""
+"""What ipucli knows of a published model, and the description from which it knows it again."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ _SUPPORTED = "choose a ResNet of timm's, or a ResNet, ViT or DINOv2 of transform
 class Published(NamedTuple):
     """`classes` are those of its own classifier, or 0. A folder has no `revision`.
 
-    `record` is JSON, with the name, the revision, and the config's values that matter. A run keeps
-    it, so that its checkpoints need nothing else.
+    `description` is JSON, with the name, the revision, and the config's values that matter. A run
+    keeps it, so that its checkpoints need nothing else.
     """
 
     name: str
@@ -33,7 +33,7 @@ class Published(NamedTuple):
     architecture: Architecture
     preparation: Preparation
     classes: int
-    record: str
+    description: str
 
     @property
     def model(self) -> Model:
@@ -47,14 +47,14 @@ def read_published(name: str, revision: str | None, config: Mapping[str, Any]) -
         architecture, preparation, classes = _read(given)
     except UnsupportedError as error:
         raise ModelError(f"{name} {error}", _SUPPORTED) from None
-    record = json.dumps({"name": name, "revision": revision, **given.used})
-    return Published(name, revision, architecture, preparation, classes, record)
+    description = json.dumps({"name": name, "revision": revision, **given.used})
+    return Published(name, revision, architecture, preparation, classes, description)
 
 
 @lru_cache(maxsize=64)
-def from_record(record: str) -> Published:
+def from_description(description: str) -> Published:
     try:
-        config = json.loads(record)
+        config = json.loads(description)
         return read_published(
             str(config["name"]), config["revision"] and str(config["revision"]), config
         )

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from ipucli.cluster.hardware import MOST_IPUS_IN_DOMAIN
+from ipucli.cluster.hardware import IPU, MOST_IPUS_IN_DOMAIN
 from ipucli.core.text import count, duration, listing, rough_duration, two_figures
 from ipucli.planning.draft import Draft
-from ipucli.planning.forecast import SECONDS_TO_START
 from ipucli.planning.ipu_speed import Rate, Workload, predicted_rate
 from ipucli.planning.memory import fullest, size_text
 from ipucli.planning.pipeline import Placement, power_of_two_from
@@ -252,7 +251,7 @@ def too_much_to_feed(rate: Rate, instances: int, replicas: int) -> Problems:
 def no_room_for_an_execution(draft: Draft) -> Problems:
     """On IPUs, one execution would take longer than `time-limit`. If compiling might, a note."""
     if (limit := draft.config.time_limit) and (rate := _rate(draft)):
-        updates, compiling = draft.steps.updates_per_execution, SECONDS_TO_START["ipu"]
+        updates, compiling = draft.steps.updates_per_execution, IPU.seconds_to_start
         per_update = draft.batch.size / rate.images_per_second
         if (seconds := updates * per_update) > limit:
             message = (
@@ -269,6 +268,6 @@ def no_room_for_an_execution(draft: Draft) -> Problems:
 
 
 def _rate(draft: Draft) -> Rate | None:
-    if draft.is_on_a_host or not draft.config.training or not draft.batch.size:
+    if not draft.backend.has_tiles or not draft.config.training or not draft.batch.size:
         return None
     return predicted_rate(Workload(draft.config, draft.training_placement, draft.batch))

@@ -35,7 +35,7 @@ def idle_options(draft: Draft) -> Problems:
 @RULES.note("no-effect")
 def idle_on_this_host(draft: Draft) -> Problems:
     """The run is on a host, and an option is one that only an IPU honours, or honours in full."""
-    if not draft.is_on_a_host or draft.config.compile_only:  # That is an error on a host.
+    if draft.backend.has_tiles or draft.config.compile_only:  # That is an error on a host.
         return
     config = draft.config
     if ignored := idle_on_a_host(draft.settled):

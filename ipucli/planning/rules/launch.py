@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ipucli.cluster.hardware import BACKENDS
 from ipucli.cluster.launch import Poprun
 from ipucli.core.text import count
 from ipucli.planning.draft import Draft
@@ -13,21 +14,21 @@ RULES = Rules()
 @RULES.error("launcher-and-backend")
 def launcher_and_backend(draft: Draft) -> Problems:
     """`backend` is a host under poprun, or the IPU under another launcher."""
-    backend, launch = draft.config.backend, draft.launch
-    if launch.poprun and backend in ("cpu", "gpu"):
-        message = f"poprun starts runs on IPUs, and backend is {backend}"
+    backend, launch = BACKENDS.get(draft.config.backend), draft.launch
+    if launch.poprun and backend and backend.launcher != "poprun":
+        message = f"poprun starts runs on IPUs, and backend is {backend.name}"
         yield Problem("backend", message, "set backend: auto, or use mpirun on a host")
-    if launch.is_mpi and backend == "ipu":
-        message = f"backend is ipu, and these {launch.instances} processes are not poprun's"
+    if launch.is_mpi and backend and backend.launcher == "poprun":
+        message = (
+            f"backend is {backend.name}, and these {launch.instances} processes are not poprun's"
+        )
         yield Problem("backend", message, "set backend: auto, or start them with poprun")
 
 
 @RULES.error("compile-only-on-host")
 def compile_only_on_host(draft: Draft) -> Problems:
     """`compile-only` is on for a run on a host, which has nothing to compile."""
-    if draft.config.compile_only and (
-        draft.config.backend in ("cpu", "gpu") or draft.launch.is_mpi
-    ):
+    if draft.config.compile_only and (not draft.backend.compiles or draft.launch.is_mpi):
         message = "compile-only fills the IPU's executable cache, and this run is on a host"
         yield Problem("compile-only", message, "set compile-only: false")
 
@@ -89,7 +90,7 @@ def poprun_validation_not_pipelined(draft: Draft) -> Problems:
 def fails_under_poprun(draft: Draft) -> Problems:
     """The config is fine for one process, but would fail if poprun started it."""
     config = draft.config
-    open_to_it = draft.is_preview and not draft.launch.poprun and config.backend in ("auto", "ipu")
+    open_to_it = draft.is_preview and not draft.launch.poprun and draft.backend.launcher == "poprun"
     on_fewer = draft.ipus_per_replica > 1 and not config.pipeline_validation_model
     if open_to_it and on_fewer and config.training and config.validation:
         yield Problem(

@@ -66,7 +66,7 @@ def _is_large_enough(draft: Draft) -> bool:
 @RULES.error("image-too-small", spoils=("model-name",))
 def image_too_small(draft: Draft) -> Problems:
     """The data set's images are smaller than the model can take."""
-    name, (height, width, _) = draft.config.model_label, draft.dataset.image_shape
+    name, (height, width, _) = draft.config.model_title, draft.dataset.image_shape
     least = draft.model.smallest_image
     if min(height, width) < least:
         yield Problem(
@@ -128,7 +128,7 @@ def _keras_layers(draft: Draft) -> list[tuple[str, Opaque]]:
 @RULES.note("unusual-image-size")
 def unusual_image_size(draft: Draft) -> Problems:
     """The model was designed for images far larger or smaller than the data set's."""
-    name, side = draft.config.model_label, draft.dataset.image_shape[0]
+    name, side = draft.config.model_title, draft.dataset.image_shape[0]
     meant = draft.model.designed_for
     if meant and not meant / 2 <= side <= meant * 2:
         message = f"{name} is for {meant}x{meant} images; {draft.dataset.name} has {side}x{side}"
@@ -156,7 +156,7 @@ def unknown_layer(draft: Draft) -> Problems:
             hint = did_you_mean(split, names) or "`ipucli plan --layers` lists the layers"
             if len(parts := split.replace(",", " ").split()) > 1:
                 hint = f"write a list in a file, [{', '.join(parts)}], and words after a flag"
-            message = f"{draft.config.model_label} has no layer {quote(split)}"
+            message = f"{draft.config.model_title} has no layer {quote(split)}"
             yield Problem("pipeline-splits", message, hint)
 
 
@@ -254,7 +254,7 @@ def unknown_layer_to_freeze(draft: Draft) -> Problems:
     if (first := first_trained_layer(graph, freeze)) is None:
         names = [NOTHING, BACKBONE, *(layer.name for layer in graph.layers)]
         hint = did_you_mean(freeze, names) or "set freeze: backbone, or a name of `plan --layers`"
-        yield Problem("freeze", f"{draft.config.model_label} has no layer {quote(freeze)}", hint)
+        yield Problem("freeze", f"{draft.config.model_title} has no layer {quote(freeze)}", hint)
     elif first > graph.classifier_number:
         yield Problem("freeze", f"no layer from {freeze} on has weights", "set freeze: backbone")
 

@@ -35,7 +35,7 @@ def class_weights_length(draft: Draft) -> Problems:
 @RULES.error("classes-not-counted")
 def classes_not_counted(draft: Draft) -> Problems:
     """`balance-classes` is on for TFRecords, whose labels are read only as they are trained on."""
-    if draft.config.balance_classes and draft.dataset.source.storage is Storage.RECORDS:
+    if draft.config.balance_classes and draft.dataset.source.storage is Storage.TFRECORDS:
         message = f"the classes of {draft.dataset.name} are not counted before training"
         yield Problem(
             "balance-classes", message, "set balance-classes: false, and use class-weights"
@@ -94,7 +94,7 @@ def als_needs_plain_updates(draft: Draft) -> Problems:
 @RULES.error("bfloat16-on-ipu")
 def bfloat16_on_ipu(draft: Draft) -> Problems:
     """`bfloat16` is on, and the run may be on an IPU, which has no such type."""
-    if draft.config.bfloat16 and draft.config.precision == "32.32" and not draft.is_on_a_host:
+    if draft.config.bfloat16 and draft.config.precision == "32.32" and draft.backend.has_tiles:
         message = "an IPU has no bfloat16; its fast type is the fp16 of precision 16.16"
         yield Problem("bfloat16", message, "set backend: cpu, or bfloat16: false")
 

@@ -37,7 +37,7 @@ def prepared(backend, plan):
 def train_on_ipu(plan):
     """The first state and that after each execution, and the executions."""
     group = selection.join_poprun(plan) if plan.launch.poprun else ProcessGroup()
-    ipu = prepared(selection.open_backend(plan, group, on_ipu=True), plan)
+    ipu = prepared(selection.open_backend(plan, group), plan)
     states, executions = [ipu.state()], []
 
     def keep(execution):

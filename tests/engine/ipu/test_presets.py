@@ -72,7 +72,7 @@ def test_a_presets_calls(device, monkeypatch, name):
     monkeypatch.setattr(scorer, "assign", lambda *_: None)
     monkeypatch.setattr(trainer.Outfeed, "take", lambda *_: None)
     images = synthetic(plan.dataset._replace(train_size=2), Split.TRAIN)
-    backend = open_backend(plan, ProcessGroup(), on_ipu=True)
+    backend = open_backend(plan, ProcessGroup())
     images = images._replace(size=plan.dataset.train_size)
     backend.trainer(plan.training, images).train(0, 2 * told.updates_per_execution, None)
 

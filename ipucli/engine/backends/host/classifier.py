@@ -22,7 +22,7 @@ class HostClassifier:
         self, plan: Plan, weights: Mapping[str, Array], precision: Precision, shortcuts: Shortcuts
     ) -> None:
         self._size = sum(shortcuts.lanes)
-        forward = ForwardPass(plan, self._size, precision, shortcuts.steps)
+        forward = ForwardPass(plan, self._size, precision, shortcuts.chains)
         named = {name: tf.constant(np.asarray(x, np.float32)) for name, x in weights.items()}
 
         def logits(images: Tensor) -> Tensor:

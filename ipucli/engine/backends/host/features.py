@@ -19,7 +19,7 @@ from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError, RunError
 from ipucli.core.findings import Finding
 from ipucli.datasets.catalogue import Scaling
-from ipucli.datasets.samples import NO_LABEL, Images, PictureFiles, Records, Samples, Unreadable
+from ipucli.datasets.samples import NO_LABEL, Images, PictureFiles, Samples, TfRecords, Unreadable
 from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.engine.backends.interface import AfterExecution, Scorer, Trainer
 from ipucli.engine.compat import tf
@@ -53,7 +53,7 @@ class FeatureBackend:
         classifier = dataclasses.replace(
             plan.graph, input_shape=shape, layers=(last._replace(inputs=(INPUT,)),)
         )
-        dataset = plan.dataset._replace(image_shape=shape, scaling=Scaling.NONE, stored_shape=None)
+        dataset = plan.dataset._replace(image_shape=shape, scaling=Scaling.NONE, native_shape=None)
         config = dataclasses.replace(plan.config, eight_bit_transfer=False)
         self._classifier = host.for_part(
             dataclasses.replace(plan, graph=classifier, dataset=dataset, config=config)
@@ -78,7 +78,7 @@ class FeatureBackend:
 
     def features(self, samples: Samples, weights: Mapping[str, Array]) -> Images:
         """Those of picture files stay in the cache, for a resumed run or the next one."""
-        if isinstance(samples, Records):
+        if isinstance(samples, TfRecords):
             raise RunError("the features of TFRecords are not kept")
         if isinstance(samples, Images):
             return Images(self._computed(samples, weights), samples.labels, samples.size)

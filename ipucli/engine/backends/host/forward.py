@@ -23,7 +23,7 @@ from ipucli.planning.plan import Plan
 LayerForm = Callable[[OnHost, Sequence[List[Tensor]], Sequence[Tensor]], List[Tensor]]
 
 
-class Step(NamedTuple):
+class Chain(NamedTuple):
     """A `form` that stands in for one layer, or for a chain of layers of which one has weights.
 
     `layer` is that one. The form reads `inputs`, and gives the output of the chain's last layer.
@@ -36,14 +36,14 @@ class Step(NamedTuple):
     computes: tuple[str, ...]
 
     @classmethod
-    def alone(cls, layer: Layer, form: LayerForm) -> Step:
+    def alone(cls, layer: Layer, form: LayerForm) -> Chain:
         return cls(layer, form, layer.inputs, (layer.name,))
 
 
 class Shortcuts(NamedTuple):
     """One turn of the loop takes `cohorts` of `pooled` micro batches, each cut into `lanes`.
 
-    `steps` stand in for the table of operations. With `through_xla`, each lane's
+    `chains` stand in for the table of operations. With `through_xla`, each lane's
     forward and backward pass is compiled whole. `watch` rounds the layers' results.
     `optimiser_rounds` limits TensorFlow's graph optimiser. A `remark` tells the user about the
     choice.
@@ -52,7 +52,7 @@ class Shortcuts(NamedTuple):
     pooled: int
     lanes: tuple[int, ...]
     cohorts: int = 1
-    steps: Sequence[Step] = ()
+    chains: Sequence[Chain] = ()
     through_xla: bool = False
     watch: type[OverflowWatch] = OverflowWatch
     optimiser_rounds: int | None = None
@@ -81,10 +81,10 @@ class ForwardPass:
     """A user's Keras layers read `keras_variables`. All other layers are given their weights."""
 
     def __init__(
-        self, plan: Plan, micro_batch: int, precision: Precision, steps: Sequence[Step]
+        self, plan: Plan, micro_batch: int, precision: Precision, chains: Sequence[Chain]
     ) -> None:
         self._plan, self._precision = plan, precision
-        self._steps = _in_order(plan.graph, steps)
+        self._chains = _in_order(plan.graph, chains)
         self._keras_layers: dict[str, KerasLayer] = {}
         self.keras_variables: dict[str, Variable] = {}
         self.has_losses = False
@@ -108,10 +108,10 @@ class ForwardPass:
         statistics: NamedTensors = {}
         losses: list[Tensor] = []
         outputs = {INPUT: [*map(precision.as_input, lanes)]}
-        for layer, form, reads, (*_, last) in self._steps:
-            stored = partial(watch.stored, layer=layer.name)
+        for layer, form, reads, (*_, last) in self._chains:
+            rounded = partial(watch.rounded, layer=layer.name)
             at = OnHost(
-                layer, precision.dtype, self._plan.dataset.scaling, training, stored,
+                layer, precision.dtype, self._plan.dataset.scaling, training, rounded,
                 precision.multiply, self._keras_layers, statistics, losses,
             )  # fmt: skip
             inputs = [outputs[name] for name in reads]
@@ -129,11 +129,11 @@ class ForwardPass:
         return [tf.cast(weight, self._precision.dtype) for weight in own]
 
 
-def _in_order(graph: Graph, steps: Sequence[Step]) -> list[Step]:
-    """Each of `steps` in the place of its last layer, and a plain step for every layer left."""
-    given = {name: step for step in steps for name in step.computes}
-    each = ((x.name, given.get(x.name) or Step.alone(x, plain_form)) for x in graph.layers)
-    return [step for name, step in each if name == step.computes[-1]]
+def _in_order(graph: Graph, chains: Sequence[Chain]) -> list[Chain]:
+    """Each of `chains` in the place of its last layer, and a plain step for every layer left."""
+    given = {name: chain for chain in chains for name in chain.computes}
+    each = ((x.name, given.get(x.name) or Chain.alone(x, plain_form)) for x in graph.layers)
+    return [chain for name, chain in each if name == chain.computes[-1]]
 
 
 def plain_form(

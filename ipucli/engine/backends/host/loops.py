@@ -15,12 +15,12 @@ from ipucli.engine.protocols import NamedTensors, Tensor
 from ipucli.planning.plan import Plan
 
 
-def repeat(step: Callable[[Tensor], NamedTensors], count: Tensor) -> NamedTensors:
-    """Trace a loop of `count` steps, and stack their results, which travel as one vector."""
+def repeat(turn: Callable[[Tensor], NamedTensors], count: Tensor) -> NamedTensors:
+    """Trace a loop of `count` turns, and stack their results, which travel as one vector."""
     vectors = []
 
     def body(index: Tensor, rows: Any) -> tuple[Tensor, object]:
-        results = step(index)
+        results = turn(index)
         vectors.append(FlatVector({name: tuple(x.shape) for name, x in results.items()}))
         return index + 1, rows.write(index, vectors[-1].join(results))
 

@@ -151,9 +151,9 @@ class Precision:
 
 
 class OverflowWatch:
-    """Rounds one step's outputs and gradients, and notes which overflowed.
+    """Rounds one pass's outputs and gradients, and notes which overflowed.
 
-    If the step `is_sampled`, it notes their sizes too.
+    If the pass `is_sampled`, it notes their sizes too.
     """
 
     def __init__(self, precision: Precision, is_sampled: Tensor | None = None) -> None:
@@ -162,20 +162,20 @@ class OverflowWatch:
         self._outputs: list[Tensor] = []
         self.gradients: list[Tensor] = []
 
-    def stored(self, x: Tensor, layer: str) -> Tensor:
-        """A layer's output as the device stores it. Its gradient is stored likewise."""
+    def rounded(self, x: Tensor, layer: str) -> Tensor:
+        """A layer's output as the device holds it. Its gradient is rounded likewise."""
         precision = self._precision
         if not (precision.emulated or precision.traps):
             return tf.cast(x, precision.dtype)
-        store = precision.rounded if precision.emulated else tf.identity
+        to_device = precision.rounded if precision.emulated else tf.identity
 
         def backward(gradient: Tensor) -> Tensor:
             self.check({f"the gradient of {layer}'s output": gradient})
             self.gradients.append(gradient)
-            return store(gradient)
+            return to_device(gradient)
 
         def forward(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-            return store(x), backward
+            return to_device(x), backward
 
         self.check({f"the output of {layer}": x})
         self._outputs.append(x)

@@ -33,10 +33,10 @@ class HostScorer:
     ) -> None:  # fmt: skip
         self._plan, self._validation, self._device = plan, validation, device
         self._precision, self._shortcuts, self._measure = precision, shortcuts, measure
-        with explaining_failures(plan, training=False, on_ipu=False):
+        with explaining_failures(plan, training=False):
             self._images = ValidationImages(plan, validation, samples, "float32", shortcuts.cohorts)
         with tf.device(device):
-            self._forward = ForwardPass(plan, validation.batch.micro, precision, shortcuts.steps)
+            self._forward = ForwardPass(plan, validation.batch.micro, precision, shortcuts.chains)
             self._weights = FlatWeights(plan, precision, self._forward.keras_variables)
         self._score_steps = tf.function(self._steps, autograph=False)
 
@@ -48,12 +48,12 @@ class HostScorer:
         per_call = max(
             1, min(_IMAGES_PER_CALL, _FLOPS_PER_CALL // flops) // (batch.micro * together)
         )
-        with explaining_failures(self._plan, training=False, on_ipu=False):
+        with explaining_failures(self._plan, training=False):
             batches, scores = iter(self._images.for_one_validation()), []
         for done in range(0, total, per_call):
             progress(done * together)
             count = tf.constant(min(per_call, total - done))
-            with explaining_failures(self._plan, training=False, on_ipu=False):
+            with explaining_failures(self._plan, training=False):
                 results = as_arrays(self._score_steps(batches, count))
             check_overflows(self._plan, self._precision, results)
             scores += [*results["scores"]]

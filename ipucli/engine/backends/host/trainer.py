@@ -46,10 +46,10 @@ class HostTrainer:
         self._survey, self._rate_factor = GradientSurvey(plan), 1.0
 
     def load(self, state: State) -> None:
-        update, stored = self._update, state.optimizer
+        update, slots = self._update, state.optimizer
         update.weights.load(state.weights)
         update.optimizer.load(state)
-        assign({name: v for name, v in update.loss_scale.state.items() if name in stored}, stored)
+        assign({name: v for name, v in update.loss_scale.state.items() if name in slots}, slots)
 
     def use(self, samples: Samples) -> None:
         self._samples = samples
@@ -61,14 +61,14 @@ class HostTrainer:
     def train(self, start: int, stop: int, after_execution: AfterExecution) -> None:
         plan = self._plan
         periods = self._steps.updates_per_execution, self._steps.updates_per_epoch
-        with explaining_failures(plan, training=True, on_ipu=False):
+        with explaining_failures(plan, training=True):
             run_updates = self._loop.reading(iter(self._input(self._samples, start)), start)
         done, per_call = start, 1
         while done < stop:
             end = min(stop, done + per_call, *(done + p - done % p for p in periods))
             began = time.perf_counter()
             rates = tf.constant(self._update.rule.rate_rows(done, end, self._rate_factor))
-            with explaining_failures(plan, training=True, on_ipu=False):
+            with explaining_failures(plan, training=True):
                 results = as_arrays(run_updates(rates, tf.constant(done)))
             seconds = time.perf_counter() - began
             check_overflows(plan, self._precision, results, first_update=done + 1)

@@ -34,7 +34,7 @@ class HostUpdate:
     ) -> None:
         self._plan, self._precision = plan, precision
         self._shortcuts, self._group = shortcuts, group
-        forward = ForwardPass(plan, plan.batch.micro, precision, shortcuts.steps)
+        forward = ForwardPass(plan, plan.batch.micro, precision, shortcuts.chains)
         self.rule = UpdateRule(plan, training)
         self.weights = FlatWeights(plan, precision, forward.keras_variables)
         self.optimizer = FlatOptimizer(self.rule, precision, self.weights)
@@ -76,7 +76,7 @@ class HostUpdate:
             gradient, divisor = gradient / batch.accumulation, scale * batch.replicas
             if self._counts and not self.loss_scale.sees_micro_batches:
                 counted = self.loss_scale.count(gradient / batch.replicas)
-            gradient = self._stored(gradient, watch)
+            gradient = self._rounded_gradient(gradient, watch)
         weights = self.optimizer.apply(gradient, divisor, rates, update)
         self._check(watch, "update", weights, half=precision.half_weights)
         if "statistics" in sums:
@@ -101,7 +101,7 @@ class HostUpdate:
         """Add up the gradients and measures of all this process's micro batches."""
         shortcuts, total = self._shortcuts, self._plan.batch.local_micro_batches
 
-        def add_step(first: Tensor, sums: NamedTensors) -> tuple[Tensor, NamedTensors]:
+        def add_turn(first: Tensor, sums: NamedTensors) -> tuple[Tensor, NamedTensors]:
             cohorts = zip(*(tf.split(x, shortcuts.cohorts) for x in take()))
             parts = [
                 self._cohort(first + number * shortcuts.pooled, images, targets, given)
@@ -110,10 +110,10 @@ class HostUpdate:
             return first + shortcuts.micro_batches, add_up([sums, *parts])
 
         if total == shortcuts.micro_batches:
-            return add_step(tf.constant(0), {})[1]
+            return add_turn(tf.constant(0), {})[1]
         zeros = {name: tf.zeros(shape) for name, shape in self._sums.shapes.items()}
         _, sums = tf.while_loop(
-            lambda first, _: first < total, add_step, (0, zeros), parallel_iterations=1
+            lambda first, _: first < total, add_turn, (0, zeros), parallel_iterations=1
         )
         return dict(sums)
 
@@ -122,12 +122,12 @@ class HostUpdate:
     ) -> NamedTensors:
         """`index` is the number of its first micro batch among this process's."""
         batch, watch = self._plan.batch, OverflowWatch(self._precision, given.is_sampled)
-        step, local_replica = index // batch.local_replicas, index % batch.local_replicas
+        turn, local_replica = index // batch.local_replicas, index % batch.local_replicas
         replica = self._plan.launch.instance * batch.local_replicas + local_replica
         keras_state = self.weights.keras_state.values() if batch.replicas > 1 else []
         before = [variable.read_value() for variable in keras_state]
         if given.draws is not None:
-            position = (step * batch.replicas + replica) * batch.micro
+            position = (turn * batch.replicas + replica) * batch.micro
             given = given._replace(
                 draws=tf.gather(given.draws, position + tf.range(images.shape[0]))
             )
@@ -137,13 +137,13 @@ class HostUpdate:
         for variable, old in zip(keras_state, before):
             variable.assign(tf.where(tf.equal(replica, 0), variable, old))
         if "statistics" in sums:
-            sums["statistics"] = self._moving.term(sums["statistics"], replica, step)
+            sums["statistics"] = self._moving.term(sums["statistics"], replica, turn)
         if self._counts:
             sums["counts"] = self.loss_scale.count(sums["gradient"])
-        sums["gradient"] = self._stored(sums["gradient"], watch)
+        sums["gradient"] = self._rounded_gradient(sums["gradient"], watch)
         return add_up([sums, watch.seen()])
 
-    def _stored(self, gradient: Tensor, watch: OverflowWatch) -> Tensor:
+    def _rounded_gradient(self, gradient: Tensor, watch: OverflowWatch) -> Tensor:
         self._check(watch, "gradient", gradient, half=True)
         watch.gradients.append(gradient)
         return self._precision.rounded(gradient)
@@ -177,11 +177,11 @@ class MovingStatistics:
             weights.moving.size,
         )
 
-    def term(self, statistics: Tensor, replica: Tensor, step: Tensor) -> Tensor:
-        steps, momentum = self._batch.accumulation, self._momentum
-        weight: Tensor | float = 1 / steps
+    def term(self, statistics: Tensor, replica: Tensor, turn: Tensor) -> Tensor:
+        turns, momentum = self._batch.accumulation, self._momentum
+        weight: Tensor | float = 1 / turns
         if not self._by_optimizer:
-            weight = (1 - momentum) * momentum ** tf.cast(steps - 1 - step, tf.float32)
+            weight = (1 - momentum) * momentum ** tf.cast(turns - 1 - turn, tf.float32)
         row = tf.one_hot(replica // self._pooled, self.shape[0]) * weight
         return row[:, None] * statistics
 

@@ -75,7 +75,7 @@ class FlatWeights:
         self.statistics = tf.Variable(tf.zeros([self.moving.size]), trainable=False)
 
     def load(self, arrays: Mapping[str, Array]) -> None:
-        self.values.assign(self.stored(self.trained.pack(arrays)))
+        self.values.assign(self.rounded(self.trained.pack(arrays)))
         self.statistics.assign(self.moving.pack(arrays))
         assign(self.keras_state, arrays)
         for name, variable in self._frozen.items():
@@ -94,7 +94,7 @@ class FlatWeights:
         }
         return {name: arrays[name] for name in self._plan.graph.weights}
 
-    def stored(self, x: Tensor | Array) -> Tensor:
+    def rounded(self, x: Tensor | Array) -> Tensor:
         x = tf.convert_to_tensor(x)
         return self._precision.rounded(x) if self._precision.half_weights else x
 
@@ -133,7 +133,7 @@ class FlatOptimizer:
         for kind, slot in self._slots.items() if state.optimizer else ():
             own = flat.unpack(slot.numpy())
             given = {name: state.optimizer.get(f"{name}/{kind}", own[name]) for name in own}
-            slot.assign(self._weights.stored(flat.pack(given)))
+            slot.assign(self._weights.rounded(flat.pack(given)))
 
     def read(self) -> dict[str, Array]:
         flat = self._weights.trained
@@ -151,11 +151,11 @@ class FlatOptimizer:
         given = (Operands(values.read_value(), total, slots, shares=shares), divisor, rates, update)
         if self._rule.needs_norms or self._precision.traps:
             exact, slots = self._by_tensor(*given)
-            stored, slots = self._rounded(exact, slots, update)
+            kept, slots = self._rounded(exact, slots, update)
         else:
-            stored, slots = self._at_once(*given)
-            exact = stored
-        values.assign(stored)
+            kept, slots = self._at_once(*given)
+            exact = kept
+        values.assign(kept)
         for kind, slot in self._slots.items():
             slot.assign(slots[kind])
         return exact

@@ -24,7 +24,7 @@ def batch_norm_form(
         return plain_form(at, inputs, weights)
     outputs, *moments = across_lanes(lanes, *weights)
     at.statistics.update(zip(at.layer.statistics, moments))
-    return [*map(at.stored, outputs)]
+    return [*map(at.rounded, outputs)]
 
 
 def across_lanes(

@@ -6,10 +6,10 @@ import math
 
 from ipucli.cluster.hardware import FEW_CORES
 from ipucli.engine.backends.host.fast import batch_norm, forms
+from ipucli.engine.backends.host.fast.native.chains import kernel_chains
 from ipucli.engine.backends.host.fast.native.library import load_library
 from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
-from ipucli.engine.backends.host.fast.native.steps import kernel_steps
-from ipucli.engine.backends.host.forward import LayerForm, Shortcuts, Step
+from ipucli.engine.backends.host.forward import Chain, LayerForm, Shortcuts
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.models import operations as op
 from ipucli.models.graph import Graph
@@ -35,11 +35,11 @@ _LEAST_IMAGES = 4
 def choose_shortcuts(
     graph: Graph, batch: Batch, pooled: int, precision: Precision, cores: int, *, training: bool
 ) -> Shortcuts:
-    """In scoring, the cohorts do not depend on the compiler, since processes must keep in step."""
+    """In scoring, the cohorts do not depend on the compiler, since processes must keep in chain."""
     cohorts, lanes = side_by_side(graph, batch, pooled, cores)
-    steps = [Step.alone(x, form) for x in graph.layers if (form := _form_of(x.operation))]
+    chains = [Chain.alone(x, form) for x in graph.layers if (form := _form_of(x.operation))]
     # On a CPU, a second round of the graph optimiser takes seconds and finds nothing.
-    in_tensorflow = Shortcuts(pooled, lanes, cohorts, steps, optimiser_rounds=1)
+    in_tensorflow = Shortcuts(pooled, lanes, cohorts, chains, optimiser_rounds=1)
     if compiled := _through_xla(in_tensorflow, graph, precision):
         return compiled
     if training and graph.trainable_parameters <= _MOST_PARAMETERS:
@@ -49,7 +49,7 @@ def choose_shortcuts(
         return in_tensorflow
     if fault := load_library().fault:
         return in_tensorflow._replace(remark=f"slower without ipucli's kernels: {fault}")
-    return _with_kernels(Shortcuts(pooled, lanes, cohorts, steps), graph, precision)
+    return _with_kernels(Shortcuts(pooled, lanes, cohorts, chains), graph, precision)
 
 
 def kernels_score_faster(graph: Graph, cores: int) -> bool:
@@ -72,30 +72,30 @@ def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Short
     if precision.traps or precision.nanoo or precision.bfloat16:
         return None
     joined = [
-        Step(conv, forms.conv_and_pool_form, conv.inputs, (conv.name, graph.readers(conv)[0].name))
+        Chain(conv, forms.conv_and_pool_form, conv.inputs, (conv.name, graph.readers(conv)[0].name))
         for conv in costly
     ]
-    return chosen._replace(steps=[*chosen.steps, *joined], through_xla=True)
+    return chosen._replace(chains=[*chosen.chains, *joined], through_xla=True)
 
 
 def _gains_from_kernels(graph: Graph) -> bool:
     """Whether kernels could do over half of the work, or a transformer's attention."""
-    layers = [step.layer for step in kernel_steps(graph, joins_sums=False)]
+    layers = [chain.layer for chain in kernel_chains(graph, joins_sums=False)]
     takes_attention = any(isinstance(layer.operation, Attention) for layer in layers)
     return takes_attention or 2 * sum(layer.flops for layer in layers) > graph.flops
 
 
 def _with_kernels(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts:
     # Rounding and traps must see every layer's output.
-    steps = kernel_steps(graph, joins_sums=not (precision.half or precision.traps))
+    chains = kernel_chains(graph, joins_sums=not (precision.half or precision.traps))
     if precision.bfloat16:
-        steps = [step for step in steps if not step.layer.operation.is_product]
-    taken = {name for step in steps for name in step.computes}
-    steps += [step for step in chosen.steps if step.layer.name not in taken]
+        chains = [chain for chain in chains if not chain.layer.operation.is_product]
+    taken = {name for chain in chains for name in chain.computes}
+    chains += [chain for chain in chosen.chains if chain.layer.name not in taken]
     watch = KernelWatch if precision.emulated and not precision.traps else chosen.watch
     rounds = 1 if precision.bfloat16 else 0  # It can improve only TensorFlow's own products.
     return chosen._replace(
-        steps=steps, watch=watch, optimiser_rounds=rounds, has_kernels=True,
+        chains=chains, watch=watch, optimiser_rounds=rounds, has_kernels=True,
         remark="with ipucli's kernels",
     )  # fmt: skip
 

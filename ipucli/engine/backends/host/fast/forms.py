@@ -47,7 +47,7 @@ def conv_and_pool_form(
     at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
 ) -> list[Tensor]:
     kernel, bias = weights
-    return [conv_and_pool(x, kernel, bias, at.stored) for x in inputs[0]]
+    return [conv_and_pool(x, kernel, bias, at.rounded) for x in inputs[0]]
 
 
 def quick_subsample(x: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ def can_join(conv: Layer, readers: list[Layer]) -> bool:
 
 
 def conv_and_pool(
-    x: Tensor, kernel: Tensor, bias: Tensor, stored: Callable[[Tensor], Tensor]
+    x: Tensor, kernel: Tensor, bias: Tensor, rounded: Callable[[Tensor], Tensor]
 ) -> Tensor:
     """A narrow convolution, its ReLU and a 2x2 max pool, as one matrix product.
 
@@ -86,7 +86,7 @@ def conv_and_pool(
     patches = _patches(tf.transpose(x, _IMAGES_LAST), side)
     pooled = _pool(tf.matmul(_at_four_corners(kernel), patches), bias)
     shape = [-1, (height - side) // 2 + 1, (width - side) // 2 + 1, images]
-    return tf.transpose(stored(tf.reshape(pooled, shape)), _IMAGES_LAST)
+    return tf.transpose(rounded(tf.reshape(pooled, shape)), _IMAGES_LAST)
 
 
 def _patches(x: Tensor, side: int) -> Tensor:
@@ -125,7 +125,7 @@ def fused_form(
 ) -> list[Tensor]:
     """One compiled function in each direction, in place of a dozen sweeps over the tokens."""
     both_ways = _compiled_both_ways(at.layer.operation)
-    return [at.stored(with_gradient(both_ways, x, *weights)) for x in inputs[0]]
+    return [at.rounded(with_gradient(both_ways, x, *weights)) for x in inputs[0]]
 
 
 @functools.lru_cache(maxsize=None)  # Equal layers then share what is traced and compiled.

@@ -36,7 +36,7 @@ class OnnxScorer:
         measure: Callable[[Tensor, Tensor], Tensor],
     ) -> None:  # fmt: skip
         self._plan, self._micro, self._measure = plan, validation.batch.micro, measure
-        with explaining_failures(plan, training=False, on_ipu=False):
+        with explaining_failures(plan, training=False):
             self._images = ValidationImages(plan, validation, samples, "float32")
 
     def score(self, weights: Mapping[str, Array], progress: Callable[[int], None]) -> Array:
@@ -46,7 +46,7 @@ class OnnxScorer:
         plan, rows, together = self._plan, [], -(-_IMAGES_PER_CALL // self._micro)
         scaling = plan.dataset.scaling if plan.config.accelerator_side_preprocess else Scaling.NONE
         compute = OnnxFunction(graph_in_onnx(plan.graph, scaling, weights))
-        with explaining_failures(plan, training=False, on_ipu=False):
+        with explaining_failures(plan, training=False):
             for number, call in enumerate(self._images.for_one_validation().batch(together)):
                 progress(number * together)
                 images, targets = (np.concatenate(each.numpy()) for each in call)

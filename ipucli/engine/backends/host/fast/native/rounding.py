@@ -19,7 +19,7 @@ class KernelWatch(OverflowWatch):
         self._zeros = tf.zeros([EXPONENTS])
         self._counts: list[Tensor] = []
 
-    def stored(self, x: Tensor, layer: str) -> Tensor:
+    def rounded(self, x: Tensor, layer: str) -> Tensor:
         settings = (math.prod(x.shape), self._precision.nanoo)
         inputs, shapes = [x, self._zeros, self._flag], [x.shape, [EXPONENTS]]
         rounded, counts = call_kernel("round", settings, inputs, shapes, gradients=2, unread=[0, 3])

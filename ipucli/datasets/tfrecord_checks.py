@@ -14,21 +14,21 @@ from PIL import Image
 from ipucli.core.errors import MachineError
 from ipucli.datasets import tfrecords
 from ipucli.datasets.faults import damaged
-from ipucli.datasets.samples import RecordForm, Records, Unreadable
+from ipucli.datasets.samples import TfRecordForm, TfRecords, Unreadable
 from ipucli.storage.cache import OnProgress, cache_folder, fingerprint
 
 _MASK = 0xA282EAD8
 
 
-def check_label(place: str, label: int, form: RecordForm, classes: int) -> None:
+def check_label(place: str, label: int, form: TfRecordForm, classes: int) -> None:
     first, last = form.first_label, form.first_label + classes - 1
     if not first <= label <= last:
         message = f"{place} has the label {label}, but they go from {first} to {last}"
         raise MachineError(message, "check that this is ImageNet, or set num-classes")
 
 
-def check_every_record(
-    records: Records, classes: int, progress: OnProgress, *, only_jpeg: bool
+def check_every_tfrecord(
+    records: TfRecords, classes: int, progress: OnProgress, *, only_jpeg: bool
 ) -> None:
     """Raises an error for the first bad one. A shard that has passed is not read again."""
 
@@ -56,7 +56,7 @@ def check_every_record(
             raise MachineError(message, "check the file and its disk") from error
 
 
-def explain_record(records: Records, index: int, classes: int) -> Unreadable:
+def explain_tfrecord(records: TfRecords, index: int, classes: int) -> Unreadable:
     """Find out why a run could not use this record."""
     number, place = records.locate(index)
     shard, (start, end) = records.shards[number], records.boundaries[number][place : place + 2]
@@ -75,13 +75,13 @@ def explain_record(records: Records, index: int, classes: int) -> Unreadable:
     return Unreadable(f"record {place + 1:,} of {shard} cannot be decoded")
 
 
-def _checked(shard: Path, index: int, framed: bytes, form: RecordForm, only_jpeg: bool) -> int:
+def _checked(shard: Path, index: int, framed: bytes, form: TfRecordForm, only_jpeg: bool) -> int:
     """The record's label, once its checksum and its picture have proved sound."""
-    record, stored = framed[tfrecords.HEADER : -tfrecords.FOOTER], framed[-tfrecords.FOOTER :]
+    record, footer = framed[tfrecords.HEADER : -tfrecords.FOOTER], framed[-tfrecords.FOOTER :]
     checksum = google_crc32c.value(record)
     masked = ((checksum >> 15 | checksum << 17) + _MASK) % 2**32
     # Some writers leave the checksum at 0.
-    if int.from_bytes(stored, "little") not in (masked, 0):
+    if int.from_bytes(footer, "little") not in (masked, 0):
         raise damaged(shard, f"is damaged: record {index:,} fails its checksum")
     encoded, label = tfrecords.features(shard, record, form.image, form.label)
     try:

@@ -14,17 +14,17 @@ import weakref
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.datasets.samples import Records
+from ipucli.datasets.samples import TfRecords
 from ipucli.datasets.tfrecords import FOOTER, HEADER
 
 # TensorFlow takes an array without copying it only if it starts at a multiple of this.
 _ALIGNMENT = 64
 
 
-class RecordReader:
+class TfRecordReader:
     """`lengths` are the records' own, in bytes, by index."""
 
-    def __init__(self, records: Records) -> None:
+    def __init__(self, records: TfRecords) -> None:
         counts = [len(edges) - 1 for edges in records.boundaries]
         self.lengths = np.concatenate([*map(np.diff, records.boundaries)]) - HEADER - FOOTER
         starts = np.concatenate([edges[:-1] for edges in records.boundaries]) + HEADER

@@ -8,7 +8,7 @@ from typing import Callable, Sequence
 
 from ipucli.engine.backends.host.fast.native import functions
 from ipucli.engine.backends.host.fast.native.calls import CHANNEL_STEP
-from ipucli.engine.backends.host.forward import LayerForm, Step
+from ipucli.engine.backends.host.forward import Chain, LayerForm
 from ipucli.engine.compat import tf
 from ipucli.engine.nn.operations import OnHost, finish_product
 from ipucli.engine.protocols import Tensor
@@ -20,55 +20,57 @@ from ipucli.models.graph import Graph, Layer
 _WIDEST_POOL = 32
 
 
-def kernel_steps(graph: Graph, *, joins_sums: bool) -> list[Step]:
+def kernel_chains(graph: Graph, *, joins_sums: bool) -> list[Chain]:
     """With `joins_sums`, a batch norm takes its ReLU and its residual sum with it."""
-    steps: list[Step] = []
+    chains: list[Chain] = []
     taken: set[str] = set()
     is_after_trained = False
     for layer in graph.layers:
-        kind, step = layer.operation, None
+        kind, chain = layer.operation, None
         shape = graph.shape_of(layer.inputs[0])
         takes_whole_vectors = len(shape) == 3 and shape[-1] % CHANNEL_STEP == 0
         if isinstance(kind, op.Conv):
             # With other channels, the kernel gives its input no gradient.
             if kind.filters % CHANNEL_STEP == 0 and (takes_whole_vectors or not is_after_trained):
-                step = _conv_step(graph, layer, kind)
+                chain = _conv_chain(graph, layer, kind)
         elif isinstance(kind, tokens.Attention):
             if shape[-1] % (3 * kind.heads * CHANNEL_STEP) == 0:
-                step = Step.alone(layer, _by_lane(partial(functions.attention, heads=kind.heads)))
+                chain = Chain.alone(layer, _by_lane(partial(functions.attention, heads=kind.heads)))
         elif isinstance(kind, tokens.Gelu):
             if shape[-1] % CHANNEL_STEP == 0 and not kind.by_tanh:
-                step = Step.alone(layer, _by_lane(functions.gelu))
+                chain = Chain.alone(layer, _by_lane(functions.gelu))
         elif takes_whole_vectors:
             if isinstance(kind, (op.BatchNorm, op.FrozenBatchNorm)):
-                step = _norm_step(graph, layer, taken) if joins_sums else Step.alone(layer, _norm)
+                chain = (
+                    _norm_chain(graph, layer, taken) if joins_sums else Chain.alone(layer, _norm)
+                )
             elif isinstance(kind, op.MaxPool) and kind.window <= _WIDEST_POOL:
-                step = _with_padding(graph, layer, partial(_max_pool, kind))
+                chain = _with_padding(graph, layer, partial(_max_pool, kind))
             elif type(kind) in _BY_LANE:
-                step = Step.alone(layer, _BY_LANE[type(kind)])
-        if step:
-            steps.append(step)
-            taken.update(step.computes)
+                chain = Chain.alone(layer, _BY_LANE[type(kind)])
+        if chain:
+            chains.append(chain)
+            taken.update(chain.computes)
         is_after_trained |= layer.is_trained
-    return steps
+    return chains
 
 
-def _conv_step(graph: Graph, layer: Layer, kind: op.Conv) -> Step:
+def _conv_chain(graph: Graph, layer: Layer, kind: op.Conv) -> Chain:
     if kind.padding is op.Padding.SAME:
-        return Step.alone(layer, partial(_conv, kind, None))
+        return Chain.alone(layer, partial(_conv, kind, None))
     return _with_padding(graph, layer, partial(_conv, kind))
 
 
-def _with_padding(graph: Graph, layer: Layer, form: Callable[..., list[Tensor]]) -> Step:
+def _with_padding(graph: Graph, layer: Layer, form: Callable[..., list[Tensor]]) -> Chain:
     """`form` first takes the width of a border of zeros, which then need never be written."""
     for before in graph.layers:
         if isinstance(before.operation, op.Pad) and graph.readers(before) == [layer]:
             padded = partial(form, before.operation.border)
-            return Step(layer, padded, before.inputs, (before.name, layer.name))
-    return Step.alone(layer, partial(form, 0))
+            return Chain(layer, padded, before.inputs, (before.name, layer.name))
+    return Chain.alone(layer, partial(form, 0))
 
 
-def _norm_step(graph: Graph, norm: Layer, taken: set[str]) -> Step:
+def _norm_chain(graph: Graph, norm: Layer, taken: set[str]) -> Chain:
     def next_if(kind: type[op.Operation]) -> Layer | None:
         reader, *others = graph.readers(chain[-1]) or [norm]
         fits = not others and isinstance(reader.operation, kind) and reader.name not in taken
@@ -80,7 +82,7 @@ def _norm_step(graph: Graph, norm: Layer, taken: set[str]) -> Step:
         chain.append(add)
     if relu := next_if(op.Relu):
         chain.append(relu)
-    return Step(norm, partial(_norm, relu=bool(relu)), inputs, tuple(x.name for x in chain))
+    return Chain(norm, partial(_norm, relu=bool(relu)), inputs, tuple(x.name for x in chain))
 
 
 def _conv(
@@ -105,7 +107,7 @@ def _norm(
     else:
         moments = tf.stack(moving)
     return [
-        at.stored(functions.normalise(x, moments, gamma, beta, *shortcut, relu=relu))
+        at.rounded(functions.normalise(x, moments, gamma, beta, *shortcut, relu=relu))
         for x, *shortcut in zip(lanes, *shortcuts)
     ]
 
@@ -118,7 +120,7 @@ def _max_pool(
 
 
 def _by_lane(function: Callable[[Tensor], Tensor]) -> LayerForm:
-    return lambda at, inputs, _: [at.stored(function(x)) for x in inputs[0]]
+    return lambda at, inputs, _: [at.rounded(function(x)) for x in inputs[0]]
 
 
 _BY_LANE: dict[type[op.Operation], LayerForm] = {

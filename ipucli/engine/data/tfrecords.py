@@ -6,10 +6,10 @@ from typing import Sequence
 
 from ipucli.core.arrays import Array
 from ipucli.datasets.catalogue import Dataset
-from ipucli.datasets.record_checks import explain_record
-from ipucli.datasets.record_reader import RecordReader
-from ipucli.datasets.samples import GREY, NO_LABEL, Records
-from ipucli.engine.compat import as_written, tf
+from ipucli.datasets.samples import GREY, NO_LABEL, TfRecords
+from ipucli.datasets.tfrecord_checks import explain_tfrecord
+from ipucli.datasets.tfrecord_reader import TfRecordReader
+from ipucli.engine.compat import tf, unconverted
 from ipucli.engine.protocols import Pipeline, Tensor
 from ipucli.models.preparation import BICUBIC, Resizing
 
@@ -17,21 +17,21 @@ _CORNERS = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax",
 _JPEG = {"channels": 3, "dct_method": "INTEGER_FAST"}
 
 
-class RowOfRecords:
+class RowOfTfRecords:
     """Only a pipeline can outlive an error in a graph, so each row is a small one of its own."""
 
-    def __init__(self, records: Records, dataset: Dataset) -> None:
-        self._records, self._dataset, self._reader = records, dataset, RecordReader(records)
+    def __init__(self, records: TfRecords, dataset: Dataset) -> None:
+        self._records, self._dataset, self._reader = records, dataset, TfRecordReader(records)
 
     def decoded(self, indices: Tensor, crop_seeds: Tensor) -> Pipeline:
         """A pipeline with one element: the row's images and their labels."""
         (length,), datasets = indices.shape, tf.data.Dataset
-        each = datasets.from_tensors((indices, crop_seeds)).flat_map(as_written(self._read))
-        sound = each.map(as_written(self._decode)).apply(tf.data.experimental.ignore_errors())
+        each = datasets.from_tensors((indices, crop_seeds)).flat_map(unconverted(self._read))
+        sound = each.map(unconverted(self._decode)).apply(tf.data.experimental.ignore_errors())
         # One more image ends the row, so that there is a row even if every record is dropped.
         grey = tf.fill(self._dataset.image_shape, float(GREY))
         ended = sound.concatenate(datasets.from_tensors((length, grey, NO_LABEL)))
-        return ended.batch(length + 1).map(as_written(lambda *row: self._filled(indices, *row)))
+        return ended.batch(length + 1).map(unconverted(lambda *row: self._filled(indices, *row)))
 
     def _read(self, indices: Tensor, crop_seeds: Tensor) -> Pipeline:
         """Each record's place in the row, its bytes and its seed."""
@@ -82,7 +82,9 @@ class RowOfRecords:
 
     def _note_lost(self, indices: Array) -> None:
         for index in indices.tolist():
-            self._records.lost[index] = explain_record(self._records, index, self._dataset.classes)
+            self._records.lost[index] = explain_tfrecord(
+                self._records, index, self._dataset.classes
+            )
 
 
 def middle(image: Tensor, side: int, resizing: Resizing | None = None) -> Tensor:
