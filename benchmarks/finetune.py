@@ -13,10 +13,10 @@ import tempfile
 from pathlib import Path
 
 from _timing import IPUCLI, interleaved, measure, report
+from huggingface_hub.constants import HF_HUB_CACHE
 
 sys.path.insert(0, str(Path(__file__).absolute().parent.parent))
 from ipucli.models.pretrained import hub
-from ipucli.models.pretrained.files import hub_cache
 from tests.datasets.formats import split_flowers, write_classes
 from tests.helpers import plan_of
 
@@ -25,7 +25,7 @@ RIVAL = str(Path(__file__).absolute().with_name("_pretrained_rivals.py"))
 
 def afresh(*commands: str) -> list[str]:
     """With an empty cache, so that no picture has been checked and no feature computed."""
-    caches = f"export HF_HUB_CACHE={shlex.quote(str(hub_cache()))} XDG_CACHE_HOME=$PWD/cache"
+    caches = f"export HF_HUB_CACHE={shlex.quote(HF_HUB_CACHE)} XDG_CACHE_HOME=$PWD/cache"
     lines = (f"{shlex.quote(IPUCLI)} {command}" for command in commands)
     return ["sh", "-c", " && ".join(["rm -rf run cache", caches, *lines])]
 

@@ -163,10 +163,10 @@ def export(
     from ipucli.engine.prepare import prepare_model
 
     from .render.findings import show_findings
-    from .render.progress import Transfer
+    from .render.progress import WaitDisplay
 
     kind = format_for(target)
-    model = prepare_model(path, config_flags(ctx), Transfer(), best=best)
+    model = prepare_model(path, config_flags(ctx), WaitDisplay(), best=best)
     show_findings(err, model.notes)
     apart, shape = write_model(model, target), [None, *model.plan.dataset.image_shape]
     if output_format is Format.JSON:

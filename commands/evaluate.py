@@ -44,12 +44,12 @@ def evaluate(
     from ipucli.engine.evaluate import EvalRequest, open_request
     from ipucli.engine.evaluate import evaluate as score
 
-    from .render.progress import Transfer
+    from .render.progress import WaitDisplay
     from .running import as_one_job, running
 
     request = EvalRequest(path, every, per_class, predictions, report, best)
     with as_one_job(output_format):
-        opened = open_request(request, config_flags(ctx), Transfer())
+        opened = open_request(request, config_flags(ctx), WaitDisplay())
         with running(opened.job, output_format) as (show, stop):
             accuracy = max(each.accuracy for each in score(opened, show, stop))
         if min_accuracy is not None and not accuracy >= min_accuracy:

@@ -30,6 +30,7 @@ _COMMANDS = {
     "compare": ("compare", None),
     "ckpt": ("ckpt", None),
     "config": ("config", None),
+    "cache": ("cache", None),
     "doctor": ("doctor", None),
     "completion": ("completion", None),
 }

@@ -37,9 +37,9 @@ def predict(
     from ipucli.engine.prepare import prepare_model
 
     from .render.predictions import show_predictions
-    from .render.progress import Transfer
+    from .render.progress import WaitDisplay
 
-    model = prepare_model(run, config_flags(ctx), Transfer(), best=best)
+    model = prepare_model(run, config_flags(ctx), WaitDisplay(), best=best)
     err.say(("Checkpoint  ", "bold"), read_title(model.source))
     show_findings(err, model.notes)
     wanted, top = [*list_pictures(images)], min(top, model.plan.dataset.classes)

@@ -68,9 +68,9 @@ def verdicts(
     if check_data:
         from ipucli.engine.check_disk import DiskCheck
 
-        from .render.progress import Transfer
+        from .render.progress import WaitDisplay
 
-        return map(DiskCheck(Transfer()).preview, chosen)
+        return map(DiskCheck(WaitDisplay()).preview, chosen)
     return map(_fetching if any(s.name == "download" for s in flags.settings) else preview, chosen)
 
 
@@ -80,9 +80,9 @@ def _fetching(resolved: Resolved) -> Verdict:
         return preview(resolved)
     from ipucli.engine.check_disk import preview_with_model
 
-    from .render.progress import Transfer
+    from .render.progress import WaitDisplay
 
-    return preview_with_model(resolved, Transfer())
+    return preview_with_model(resolved, WaitDisplay())
 
 
 def other_config(ctx: typer.Context, name: str) -> Verdict:

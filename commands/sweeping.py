@@ -13,7 +13,7 @@ from ipucli.runs.comparison import compare_runs, is_run
 from .render.comparison import show_ranking
 from .render.console import err, out
 from .render.findings import show_error
-from .render.progress import Transfer
+from .render.progress import WaitDisplay
 from .shared import Format, print_json
 
 
@@ -21,7 +21,7 @@ def run_sweep(grid: Resolved, train: Callable[[Job], int], output_format: Format
     """Returns the exit status: the highest of any point's."""
     sweep, outcomes, said = Sweep(grid), [], set()
     terminal, is_first = out if output_format is Format.TEXT else err, not grid.launch.instance
-    for outcome in sweep.run(train, Transfer()):
+    for outcome in sweep.run(train, WaitDisplay()):
         outcomes.append(outcome)
         name, folder, error = outcome
         if not is_first:

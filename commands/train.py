@@ -29,7 +29,7 @@ def train(
     from ipucli.engine.prepare import Job, prepare_training, training_config
     from ipucli.engine.train import train as run_training
 
-    from .render.progress import Transfer
+    from .render.progress import WaitDisplay
     from .running import as_one_job, running
 
     def run(job: Job) -> int:
@@ -41,7 +41,7 @@ def train(
     with as_one_job(output_format):
         resolved = training_config(config_flags(ctx))
         if single := single_run(resolved):
-            run(prepare_training(single, Transfer()))
+            run(prepare_training(single, WaitDisplay()))
         else:
             from .sweeping import run_sweep
 

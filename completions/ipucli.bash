@@ -3,7 +3,7 @@
 _ipucli_command() {
   case "$1" in
     '') use= values=''
-      children=(validate plan schedule-plot train eval predict compare ckpt config doctor completion)
+      children=(validate plan schedule-plot train eval predict compare ckpt config cache doctor completion)
       flags=(--help --version) ;;
     validate) use=3 values=@files
       children=()
@@ -68,6 +68,9 @@ _ipucli_command() {
     'config schema') use= values=''
       children=()
       flags=(--help --plugin) ;;
+    cache) use= values='show clean'
+      children=()
+      flags=(--help --all --format) ;;
     doctor) use= values=''
       children=()
       flags=(--help --format) ;;
@@ -204,6 +207,7 @@ _ipucli_flag() {
     'ckpt export:--format' | \
     'config list:--format' | \
     'config show:--format' | \
+    cache:--format | \
     doctor:--format)
       [ $3 = 1 ] && values='text json' ;;
     schedule-plot:--axis)

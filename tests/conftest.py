@@ -4,6 +4,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 
 # As the command does. Otherwise TensorFlow loads Keras 3 as well, which takes seconds.
@@ -35,7 +36,9 @@ def pytest_collection_modifyitems(items):
 def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     """Each test starts in a folder of its own, and outside any launcher."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache := tmp_path_factory.mktemp("cache")))
+    for name, folder in {"HF_HUB_CACHE": "hub", "HF_ASSETS_CACHE": "assets"}.items():
+        monkeypatch.setattr(constants, name, str(cache / "huggingface" / folder))
     for name, value in {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}.items():
         monkeypatch.setenv(name, value)
     for name in list(os.environ):

@@ -5,15 +5,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from huggingface_hub import constants
 from PIL import Image
 
 from ipucli.core.errors import IpucliError
 from ipucli.models.pretrained import hub
-from ipucli.models.pretrained.files import hub_cache
 from tests.helpers import need
 
 # As they are before any test changes them, so that each model is downloaded once.
-USERS_CACHE, USERS_HUB = hub_cache(), os.environ.get("HF_ENDPOINT", "https://huggingface.co")
+USERS_CACHE, USERS_HUB = (
+    constants.HF_HUB_CACHE,
+    os.environ.get("HF_ENDPOINT", "https://huggingface.co"),
+)
 # The side that the model resizes to, and its likeliest labels with their probabilities.
 LIKELIEST = {
     "timm/resnet18.a1_in1k": (235, {619: 0.0357018, 858: 0.0288462, 644: 0.0265117, 904: 0.023654}),
@@ -25,6 +28,7 @@ LIKELIEST = {
 
 def need_model(monkeypatch, name):
     monkeypatch.setenv("HF_HUB_CACHE", str(USERS_CACHE))
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", USERS_CACHE)
     monkeypatch.setenv("HF_ENDPOINT", USERS_HUB)
     try:
         hub.fetch(name)

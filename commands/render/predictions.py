@@ -10,7 +10,7 @@ from ipucli.engine.predict import PredictionRecord
 from ..output import is_read
 from ..shared import TableFormat, print_json
 from .console import err, out
-from .progress import counting
+from .progress import WaitDisplay
 
 
 def show_predictions(
@@ -21,8 +21,9 @@ def show_predictions(
         ranks = ["", *(f"_{n}" for n in range(2, top + 1))]
         columns = (name + rank for rank in ranks for name in ("predicted", "confidence"))
         out.stream.write(csv_row(["file", *columns, "problem"]))
-    unread = 0
-    for record in counting(records, "naming pictures", total):
+    unread, progress = 0, WaitDisplay()
+    for done, record in enumerate(records, 1):
+        progress("naming pictures", done, total)
         unread += bool(record["problem"])
         if output_format is TableFormat.JSON:
             print_json(record)

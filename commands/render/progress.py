@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import atexit
 import threading
 import time
-from typing import Iterable, Iterator, TypeVar
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.markup import escape
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeRemainingColumn
 from rich.progress_bar import ProgressBar as Bar
 from rich.spinner import Spinner
 from rich.table import Table
@@ -22,7 +23,6 @@ from ipucli.runs.metrics import TrainRecord
 from .console import Terminal, err, out, visible
 
 _SPEED_SMOOTHING = 0.8
-Item = TypeVar("Item")
 
 
 class ProgressBar:
@@ -119,38 +119,49 @@ class Reminder:
                 self._terminal.say(f"{waiting[0]} ({duration(time.monotonic() - waiting[1])})")
 
 
-class Transfer:
-    """Shows the progress of downloads and checks before a run, if they take over a second."""
+class WaitDisplay:
+    """Shows on standard error how far a download or a check has got, if it takes over a second.
+
+    A terminal gets a bar, and a log gets a line now and then.
+    """
 
     def __init__(self) -> None:
         self._activity, self._next, self._has_spoken = "", 0.0, False
+        columns = (
+            "{task.description}",
+            BarColumn(None),
+            TaskProgressColumn(),
+            TimeRemainingColumn(),
+        )
+        console = Console(file=err.stream, force_terminal=True, soft_wrap=True)
+        # Rich keeps the bar below what is printed meanwhile. Output into a file must stay as it is.
+        self._bar = Progress(
+            *columns, console=console, transient=True, redirect_stdout=out.is_terminal
+        )
+        self._task = self._bar.add_task("")
 
     def __call__(self, activity: str, done: int, total: int) -> None:
-        now = time.monotonic()
+        now, is_over = time.monotonic(), done >= total
         if activity != self._activity:
             self._activity, self._next, self._has_spoken = activity, now + 1, False
-        if now >= self._next or (done >= total and (self._has_spoken or "download" in activity)):
-            self._next, self._has_spoken = now + (0.2 if err.is_terminal else 15), True
-            line = visible(f"{activity}: {done / max(total, 1):.0%}")
-            in_place = err.is_terminal and done < total and len(line) < err.width
-            print(line, end="\r" if in_place else "\n", file=err.stream, flush=True)
+            self._bar.reset(self._task, description=escape(visible(activity)))
+        self._bar.update(self._task, completed=done, total=total)
+        if is_over:
+            self._stop()
+        elif now < self._next:
+            return
+        elif err.is_terminal:
+            if not self._bar.live.is_started:
+                atexit.register(self._stop)  # An error must not leave the cursor hidden.
+                self._bar.start()
+            return
+        if not is_over or self._has_spoken or "download" in activity:
+            self._next, self._has_spoken = now + 15, True
+            err.say(f"{activity}: {done / max(total, 1):.0%}")
 
-
-def counting(items: Iterable[Item], activity: str, total: int) -> Iterator[Item]:
-    """Pass the items on, and show on standard error how far they have got."""
-    if not err.is_terminal:
-        progress = Transfer()
-        for done, item in enumerate(items, 1):
-            yield item
-            progress(activity, done, total)
-        return
-    columns = ("{task.description}", BarColumn(None), MofNCompleteColumn(), TimeRemainingColumn())
-    console = Console(file=err.stream, force_terminal=True, soft_wrap=True)
-    # Rich keeps the bar below what is printed meanwhile. Output into a file must stay as it is.
-    with Progress(
-        *columns, console=console, transient=True, redirect_stdout=out.is_terminal
-    ) as bar:
-        yield from bar.track(items, total, description=activity)
+    def _stop(self) -> None:
+        if self._bar.live.is_started:
+            self._bar.stop()
 
 
 def _bar(title: str, done: int, total: int, status: str) -> Table:

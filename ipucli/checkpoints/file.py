@@ -18,7 +18,7 @@ import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, DamageError
-from ipucli.storage.atomic import replacing
+from ipucli.storage.atomic import replace_file
 
 FORMAT_VERSION = 1
 _GROUP = "ipucli"
@@ -61,6 +61,10 @@ class Header(NamedTuple):
 
 
 def write_checkpoint(path: Path, header: Header, state: State) -> None:
+    replace_file(path, checkpoint_content(header, state))
+
+
+def checkpoint_content(header: Header, state: State) -> bytes:
     arrays = {f"{name.partition('/')[0]}/{name}:0": array for name, array in state.weights.items()}
     arrays.update({f"{_OPTIMIZER}/{name}": array for name, array in state.optimizer.items()})
     arrays[f"{_GROUP}/config"] = np.frombuffer(header.config.encode(), np.uint8)
@@ -74,8 +78,7 @@ def write_checkpoint(path: Path, header: Header, state: State) -> None:
             file.create_dataset(place, data=array, track_times=False)
         file.create_dataset(_CHECKSUMS, data=_json(sums.result()), track_times=False)
         _write_attributes(file, state.weights)
-    with replacing(path) as on_disk:
-        on_disk.write(image.getbuffer())
+    return image.getvalue()
 
 
 def read_progress(path: Path) -> Progress | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from pathlib import Path
 
-from ipucli.checkpoints.file import Header, Progress, State, write_checkpoint
+from ipucli.checkpoints.file import Header, Progress, State, checkpoint_content
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.resolve import Resolver
@@ -15,8 +15,7 @@ from ipucli.models.pretrained import hub
 from ipucli.models.pretrained.files import class_names, describe
 from ipucli.models.pretrained.weights import published_weights
 from ipucli.planning.planner import preview
-from ipucli.storage.atomic import writing
-from ipucli.storage.cache import OnProgress, cache_folder, fingerprint
+from ipucli.storage.cache import OnProgress, cached_file, fingerprint
 
 # timm's configs do not name ImageNet's classes, and this one's does.
 _HAS_IMAGENET_NAMES = "microsoft/resnet-50"
@@ -34,18 +33,18 @@ def published_checkpoint(name: str, flags: ConfigLayer, progress: OnProgress) ->
         "dataset": "folder", "num_classes": published.classes, "class_names": [*names] or None,
         "precision": "32.32", "micro_batch_size": 16,
     }  # fmt: skip
-    versions = [path.stat().st_mtime_ns for path in sorted(folder.iterdir())]
-    path = cache_folder("published") / fingerprint(options, versions) / f"{Path(name).name}.h5"
-    if not path.exists():
+
+    def convert() -> bytes:
         verdict = preview(Resolver(keyword_layer(options)).one())
         if not (plan := verdict.plan):
             raise ConfigError(verdict.findings)
         weights = published_weights(published, folder, plan.graph, with_classifier=True)
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
         state = State({key: weights[key] for key in plan.graph.weights}, {})
-        write_checkpoint(path, Header(config_yaml(plan.config), Progress(0, 0, 0.0)), state)
-    return path
+        return checkpoint_content(Header(config_yaml(plan.config), Progress(0, 0, 0.0)), state)
+
+    versions = [path.stat().st_mtime_ns for path in sorted(folder.iterdir())]
+    key = fingerprint(options, versions)
+    return cached_file("published", key, convert, f"{Path(name).name}.h5")
 
 
 def _imagenet_names() -> tuple[str, ...]:

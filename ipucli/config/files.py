@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import importlib
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -63,7 +64,10 @@ class ConfigFile:
             message = f"{path} is larger than {yaml_tree.MOST_BYTES // 2**20} MiB"
             error_ = InputError("invalid-file", message, "check that this is a config file")
             raise UnusableError(error_.finding(named_at))
-        return cls(path, decode(content), is_preset=is_preset)
+        if not (text := decode(content)) and len(content) > len(codecs.BOM_UTF32):
+            error_ = InputError("invalid-file", f"{path} is not text", "save it as UTF-8")
+            raise UnusableError(error_.finding(named_at))
+        return cls(path, text, is_preset=is_preset)
 
     def origin(self, line: int | None = None) -> Origin:
         return Origin("a config file", str(self.path), line)

@@ -2,42 +2,35 @@
 
 from __future__ import annotations
 
-import codecs
 import csv
 import io
-import json
+import os
 import re
 from fractions import Fraction
-from typing import Iterable
+from typing import Iterable, Sequence
 
+_UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be")
 _LONGEST_QUOTE = 80
 _STARTS_FORMULA = tuple("=+-@\t\r")
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    if not isinstance(error, UnicodeDecodeError):
-        raise error
-    stray = error.object[error.start : error.end]
-    return stray.decode("cp1252", "backslashreplace"), error.end
+def decode(content: bytes, code_pages: Sequence[str] = ("cp1252",)) -> str:
+    """A file's text: Unicode, or else in the likeliest of `code_pages`. Empty if it is no text."""
+    from charset_normalizer import from_bytes
 
-
-# Only the stray bytes, so that one Latin-1 comment does not garble the UTF-8 paths around it.
-codecs.register_error("ipucli.windows-1252", _as_windows_1252)
-
-
-def decode(content: bytes) -> str:
-    """A file's text. YAML tells UTF-8, UTF-16 and UTF-32 apart by the same rule as JSON."""
-    text = content.decode(json.detect_encoding(content), "ipucli.windows-1252")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    readings = from_bytes(
+        content, threshold=1, cp_isolation=[*_UNICODE, *code_pages], preemptive_behaviour=False
+    )
+    # The library's own first choice garbles some valid UTF-8.
+    text = max(readings, key=lambda each: "utf_8" in each.could_be_from_charset, default="")
+    return str(text).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def readable(name: str) -> str:
     """A name from the system, with any bytes that are not UTF-8 read as Windows-1252."""
-    return re.sub("[\udc80-\udcff]+", lambda stray: _decoded(stray[0]), name)
-
-
-def _decoded(stray: str) -> str:
-    return stray.encode(errors="surrogateescape").decode(errors="ipucli.windows-1252")
+    return re.sub(
+        "[\udc80-\udcff]+", lambda m: os.fsencode(m[0]).decode("cp1252", "backslashreplace"), name
+    )
 
 
 def quote(text: str) -> str:

@@ -16,8 +16,7 @@ from ipucli.datasets.catalogue import Dataset, Source, Split, Storage
 from ipucli.datasets.faults import MissingError
 from ipucli.datasets.own_pictures.listing import TABLE_SUFFIXES, suffix_of
 from ipucli.datasets.samples import Images, SplitContents
-from ipucli.storage.cache import OnProgress, cache_folder, silently
-from ipucli.storage.lock import one_at_a_time
+from ipucli.storage.cache import OnProgress, cache_folder, one_at_a_time, silently
 
 # The `read` of each module in `formats/`. The folder is None where the user named none.
 Reader = Callable[[Dataset, Optional[Path], Split, OnProgress], SplitContents]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -15,7 +14,7 @@ from ipucli.core.errors import MachineError
 from ipucli.datasets import tfrecords
 from ipucli.datasets.faults import damaged
 from ipucli.datasets.samples import TfRecordForm, TfRecords, Unreadable
-from ipucli.storage.cache import OnProgress, cache_folder, fingerprint
+from ipucli.storage.cache import OnProgress, cached, fingerprint
 
 _MASK = 0xA282EAD8
 
@@ -32,19 +31,17 @@ def check_every_tfrecord(
 ) -> None:
     """Raises an error for the first bad one. A shard that has passed is not read again."""
 
-    def check(number: int) -> None:
-        shard, edges = records.shards[number], records.boundaries[number].tolist()
-        about = shard.stat()
-        key = fingerprint(shard.resolve(), about.st_size, about.st_ctime_ns, classes, only_jpeg)
-        passed = cache_folder("indexes") / key
-        if passed.exists():
-            return
+    def read(shard: Path, edges: list[int]) -> bytes:
         with shard.open("rb") as file:
             for index, (start, end) in enumerate(zip(edges, edges[1:]), 1):
                 label = _checked(shard, index, file.read(end - start), records.form, only_jpeg)
                 check_label(f"record {index:,} of {shard}", label, records.form, classes)
-        with contextlib.suppress(OSError):
-            passed.touch()
+        return b"passed"
+
+    def check(number: int) -> None:
+        shard, edges = records.shards[number], records.boundaries[number].tolist()
+        version = shard.resolve(), (about := shard.stat()).st_size, about.st_ctime_ns
+        cached("indexes", fingerprint(version, classes, only_jpeg), lambda: read(shard, edges))
 
     total = len(records.shards)
     with ThreadPoolExecutor(os.cpu_count()) as pool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import struct
@@ -14,8 +13,7 @@ import numpy as np
 from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError
 from ipucli.datasets.faults import damaged
-from ipucli.storage.atomic import replace_file
-from ipucli.storage.cache import cache_folder, fingerprint
+from ipucli.storage.cache import cached, fingerprint
 
 # A record is its length, that length's checksum, the data, and the data's checksum.
 HEADER, FOOTER = 12, 4
@@ -23,22 +21,17 @@ HEADER, FOOTER = 12, 4
 
 def boundaries(path: Path) -> Array:
     """Where each record begins, and last the file's size. Finding them takes a read each."""
+
+    def find() -> bytes:
+        return np.array([*_starts(path, about.st_size), about.st_size], "<i8").tobytes()
+
     try:
         about = path.stat()
-        cached = cache_folder("indexes") / fingerprint(
-            path.resolve(), about.st_size, about.st_mtime_ns
-        )
-        if cached.exists():
-            return np.frombuffer(cached.read_bytes(), "<i8")
-        found = np.array([*_starts(path, about.st_size), about.st_size], "<i8")
+        key = fingerprint("boundaries", path.resolve(), about.st_size, about.st_mtime_ns)
+        return np.frombuffer(cached("indexes", key, find), "<i8")
     except OSError as error:
-        raise MachineError(
-            f"cannot read {path}: {error.strerror}", "check its permissions"
-        ) from error
-    with contextlib.suppress(OSError, MachineError):  # A cache that is read-only only costs time.
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(cached, found.tobytes())
-    return found
+        hint = "check its permissions"
+        raise MachineError(f"cannot read {path}: {error.strerror}", hint) from error
 
 
 def read_tfrecord(path: Path, start: int, end: int) -> bytes:

@@ -106,7 +106,7 @@ def with_pretrained_model(resolved: Resolved, progress: OnProgress) -> Resolved:
     is_recorded = bool(known and known.description == config.pretrained_record)
     if config.training or not is_recorded:
         revision = known.revision if known and is_recorded else None
-        hub.fetch(name, revision, progress, config.staging_time_limit)
+        hub.fetch(name, revision, progress)
         known = describe(name, config.pretrained_record)
     return resolved.settled(pretrained_record=known and known.description)
 

@@ -56,9 +56,7 @@ def pretrained_weights(plan: Plan) -> dict[str, Array]:
     """Its own classifier is kept only for the classes that it was made for."""
     if not (published := plan.published):
         return {}
-    folder = hub.fetch(
-        published.name, published.revision, most_seconds=plan.config.staging_time_limit
-    )
+    folder = hub.fetch(published.name, published.revision)
     dataset, own = plan.dataset, class_names(folder)
     are_same = (dataset.name, dataset.classes) == ("imagenet", 1000) or (
         own and own == dataset.class_names

@@ -15,9 +15,9 @@ import socket
 import threading
 import time
 from pathlib import Path
-from typing import Callable, Iterator
+from typing import Callable
 
-from ipucli.core.errors import CheckError, MachineError, RunError
+from ipucli.core.errors import CheckError, RunError
 from ipucli.storage.atomic import writing
 
 LOCK_FILE = ".lock"
@@ -111,25 +111,6 @@ class FolderLock:
                 return
             with contextlib.suppress(OSError):  # The next save reports a disk that has failed.
                 self._write(beats)
-
-
-@contextlib.contextmanager
-def one_at_a_time(folder: Path, most_seconds: float) -> Iterator[None]:
-    """Fill a shared folder. The other processes wait, and then find the work done."""
-    deadline = time.monotonic() + most_seconds
-    while True:
-        try:
-            lock = FolderLock(folder)
-            break
-        except InUseError:
-            if time.monotonic() > deadline:
-                message = f"another process has been filling {folder} for {most_seconds:,.0f} s"
-                raise MachineError(message, "check on it, or raise staging-time-limit") from None
-            time.sleep(0.2)
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _try_to_lock(descriptor: int) -> bool | None:

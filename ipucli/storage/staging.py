@@ -9,8 +9,14 @@ from pathlib import Path
 from ipucli.core.errors import MachineError
 from ipucli.core.kinds import is_url
 from ipucli.storage.atomic import replacing, writing
-from ipucli.storage.cache import STAGING_SECONDS, OnProgress, cache_folder, fingerprint, silently
-from ipucli.storage.lock import one_at_a_time
+from ipucli.storage.cache import (
+    STAGING_SECONDS,
+    OnProgress,
+    cache_folder,
+    fingerprint,
+    one_at_a_time,
+    silently,
+)
 from ipucli.storage.remote import Remote
 
 

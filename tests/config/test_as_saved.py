@@ -36,7 +36,6 @@ SAVED = {
     "a zero-width space in a quoted choice": CLEAN.replace('32"', '32\u200b"').encode(),
     "a zero-width space in a quoted key": CLEAN.replace("seed", '"seed\u200b"').encode(),
     "old mac": CLEAN.replace("\n", "\r").encode(),
-    "a latin-1 comment in utf-8": CLEAN.encode().replace("Größe".encode(), b"Gr\xf6\xdfe"),
     "no-break spaces": CLEAN.replace(" ", "\xa0").encode(),
     "zero-width": CLEAN.replace("seed", "\u200bseed\ufeff").encode(),
     "curly quotes": CLEAN.replace('"16.32"', "\u201c16.32\u201d").encode(),

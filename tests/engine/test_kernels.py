@@ -242,9 +242,9 @@ def test_fp16_in_kernels_stays_within_its_own_rounding():
 def test_a_sum_of_two_norms_is_taken_by_one_of_them():
     found = chains.kernel_chains(small_plan(model_name="resnet18").graph, joins_sums=True)
     found = {step.computes: step.inputs for step in found}
-    assert chains["conv1_pad", "conv1_conv"] == ("input_1",)
-    assert chains[("conv2_block1_2_bn",)] == ("conv2_block1_2_conv",)
-    assert chains["conv2_block1_0_bn", "conv2_block1_add", "conv2_block1_out"] == (
+    assert found["conv1_pad", "conv1_conv"] == ("input_1",)
+    assert found[("conv2_block1_2_bn",)] == ("conv2_block1_2_conv",)
+    assert found["conv2_block1_0_bn", "conv2_block1_add", "conv2_block1_out"] == (
         "conv2_block1_0_conv",
         "conv2_block1_2_bn",
     )
@@ -303,15 +303,14 @@ def test_a_damaged_or_unwritable_cache_is_no_obstacle(monkeypatch, tmp_path):
     monkeypatch.setattr(library, "_load", load)
     monkeypatch.setattr(library, "_FLAGS", [])  # Optimising takes most of the time.
     again = library.load_library.__wrapped__
-    name = again().operation.name
-    (cached,) = Path(os.environ["XDG_CACHE_HOME"]).rglob(name)
-    assert again().operation == cached
-    cached.write_bytes(b"")
-    assert again().operation != cached
-    assert again().operation == cached
+    cached = again().operation
+    assert Path(os.environ["XDG_CACHE_HOME"]) in cached.parents
+    whole = cached.read_bytes()
+    cached.write_bytes(whole[: len(whole) // 2])
+    assert again().operation.stat().st_size == len(whole)
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file"))
-    assert again().operation.name == name
+    assert again().operation.stat().st_size == len(whole)
 
 
 @pytest.mark.acceptance

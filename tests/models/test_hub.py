@@ -127,12 +127,13 @@ def test_a_folder_without_a_config_is_an_error():
     assert rules(verdict_of(pretrained="empty")) == ["unusable-pretrained"]
 
 
-def test_planning_a_known_model_loads_nothing_heavy():
+def test_planning_loads_nothing_heavy_and_the_hubs_library_only_for_its_models():
     code = (
-        "import sys; from ipucli import api; api.plan('finetune')['memory']; "
-        "print({'tensorflow', 'huggingface_hub', 'numpy'} & set(sys.modules))"
+        "import sys; from ipucli import api; "
+        "api.plan('r50')['memory']; print('huggingface_hub' in sys.modules); "
+        "api.plan('finetune')['memory']; print({'tensorflow', 'numpy'} & set(sys.modules))"
     )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\nset()\n"
 
 
 def test_a_cache_without_the_processor_is_completed(cli, hub):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from ipucli.core.errors import CheckError, MachineError, RunError
+from ipucli.core.errors import CheckError, RunError
 from ipucli.storage import lock as locks
-from ipucli.storage.lock import SILENT_SECONDS, FolderLock, one_at_a_time
+from ipucli.storage.lock import SILENT_SECONDS, FolderLock, InUseError
 
 HOLDING = (
     "from pathlib import Path; from ipucli.storage.lock import FolderLock; "
@@ -62,9 +62,10 @@ def test_it_holds_where_the_kernels_lock_is_local_or_missing(monkeypatch, number
     monkeypatch.setattr(fcntl, "flock", flock)
     machines = iter(["here", "there", "there"])
     monkeypatch.setattr(locks, "_machine", lambda: next(machines))
-    waiting = pytest.raises(MachineError, match="another process has been filling")
-    with one_at_a_time(Path("run"), 1), waiting, one_at_a_time(Path("run"), 0):
-        pass
+    lock = FolderLock(Path("run"))
+    with pytest.raises(InUseError):
+        FolderLock(Path("run"))
+    lock.release()
     assert not LOCK.exists()
 
 

@@ -10,7 +10,7 @@ import pytest
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.runs.folder import RunFolder
 from ipucli.runs.mirror import Mirror, local_folder
-from ipucli.storage.lock import one_at_a_time
+from ipucli.storage.cache import one_at_a_time
 from ipucli.storage.remote import Remote
 from ipucli.storage.staging import stage
 from tests.checkpoints.test_checkpoints import STATE, header

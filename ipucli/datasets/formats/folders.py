@@ -42,7 +42,7 @@ def read(
     share = _DEFAULT_SHARE if dataset.validation_split is None else dataset.validation_split
     is_share = not found.validation and share != EVERY_PICTURE
 
-    examined = examine_all(part.paths, progress)
+    examined = examine_all(folder, part.paths, progress)
     chosen: list[tuple[str, int]] = []
     for name, own in part.by_class.items():
         sound = [path for path in own if not examined[path].fault]

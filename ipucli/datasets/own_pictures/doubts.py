@@ -9,14 +9,14 @@ import numpy as np
 
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.text import count, few, listing
-from ipucli.datasets.own_pictures.examining import Examined
+from ipucli.datasets.own_pictures.examining import PictureFacts
 from ipucli.datasets.samples import PictureFiles
 
 # A class is rare if the largest has this many times its pictures, or it has only one.
 _RARE_RATIO = 10
 
 
-def doubts_about_pixels(examined: Mapping[str, Examined]) -> Iterator[Finding]:
+def doubts_about_pixels(examined: Mapping[str, PictureFacts]) -> Iterator[Finding]:
     deep = [path for path, each in examined.items() if each.range]
     ranges = Counter(examined[path].range for path in deep)
     if ranges:

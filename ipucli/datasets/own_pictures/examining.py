@@ -14,15 +14,19 @@ import numpy as np
 
 from ipucli.core.errors import MachineError
 from ipucli.datasets import pictures
-from ipucli.storage.atomic import replace_file
-from ipucli.storage.cache import STAGING_SECONDS, OnProgress, cache_folder, fingerprint
-from ipucli.storage.lock import one_at_a_time
+from ipucli.storage.cache import (
+    STAGING_SECONDS,
+    OnProgress,
+    Shelf,
+    fingerprint,
+    one_at_a_time,
+)
 
 _PER_REPORT = 1000
 _NEARLY_BLACK = 16
 
 
-class Examined(NamedTuple):
+class PictureFacts(NamedTuple):
     """`digest` stands for the file's bytes. `range` is empty for a picture of 8 bits."""
 
     fault: str | None
@@ -31,48 +35,41 @@ class Examined(NamedTuple):
     is_blank: bool = False
 
 
-def examine_all(paths: list[str], progress: OnProgress) -> dict[str, Examined]:
+def examine_all(root: Path, paths: list[str], progress: OnProgress) -> dict[str, PictureFacts]:
     """One process does it for all that share a cache. A faulty picture is always tried again."""
-    key = fingerprint(Examined._fields, Path.cwd(), paths, [*map(_version, paths)])
-    cached = cache_folder("examined") / key / "results"
-    if known := _read(cached, paths):
-        return known
-    with contextlib.ExitStack() as turn:
+    keys = {path: _version(path) for path in paths}
+    shelf = Shelf("examined", fingerprint(PictureFacts._fields, root.resolve()))
+    with contextlib.ExitStack() as turn, shelf, ThreadPoolExecutor(os.cpu_count()) as pool:
         with contextlib.suppress(MachineError):  # A cache that is read-only only costs time.
-            turn.enter_context(one_at_a_time(cached.parent, STAGING_SECONDS))
-        return _read(cached, paths) or _examine_anew(cached, paths, progress)
+            turn.enter_context(one_at_a_time(shelf.folder, STAGING_SECONDS))
+        known = shelf.find(keys.values())
+        found = {
+            p: PictureFacts(*json.loads(known[key])) for p, key in keys.items() if key in known
+        }
+        new = [path for path in keys if path not in found]
+        for part in (new[n : n + _PER_REPORT] for n in range(0, len(new), _PER_REPORT)):
+            for path, facts in zip(part, pool.map(_examine, part)):
+                found[path] = facts
+                if not facts.fault:
+                    shelf.add(keys[path], json.dumps(facts).encode())
+            progress("checking pictures", len(found), len(keys))
+    return {path: found[path] for path in keys}
 
 
-def _read(cached: Path, paths: list[str]) -> dict[str, Examined] | None:
-    with contextlib.suppress(OSError, ValueError):
-        known = zip(paths, (Examined(*row) for row in json.loads(cached.read_bytes())))
-        return {path: _examine(path) if found.fault else found for path, found in known}
-    return None
-
-
-def _examine_anew(cached: Path, paths: list[str], progress: OnProgress) -> dict[str, Examined]:
-    results: list[Examined] = []
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for start in range(0, len(paths), _PER_REPORT):
-            results += pool.map(_examine, paths[start : start + _PER_REPORT])
-            progress("checking pictures", len(results), len(paths))
-    with contextlib.suppress(MachineError):
-        replace_file(cached, json.dumps(results).encode())
-    return dict(zip(paths, results))
-
-
-def _version(path: str) -> tuple[int, int] | None:
+def _version(path: str) -> str:
+    """It changes when the file does, and not with the folder that a command is run in."""
     with contextlib.suppress(OSError):
-        return (about := Path(path).stat()).st_size, about.st_ctime_ns
-    return None
+        about = Path(path).stat()
+        return fingerprint(Path(path).name, about.st_ino, about.st_size, about.st_ctime_ns)
+    return ""
 
 
-def _examine(path: str) -> Examined:
+def _examine(path: str) -> PictureFacts:
     try:
         picture, value_range = pictures.decode_picture(Path(path), 8)
         digest = hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16]
     except Exception as error:  # A decoder can raise anything at damaged bytes.
-        return Examined(pictures.explain_fault(Path(path), error))
+        return PictureFacts(pictures.explain_fault(Path(path), error))
     extremes = np.array(picture.getextrema())
     is_blank = bool(extremes.max() < _NEARLY_BLACK or extremes.min() == 255)
-    return Examined(None, digest, str(value_range or ""), is_blank)
+    return PictureFacts(None, digest, str(value_range or ""), is_blank)

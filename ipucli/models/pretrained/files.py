@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import re
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ipucli.core.errors import ModelError
-from ipucli.core.text import decode
+from ipucli.core.errors import ModelError, is_importable
 from ipucli.models.pretrained.known import HUB_PREFIX, KNOWN
 from ipucli.models.pretrained.published import Published, from_description, read_published
 
@@ -37,22 +35,16 @@ def hub_name(name: str) -> HubName | None:
     return HubName(match[1], match[2] or "main") if match else None
 
 
-def hub_cache() -> Path:
-    """Where huggingface_hub keeps its files. Importing it to ask would double `plan`'s time."""
-    given = os.environ.get
-    usual = Path(given("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    return Path(given("HF_HUB_CACHE") or Path(given("HF_HOME") or usual, "hub")).expanduser()
-
-
 def model_folder(name: str, revision: str | None = None) -> Path | None:
     """The folder that has the model's config, if this machine has one."""
-    folder = Path(name)
-    if hub := hub_name(name):
-        home, commit = hub_cache() / f"models--{hub.repository.replace('/', '--')}", hub.revision
-        with contextlib.suppress(OSError):
-            commit = (home / "refs" / commit).read_text().strip()
-        folder = home / "snapshots" / (revision or commit)
-    return folder if os.path.isfile(folder / CONFIG) else None  # noqa: PTH113
+    if not (hub := hub_name(name)):
+        return Path(name) if os.path.isfile(Path(name, CONFIG)) else None  # noqa: PTH113
+    if not is_importable("huggingface_hub"):
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(hub.repository, CONFIG, revision=revision or hub.revision)
+    return Path(config).parent if isinstance(config, str) else None
 
 
 def describe(name: str, description: str | None = None) -> Published | None:
@@ -108,7 +100,7 @@ def weight_files(folder: Path) -> list[Path]:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            return {**json.loads(decode(file.read(_MOST_JSON_BYTES)))}
+            return {**json.loads(file.read(_MOST_JSON_BYTES))}
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}", "check the file") from None
     except (ValueError, TypeError, RecursionError) as error:

@@ -13,26 +13,18 @@ from ipucli.models.pretrained import files
 from ipucli.models.pretrained.files import HubName
 from ipucli.models.pretrained.known import KNOWN
 from ipucli.models.pretrained.published import read_published
-from ipucli.storage.cache import STAGING_SECONDS, OnProgress, silently
-from ipucli.storage.lock import one_at_a_time
+from ipucli.storage.cache import OnProgress, silently
 
 _CONVERT = "ipucli never unpickles; load it with its own library, and save it as safetensors"
 
 
-def fetch(
-    name: str,
-    revision: str | None = None,
-    progress: OnProgress = silently,
-    most_seconds: float = STAGING_SECONDS,
-) -> Path:
-    """The model's whole folder. Of the processes that share a cache, one downloads it."""
+def fetch(name: str, revision: str | None = None, progress: OnProgress = silently) -> Path:
+    """The model's whole folder. Of the processes that share a cache, one downloads each file."""
     if folder := whole_folder(name, revision):
         return folder
     if not (hub := files.hub_name(name)):
         raise incomplete_folder(name)
-    with one_at_a_time(files.hub_cache() / ".locks" / "ipucli", most_seconds):
-        wanted = hub._replace(revision=revision or hub.revision)
-        return whole_folder(name, revision) or _download(name, wanted, progress)
+    return _download(name, hub._replace(revision=revision or hub.revision), progress)
 
 
 def whole_folder(name: str, revision: str | None = None) -> Path | None:
@@ -40,16 +32,23 @@ def whole_folder(name: str, revision: str | None = None) -> Path | None:
     if not (folder and all(map(Path.is_file, files.weight_files(folder)))):
         return None
     # transformers caches a model without its processor, whose means the defaults may not be.
-    hub, places = files.hub_name(name), (folder, _absent_files(folder))
-    lacks_processor = not any((place / files.PROCESSOR).exists() for place in places)
-    if hub and hub.repository not in KNOWN and lacks_processor:
+    hub = files.hub_name(name)
+    if hub and hub.repository not in KNOWN and not _has_asked_for_processor(hub, folder):
         return folder if "architecture" in files.read_json(folder / files.CONFIG) else None
     return folder
 
 
-def _absent_files(snapshot: Path) -> Path:
-    """Where huggingface_hub notes the files that a revision does not have."""
-    return snapshot.parent.parent / ".no_exist" / snapshot.name
+def _has_asked_for_processor(hub: HubName, snapshot: Path) -> bool:
+    from huggingface_hub import try_to_load_from_cache
+
+    known = try_to_load_from_cache(hub.repository, files.PROCESSOR, revision=snapshot.name)
+    return known is not None or _no_processor_note(snapshot).exists()
+
+
+def _no_processor_note(snapshot: Path) -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_ASSETS_CACHE, "ipucli", "no-processor", snapshot.name)
 
 
 def incomplete_folder(name: str) -> IpucliError:
@@ -77,8 +76,7 @@ def _download(name: str, hub: HubName, progress: OnProgress) -> Path:
             folder = _file(hub, files.CONFIG).parent
             hub = hub._replace(revision=folder.name)  # The branch may move in the meantime.
             if not _if_there(hub, files.PROCESSOR):  # Behind a mirror, the library notes nothing.
-                _absent_files(folder).mkdir(parents=True, exist_ok=True)
-                (_absent_files(folder) / files.PROCESSOR).touch()
+                _no_processor_note(folder).mkdir(parents=True, exist_ok=True)
         read_published(name, folder.name, files.joined_configs(folder))
         with _progress_bars(shown=progress is not silently):
             if not (_if_there(hub, files.WEIGHTS) or _if_there(hub, files.INDEX)):
@@ -93,7 +91,7 @@ def _download(name: str, hub: HubName, progress: OnProgress) -> Path:
 def _file(hub: HubName, name: str) -> Path:
     from huggingface_hub import hf_hub_download
 
-    where = {"cache_dir": files.hub_cache(), "endpoint": os.environ.get("HF_ENDPOINT")}
+    where = {"endpoint": os.environ.get("HF_ENDPOINT")}
     return Path(hf_hub_download(hub.repository, name, revision=hub.revision, **where))
 
 

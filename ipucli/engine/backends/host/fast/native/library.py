@@ -7,23 +7,20 @@ import functools
 import json
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 from typing import Callable, List, NamedTuple
 
-from ipucli.core.errors import MachineError
 from ipucli.engine.compat import tf
 from ipucli.engine.protocols import Tensor
-from ipucli.storage.atomic import replace_file
-from ipucli.storage.cache import cache_folder, fingerprint
+from ipucli.storage.cache import cached_file, fingerprint, temporary_file
 from ipucli.system.compiler import compiler_command
 
 KernelOperation = Callable[..., List[Tensor]]
 
-_SOURCES = Path(__file__).parent
+_SOURCES, _NAME = Path(__file__).parent, "kernels.so"
 # Fast math, which is some compilers' default, would drop the rounding to fp16.
 _FLAGS = ("-O2", "-march=native", "-fno-fast-math", "-ffp-contract=fast", "-fvisibility=hidden")
 _FRAMEWORK = "libtensorflow_framework" + (".2.dylib" if sys.platform == "darwin" else ".so.2")
@@ -56,21 +53,17 @@ def _build_and_load(compiler: list[str]) -> KernelOperation:
     # The macros name the compiler and the CPU's instructions. Unlike machines may share a cache.
     macros = _run(*compiler, "-dM", "-E", "-x", "c", os.devnull)
     sources = [path.read_bytes() for path in sorted(_SOURCES.glob("*.[ch]"))]
-    cached = cache_folder("kernels") / f"{fingerprint(compiler, linking, macros, sources)}.so"
+
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            built = Path(folder, _NAME)
+            _run(*compiler, *map(str, sorted(_SOURCES.glob("*.c"))), *linking, "-o", str(built))
+            return built.read_bytes()
+
+    path = cached_file("kernels", fingerprint(compiler, linking, macros, sources), build, _NAME)
     with contextlib.suppress(tf.errors.OpError):
-        return _load(cached)
-    built = Path(tempfile.mkdtemp(), cached.name)
-    try:
-        _run(*compiler, *map(str, sorted(_SOURCES.glob("*.c"))), *linking, "-o", str(built))
-        with contextlib.suppress(OSError, MachineError):  # A home may be read-only.
-            cached.parent.mkdir(parents=True, exist_ok=True)
-            replace_file(cached, built.read_bytes())
-        # Its own copy first, since another process may be replacing the cached one.
-        with contextlib.suppress(tf.errors.OpError):
-            return _load(built)
-        return _load(cached)  # Some machines run no code from their temporary folder.
-    finally:
-        shutil.rmtree(built.parent, ignore_errors=True)  # NFS keeps a file that is in use.
+        return _load(path)
+    return _load(temporary_file(path.read_bytes(), _NAME))  # Some machines run no code from a home.
 
 
 def _run(*command: str) -> str:
