@@ -19,7 +19,8 @@ import numpy as np
 from _timing import IPUCLI
 
 from ipucli.checkpoints.file import read_whole
-from ipucli.checkpoints.lookup import checkpoint_paths, open_checkpoint
+from ipucli.checkpoints.lookup import checkpoint_paths
+from ipucli.runs.retention import choose_checkpoint
 
 COMMAND, UPDATES_PER_KILL = sys.argv[2:] or [IPUCLI], 60
 OPTIONS = (
@@ -60,7 +61,7 @@ def outcome(folder: Path, updates: int) -> object:
         [record[key] for key in ("event", "update", "loss", "accuracy")] for record in records
     ]
     names = [path.name for path in checkpoint_paths(folder)]
-    return read_whole(open_checkpoint(folder).path)[1]._asdict(), figures, names
+    return read_whole(choose_checkpoint(folder)[0].path)[1]._asdict(), figures, names
 
 
 def main(kills: int) -> None:

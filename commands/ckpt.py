@@ -24,7 +24,7 @@ ckpt = typer.Typer(
     rich_markup_mode=None,
 )
 RUN = typer.Argument(metavar="RUN", help="A run's folder.")
-CHECKPOINT = typer.Argument(metavar="FILE", help="A checkpoint, or a run's folder for its last.")
+CHECKPOINT = typer.Argument(metavar="FILE", help="A checkpoint, or a run's folder for its model.")
 
 
 def _scored(run: Path) -> "List[ScoredCheckpoint]":
@@ -88,8 +88,10 @@ def latest(run: Path = RUN, output_format: Format = FORMAT) -> None:
 
 @ckpt.command(cls=PlainCommand)
 def best(run: Path = RUN, output_format: Format = FORMAT) -> None:
-    """Print the path of the most accurate checkpoint."""
-    from ipucli.runs.retention import best_whole
+    """Print the path of the checkpoint that validated best."""
+    from ipucli.runs.retention import best_whole, notes_on_best
+
+    from .render.findings import show_findings
 
     checkpoints = _scored(run)
     unscored = [each for each in checkpoints if not each.score]
@@ -99,6 +101,7 @@ def best(run: Path = RUN, output_format: Format = FORMAT) -> None:
     if unscored:
         message = f"{len(unscored)} of {count(len(checkpoints), 'checkpoint')} have no score"
         view.warn(message, view.how_to_score(run, unscored))
+    show_findings(err, notes_on_best(checkpoints))
     _print_path(found, output_format)
 
 

@@ -13,7 +13,9 @@ from .shared import BEST, FORMAT, Format
 
 def evaluate(
     ctx: typer.Context,
-    path: str = typer.Argument(metavar="RUN", help="A checkpoint, or a run's folder for its last."),
+    path: str = typer.Argument(
+        metavar="RUN", help="A checkpoint, or a run's folder for its model."
+    ),
     every: bool = typer.Option(
         False, "--all", help="Score each checkpoint of the folder, and record the scores there."
     ),

@@ -5,10 +5,12 @@ It trains a model's last layer alone, on a fixed projection of the pixels. As a 
 """
 
 import time
+from pathlib import Path
 
 import numpy as np
 
 from ipucli.checkpoints.file import State
+from ipucli.datasets.pictures import prepare
 from ipucli.engine.backends import selection
 from ipucli.engine.backends.interface import Execution
 
@@ -28,7 +30,11 @@ class FakeBackend:
         return FakeScorer(self, validation, samples)
 
     def features(self, samples):
-        pixels = samples.pixels.reshape(len(samples.pixels), -1) / 128 - 0.5
+        pixels = getattr(samples, "pixels", None)
+        if pixels is None:
+            how = self.plan.dataset.preparation
+            pixels = np.stack([prepare(Path(path), how) for path in samples.paths])
+        pixels = pixels.reshape(len(pixels), -1) / 128 - 0.5
         shape = pixels.shape[1], self.plan.graph.weights[self.kernel].shape[0]
         return pixels @ np.random.RandomState(0).normal(0, shape[0] ** -0.5, shape)
 
@@ -101,7 +107,9 @@ class FakeScorer:
         progress(1)
         (found, losses), labels = self._backend.classify(weights, *self._images), self._images[1]
         rank = (found > found[np.arange(len(labels)), labels, None]).sum(1)
-        return np.stack([labels, found.argmax(1), found.max(1), losses, rank], 1).astype(np.float32)
+        columns = {"label": labels, "predicted": found.argmax(1), "confidence": found.max(1)}
+        columns.update(loss=losses, rank=rank, weight=np.ones(len(labels)))
+        return {name: column.astype(np.float32) for name, column in columns.items()}
 
 
 if __name__ == "__main__":

@@ -10,12 +10,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from ipucli.checkpoints.lookup import open_last, some_checkpoints
 from ipucli.config.flags import parse_flags
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.resolve import Resolver
-from ipucli.datasets.loading import load
+from ipucli.datasets.catalogue import Split
+from ipucli.datasets.loading import load, open_own_pictures
+from ipucli.datasets.own_pictures.hold_out import SeenPictures, split_for_training
 from ipucli.engine.prepare import prepare_training, training_config
 from ipucli.planning.planner import preview
+from ipucli.runs.folder import RunFolder
+from ipucli.storage.cache import silently
 
 REPOSITORY = Path(__file__).parent.parent
 # On loopback alone, with more processes than cores, and as root in a container.
@@ -73,8 +78,15 @@ def job_of(options):
     return prepare_training(training_config(keyword_layer(options)))
 
 
+def contents_of(dataset, folder, split, *rest):
+    if not dataset.source.is_own_pictures:
+        return load(dataset, folder, split, *rest)
+    own, validates = open_own_pictures(dataset, folder, silently), split is not Split.TRAIN
+    return split_for_training(own, SeenPictures(), validates=validates, steers=False)[0][split]
+
+
 def samples_of(*arguments):
-    return load(*arguments).samples
+    return contents_of(*arguments).samples
 
 
 def rules(verdict, severity=None):
@@ -113,3 +125,12 @@ def write_cifar(folder, per_file=16):
         planes = (b"".join(image[..., c].tobytes() for c in range(3)) for image in images)
         (place / name).write_bytes(b"".join(bytes([n]) + p for n, p in zip(labels, planes)))
     return images, labels
+
+
+def last_checkpoint(path):
+    return open_last(some_checkpoints(path))
+
+
+def run_folder_of(keep, mirror=None, **options):
+    config = verdict_of(keep_checkpoint_max=keep, **options).config
+    return RunFolder(Path("run"), config, SeenPictures(), mirror=mirror)

@@ -40,7 +40,7 @@ def show_list(
     latest = next((each for each in reversed(checkpoints) if not each.file.fault), None)
     rows = []
     for each in checkpoints:
-        file, score = each
+        file, score, _ = each
         marks = [
             word
             for word, which in (("best", best), ("latest", latest))

@@ -18,6 +18,8 @@ def data_rows(data: DataSummary) -> Iterator[tuple[str, str]]:
     counts = [each.per_class for each in data.splits.values() if each.per_class]
     if counts:
         yield "Classes", _classes(data.class_names, [*zip(*counts)])
+    if data.groups:
+        yield "Groups", data.groups
     skipped = [f"{count(len(data.skipped), 'file')} that cannot be read"] * bool(data.skipped)
     if data.ignored:
         skipped.append(f"{count(len(data.ignored), 'file')} of other kinds, as {data.ignored[0]}")

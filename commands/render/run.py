@@ -14,6 +14,7 @@ from ipucli.core.findings import Finding
 from ipucli.core.text import duration, figure, update_and_epoch
 from ipucli.engine import events
 from ipucli.engine.prepare import Job
+from ipucli.reporting.mistakes import ClassBreakdown
 from ipucli.runs.metrics import RECORDS, EvalRecord, TargetRecord, TrainRecord, as_json
 
 from ..shared import Format, print_json
@@ -73,7 +74,7 @@ class _Lines:
     def open(self) -> None:
         job = self._job
         show_findings(err, job.findings)
-        show_summary(self.terminal, job.source, job.plan, job.data_summary)
+        show_summary(self.terminal, job.source, job.plan, job.data.summary)
         if job.plan.training:
             drawn = " (drawn for this run)" if job.seed_was_drawn else ""
             show_row(self.terminal, "Seed", f"{job.plan.config.seed}{drawn}")
@@ -92,10 +93,10 @@ class _Lines:
             reached = "never" if event.epoch_to_target is None else figure(event.epoch_to_target)
             metric = event.optimization_metric
             terminal.say(f"epoch_to_target: {reached}, optimization_metric: {metric or 0:.6g}")
-        elif isinstance(event, events.PerClass):
+        elif isinstance(event, events.PerClass) and event.in_full:
             self._show_classes(event)
-        elif isinstance(event, events.Weaknesses):
-            self._show_weaknesses(event)
+        elif isinstance(event, events.PerClass):
+            self._show_weaknesses(event.classes)
         elif isinstance(event, events.Resumed):
             show_row(terminal, "Resumed", _resumed_from(event))
         elif isinstance(event, events.Summary):
@@ -169,8 +170,11 @@ class _Lines:
     def _show_summary(self, summary: events.Summary) -> None:
         self.terminal.is_stamped = False
         self.terminal.say()
-        if best := summary.best:
+        if (best := summary.best) and not best.is_test:
             show_row(self.terminal, "Best", _best(best))
+        if test := summary.test:
+            when = update_and_epoch(test.update or 0, test.epoch or 0)
+            show_row(self.terminal, "Test", f"{test.accuracy:.2%} at {when}")
         if summary.samples_per_second:
             speed = f"the updates alone ran at {summary.samples_per_second:,.0f} samples/s"
             show_row(self.terminal, "Time", f"{duration(summary.seconds)} to train; {speed}")
@@ -179,28 +183,31 @@ class _Lines:
             self.terminal.say(f"time to train = {timedelta(seconds=summary.seconds)}")
 
     def _show_classes(self, event: events.PerClass) -> None:
+        rivals, qualities = event.classes.rivals, sorted(event.classes.qualities)
+        scores = [(c.label, c.images, c.recall, rivals.get(c.label)) for c in qualities if c.images]
         if not self._as_text:
-            classes = [each._asdict() for each in event.classes]
+            keys = ("label", "samples", "accuracy", "confused_with")
+            classes = [dict(zip(keys, each)) for each in scores]
             print_json({"event": "classes", "checkpoint": event.checkpoint, "classes": classes})
             return
         name = self._job.plan.dataset.class_name
         rows = [
             [name(label), f"{samples:,}", f"{accuracy:.2%}", "-" if rival is None else name(rival)]
-            for label, samples, accuracy, rival in event.classes
+            for label, samples, accuracy, rival in scores
         ]
         self.terminal.table(["Class", "Images", "Accuracy", "Most taken for"], rows, right=[1, 2])
 
-    def _show_weaknesses(self, event: events.Weaknesses) -> None:
-        if not event.pairs:
+    def _show_weaknesses(self, classes: ClassBreakdown) -> None:
+        if not classes.confused_pairs:
             return
         name = self._job.plan.dataset.class_name
         missed = sorted(
-            (c for c in event.classes if c.images and c.recall < 1), key=lambda c: c.recall
+            (c for c in classes.qualities if c.images and c.recall < 1), key=lambda c: c.recall
         )
         worst = (f"{name(c.label)} ({c.recall:.0%} of {c.images:,} right)" for c in missed[:_NAMED])
         pairs = (
             f"{name(p.label)} taken for {name(p.predicted)} ({p.images:,})"
-            for p in event.pairs[:_NAMED]
+            for p in classes.confused_pairs[:_NAMED]
         )
         show_row(self.terminal, "Worst", ", ".join(worst))
         show_row(self.terminal, "Mistakes", ", ".join(pairs))
@@ -215,11 +222,16 @@ class _Lines:
         if self.compact:
             name = f", {checkpoint_title(Path(path).name, *progress)}" if path else ""
             detail = f" ({right:,} of {record.samples:,}){top5}, loss {record.loss:.4f}"
-            self.terminal.say("Accuracy ", (score, "bold green"), detail, name)
+            self.terminal.say(
+                "Test accuracy " if record.is_test else "Accuracy ",
+                (score, "bold green"),
+                detail,
+                name,
+            )
         else:
             name = f", checkpoint: {checkpoint_title(path, *progress)}" if path else ""
             detail = f" ({right} of {record.samples}){top5}, cross-entropy: {record.loss:.6f}"
-            self.terminal.say(f"{epoch}validation_accuracy: {score}{detail}{name}")
+            self.terminal.say(f"{epoch}{record.split}_accuracy: {score}{detail}{name}")
 
 
 def _best(score: EvalRecord) -> str:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import re
-
 import yaml
 
 from ipucli.checkpoints.lookup import Checkpoint
 from ipucli.config.files import ConfigFile, UnusableError
-from ipucli.config.layer import ConfigLayer, Setting
+from ipucli.config.layer import ConfigLayer
 from ipucli.config.library import read_layer
 from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolved, Resolver
@@ -27,15 +25,8 @@ def stored_layer(checkpoint: Checkpoint) -> ConfigLayer:
         raise ConfigError([error.finding]) from None
     layer = read_layer(file.origin(), file.pairs)
     origin = Origin(f"the config in {checkpoint.path}")
-    layer.settings = [_unexpanded(setting)._replace(origin=origin) for setting in layer.settings]
+    layer.settings = [setting._replace(origin=origin) for setting in layer.settings]
     return layer
-
-
-def _unexpanded(setting: Setting) -> Setting:
-    """A stored path has no variables, though format 1 did not always escape what looks like one."""
-    if not (_is_path(setting.name) and isinstance(setting.value, str)):
-        return setting
-    return setting._replace(value=re.sub(r"(?<!\$)\$\{(?!\\x)", "$${", setting.value))
 
 
 def _is_path(name: str) -> bool:

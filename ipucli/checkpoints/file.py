@@ -11,19 +11,20 @@ import re
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Mapping, NamedTuple
+from typing import AbstractSet, Any, Dict, Iterable, Iterator, Mapping, NamedTuple, Sequence, Tuple
 
 import h5py
 import numpy as np
 
+from ipucli.checkpoints import format_1
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, DamageError
 from ipucli.storage.atomic import replace_file
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _GROUP = "ipucli"
 _CHECKSUMS = f"{_GROUP}/checksums"
-_OPTIMIZER = f"{_GROUP}/optimizer"
+_OPTIMIZER, _PICTURES = f"{_GROUP}/optimizer", f"{_GROUP}/pictures"
 # What h5py and json make of damaged bytes.
 _FAULTS = (
     OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError, OverflowError,
@@ -32,6 +33,10 @@ _FAULTS = (
 _RESTORE = "use another checkpoint, or copy this one again"
 # The slots that hold the average while training, and the weights themselves in a checkpoint.
 AVERAGE, LATEST = "average", "latest"
+# Of some updates: their number, loss, accuracy and seconds, and a model's own measures.
+Sums = Tuple[int, float, float, float, Dict[str, float]]
+# The digests of the pictures that a run has seen, by the name of their split.
+Digests = Mapping[str, AbstractSet[str]]
 
 
 class State(NamedTuple):
@@ -49,27 +54,53 @@ class Progress(NamedTuple):
     epoch: float
 
 
+class Memo(NamedTuple):
+    """What else a run must remember, to resume and to be compared.
+
+    `run` is its id, and `data` a fingerprint of its training pictures and their labels. `log` and
+    `epoch` are its sums since the last record and in this epoch, and `monitored` what a plateau
+    schedule has seen. `pace` has the updates and seconds of its first execution, and of the rest.
+    `arithmetic` has the facts that decide how it rounds.
+    """
+
+    run: str = ""
+    data: str = ""
+    log: Sums | tuple[()] = ()
+    epoch: Sums | tuple[()] = ()
+    monitored: Sequence[float] = ()
+    pace: Sequence[tuple[int, float]] = ()
+    features_per_second: float | None = None
+    backend: str | None = None
+    processes: int | None = None
+    cores: int | None = None
+    arithmetic: Mapping[str, object] = {}
+
+
 class Header(NamedTuple):
     """What ipucli adds to the weights. `config` is the text of the run's `config.yml`.
 
-    `memo` is what else the run must remember, such as the metrics that its rate depends on.
+    It is in today's form, whichever `version` of the format the file has.
     """
 
     config: str
     progress: Progress
-    memo: Mapping[str, Any] = {}
+    memo: Memo = Memo()
+    version: int = FORMAT_VERSION
 
 
-def write_checkpoint(path: Path, header: Header, state: State) -> None:
-    replace_file(path, checkpoint_content(header, state))
+def write_checkpoint(path: Path, header: Header, state: State, seen: Digests | None = None) -> None:
+    replace_file(path, checkpoint_content(header, state, seen))
 
 
-def checkpoint_content(header: Header, state: State) -> bytes:
+def checkpoint_content(header: Header, state: State, seen: Digests | None = None) -> bytes:
     arrays = {f"{name.partition('/')[0]}/{name}:0": array for name, array in state.weights.items()}
     arrays.update({f"{_OPTIMIZER}/{name}": array for name, array in state.optimizer.items()})
     arrays[f"{_GROUP}/config"] = np.frombuffer(header.config.encode(), np.uint8)
     arrays[f"{_GROUP}/progress"] = _json(header.progress._asdict())
-    arrays[f"{_GROUP}/memo"] = _json(header.memo)
+    arrays[f"{_GROUP}/memo"] = _json(header.memo._asdict())
+    for split, digests in (seen or {}).items():
+        packed = np.frombuffer(bytes.fromhex("".join(sorted(digests))), np.uint8)
+        arrays[f"{_PICTURES}/{split}"] = packed.reshape(-1, 8)
     # HDF5 writes into memory, since the SDK's release of it crashes when a disk fills under it.
     image = io.BytesIO()
     with ThreadPoolExecutor(1) as pool, h5py.File(image, "w") as file:
@@ -101,9 +132,15 @@ def read_weights(path: Path) -> dict[str, Array]:
         return _Reader(path, file).weights()
 
 
+def read_pictures(path: Path) -> dict[str, frozenset[str]]:
+    with _open(path) as file:
+        return _Reader(path, file).pictures()
+
+
 def read_whole(path: Path) -> tuple[Header | None, State]:
     with _open(path) as file:
         reader = _Reader(path, file)
+        reader.pictures()  # They are checked with the rest.
         return reader.header(), State(reader.weights(), reader.optimizer_state())
 
 
@@ -142,10 +179,10 @@ def _json(value: object) -> Array:
 
 class _Reader:
     def __init__(self, path: Path, file: h5py.File) -> None:
-        self.path, self.file = path, file
+        self.path, self.file, self.version = path, file, FORMAT_VERSION
         self.checksums: dict[str, int] | None = None
         if _GROUP in file:
-            version = int(file[_GROUP].attrs["format_version"])
+            version = self.version = int(file[_GROUP].attrs["format_version"])
             if version > FORMAT_VERSION:
                 message = f"{path} has format {version}; this ipucli reads up to {FORMAT_VERSION}"
                 raise CheckError(message, "upgrade ipucli")
@@ -154,8 +191,22 @@ class _Reader:
     def header(self) -> Header | None:
         if self.checksums is None:
             return None
-        memo = json.loads(self.text("memo")) if f"{_GROUP}/memo" in self.checksums else {}
-        return Header(self.text("config"), _progress(self.text("progress")), memo)
+        config, memo = self.text("config"), self.memo()
+        if self.version == 1:
+            config, memo = format_1.upgraded_config(config), format_1.upgraded_memo(memo)
+        known = Memo(**{name: memo[name] for name in Memo._fields if name in memo})
+        return Header(config, _progress(self.text("progress")), known, self.version)
+
+    def memo(self) -> dict[str, Any]:
+        is_there = f"{_GROUP}/memo" in (self.checksums or ())
+        return {**json.loads(self.text("memo"))} if is_there else {}
+
+    def pictures(self) -> dict[str, frozenset[str]]:
+        if self.version == 1:
+            return format_1.sampled_pictures(self.memo())
+        places = (place for place in self.checksums or () if place.startswith(f"{_PICTURES}/"))
+        texts = {place.rpartition("/")[2]: self.array(place).tobytes().hex() for place in places}
+        return {split: frozenset(re.findall(".{16}", text)) for split, text in texts.items()}
 
     def weights(self) -> dict[str, Array]:
         # A whole saved model keeps the same layout one level down.

@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 from typing import Iterable, Mapping, NamedTuple
 
+from ipucli.checkpoints import format_1
 from ipucli.checkpoints.file import Header, Progress, read_header, read_progress, read_weights
 from ipucli.checkpoints.names import checkpoint_title, epoch_in_name, is_checkpoint_name
 from ipucli.config.layer import ConfigLayer
@@ -79,9 +80,16 @@ class Checkpoint(NamedTuple):
     def weights_for(self, graph: Graph, model_name: str) -> dict[str, Array]:
         return self.fitted(read_weights(self.path), graph, model_name)
 
+    def named_for(self, graph: Graph, stored: Mapping[str, Array]) -> Mapping[str, Array]:
+        is_old = self.header and self.header.version == 1
+        return format_1.upgraded_names(stored, graph) if is_old else stored
+
+    def match(self, stored: Mapping[str, Array], graph: Graph) -> Match:
+        return match_layers(self.named_for(graph, stored), graph, is_foreign=not self.header)
+
     def fitted(self, stored: Mapping[str, Array], graph: Graph, model: str) -> dict[str, Array]:
         """All of the model's weights, from a file that has no others."""
-        match = match_layers(stored, graph, is_foreign=not self.header)
+        match = self.match(stored, graph)
         faults = [f"{layer} {why}" for layer, why in match.left.items()][:1]
         faults += [f"the file also has {few(match.skipped)}"] if match.skipped else []
         if faults:
@@ -153,9 +161,8 @@ def checkpoints_in(folder: Path) -> list[Checkpoint]:
     return [Checkpoint(each.path, read_header(each.path)) for each in some_checkpoints(folder)]
 
 
-def open_checkpoint(path: Path) -> Checkpoint:
-    """The file `path`, or the last checkpoint of the folder `path`."""
-    return open_last(some_checkpoints(path))
+def open_checkpoint(file: Path) -> Checkpoint:
+    return Checkpoint(file, read_header(file))
 
 
 def open_last(checkpoints: Iterable[CheckpointFile]) -> Checkpoint:
@@ -209,7 +216,7 @@ class Match(NamedTuple):
 def match_layers(stored: Mapping[str, Array], graph: Graph, *, is_foreign: bool) -> Match:
     """A layer gets all of its weights or none. Another program has written a foreign file."""
     by_layer: dict[str, dict[str, Array]] = {}
-    for name, array in graph.with_current_names(stored).items():
+    for name, array in stored.items():
         by_layer.setdefault(name.partition("/")[0], {})[name.partition("/")[2]] = array
     layers = [layer for layer in graph.layers if layer.weights]
     renamed = _renumbered(by_layer, (layer.name for layer in layers)) if is_foreign else {}

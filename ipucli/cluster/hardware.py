@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from pathlib import Path
 from typing import Mapping, NamedTuple
 
 MOST_IPUS_IN_DOMAIN = 64
@@ -58,3 +60,12 @@ BACKENDS = {kind.name: kind for kind in (IPU, CPU, GPU)}
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return cores or 1
+
+
+def cpu_features() -> set[str]:
+    """The instructions that this CPU has, where the system says."""
+    about = Path("/proc/cpuinfo")
+    found = (
+        re.search(r"(?m)^(?:flags|Features)\s*:(.*)", about.read_text()) if about.exists() else None
+    )
+    return set(found[1].split()) if found else set()

@@ -46,7 +46,7 @@ class When(Enum):
     REAL_DATA = auto()
     DATA_FOLDER = auto()
     RESIZED_PICTURES = auto()
-    HELD_OUT_SHARE = auto()
+    OWN_PICTURES = auto()
     PUBLISHED_FILES = auto()
     DOWNLOAD = auto()
     WANDB = auto()

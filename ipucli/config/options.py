@@ -22,11 +22,13 @@ from ipucli.core.kinds import (
     Number,
     Parameters,
     PathText,
+    Pattern,
     Ratio,
     Text,
     Words,
 )
 from ipucli.core.parameters import ParameterValues
+from ipucli.models.task import ONE_LABEL
 from ipucli.optimizers.catalogue import OPTIMIZERS
 
 _PATH_OR_URL = PathText(takes_urls=True)
@@ -129,12 +131,27 @@ class Config:
         "models. If unset, the pretrained model's own, or 224.")
     validation_split: float | None = option(
         Heading.DATA, Number(0, below=1), None, own=True,
-        mathematical=True, effect=[When.HELD_OUT_SHARE], for_eval=True,
-        help="The share of each class to hold out, where a folder has no val/. 0.1 if unset.")
+        mathematical=True, effect=[When.OWN_PICTURES], for_eval=True,
+        help="The share of each class to hold out, where a folder has no val/. If unset, 0.1; or "
+        "none, if there is a test/ and the run scores only at its end.")
     split_seed: int = option(
         Heading.DATA, Integer(0), 0, own=True,
-        mathematical=True, effect=[When.HELD_OUT_SHARE], for_eval=True,
+        mathematical=True, effect=[When.OWN_PICTURES], for_eval=True,
         help="Chooses which pictures are held out. It is apart from seed, so that runs compare.")
+    label_column: str | None = option(
+        Heading.DATA, Text(), None, own=True,
+        mathematical=True, effect=[When.REAL_DATA, When.OWN_PICTURES], for_eval=True,
+        help="The column of a table of pictures that holds their classes.")
+    group_column: str | None = option(
+        Heading.DATA, Text(), None, own=True,
+        mathematical=True, effect=[When.REAL_DATA, When.OWN_PICTURES], for_eval=True,
+        help="The column that says which patient, object or video a picture shows, or none. A "
+        "group is held out whole. If unset, one with a name such as patient_id.")
+    group_pattern: str | None = option(
+        Heading.DATA, Pattern(), None, own=True,
+        mathematical=True, effect=[When.REAL_DATA, When.OWN_PICTURES], for_eval=True,
+        help="A regular expression. What it finds in a picture's path, or its first capture, is "
+        "the picture's group.")
     class_names: tuple[str, ...] | None = option(
         Heading.DATA, ListOf(Text()), None, own=True,
         mathematical=True, effect=ALWAYS, for_eval=True, use=Use.MODEL,
@@ -397,7 +414,7 @@ class Config:
     early_stopping_metric: str = option(
         Heading.VALIDATION, Choice(["accuracy", "loss"]), "accuracy", own=True,
         mathematical=False, effect=[When.EARLY_STOPPING], use=Use.TRAINING,
-        help="What early-stopping follows. keep-checkpoint-max spares the best by it too.")
+        help="What early-stopping follows, and so what makes a checkpoint the run's best.")
     validation_micro_batch_size: int | None = option(
         Heading.VALIDATION, Integer(1), None,
         mathematical=False, effect=[When.VALIDATION], stored=Stored.IF_SET, compared=False,
@@ -573,6 +590,11 @@ class Config:
     def mixes_pairs(self) -> bool:
         """Whether mixup or cutmix blends each training image with another."""
         return bool(self.mixup or self.cutmix)
+
+    @property
+    def best_metric(self) -> str:
+        """What makes one of the run's validations better than another."""
+        return self.early_stopping_metric if self.early_stopping else ONE_LABEL.metric
 
     def value(self, name: str) -> Any:
         return getattr(self, name.replace("-", "_"))

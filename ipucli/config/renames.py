@@ -1,4 +1,4 @@
-"""The spellings of older releases of Graphcore's application, and what they mean today."""
+"""Spellings of older releases, mostly of Graphcore's application, and what they mean today."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from ipucli.core.errors import InputError
 from ipucli.core.findings import Finding, Origin, Severity
 from ipucli.core.kinds import Boolean, Raw
 from ipucli.core.text import did_you_mean, listing, quote
+from ipucli.models.graph import Graph
+from ipucli.models.operations import GroupNorm
 
 Today = Dict[str, Raw]
 
@@ -68,3 +70,10 @@ REMOVED_RECIPES = {
 def old_spelling(old: str, today: str, option: str, origin: Origin) -> Finding:
     message = f"{old} is from an older release of Graphcore's application"
     return Finding("old-spelling", Severity.NOTE, message, f"write {today}", option, origin)
+
+
+def renamed_layers(graph: Graph) -> dict[str, str]:
+    """Format 1 could have "gn" for each "bn" in the name of a user's group norm layer."""
+    names = {layer.name for layer in graph.layers}
+    norms = (layer.name for layer in graph.layers if isinstance(layer.operation, GroupNorm))
+    return {former: name for name in norms if (former := name.replace("bn", "gn")) not in names}

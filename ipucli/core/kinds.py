@@ -73,6 +73,17 @@ class Text(Kind):
         return readable(as_written(text))
 
 
+class Pattern(Text):
+    metavar = "REGEX"
+
+    def read_text(self, text: str) -> str:
+        try:
+            return re.compile(super().read_text(text)).pattern
+        except (re.error, RecursionError, OverflowError) as error:
+            message = f"{quote(text)} is not a regular expression: {error}"
+            raise InputError("invalid-value", message, "write one such as 'patient\\d+'") from None
+
+
 class Words(Kind):
     """Text that ipucli looks up or splits, such as a layer's name. Invisible marks are dropped."""
 

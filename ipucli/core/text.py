@@ -118,3 +118,8 @@ def csv_row(cells: Iterable[object]) -> str:
         for cell in cells
     )
     return row.getvalue()[:-2] + "\n"
+
+
+def from_csv_cell(cell: str) -> str:
+    """Take away the quote that `csv_row` may have added."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_STARTS_FORMULA) else cell

@@ -3,32 +3,25 @@
 from __future__ import annotations
 
 from enum import Enum, auto
-from typing import NamedTuple, Union
+from typing import NamedTuple
 
 from ipucli.models.preparation import (
     BICUBIC,
     IMAGENET_SCALING,
-    ChannelScaling,
+    TF1_BILINEAR,
+    AnyScaling,
     Preparation,
     Resizing,
+    Scaling,
 )
+from ipucli.models.task import ONE_LABEL, Task
 from ipucli.models.weights import Shape
 
 
 class Split(str, Enum):
     TRAIN = "training"
     VALIDATION = "validation"
-
-
-class Scaling(Enum):
-    """How pixels from 0 to 255 become the model's input."""
-
-    UNIT = "divided by 255"
-    PER_IMAGE = "each image to mean 0 and deviation 1"
-    NONE = "as they are, since they are no pixels but a backbone's features"
-
-
-AnyScaling = Union[Scaling, ChannelScaling]
+    TEST = "test"
 
 
 class Storage(Enum):
@@ -42,18 +35,29 @@ class Storage(Enum):
 class Source(NamedTuple):
     """A data format. `module` is its reader in `formats/`, which is imported only to read.
 
-    One that `holds_out` may take its validation images from among the training ones.
+    A user's own pictures have none, since `own_pictures/` reads all their splits together.
     """
 
-    module: str
+    module: str | None
     storage: Storage
     reads_dataset_path: bool = True
-    holds_out: bool = False
     downloads: bool = False
+
+    @property
+    def is_own_pictures(self) -> bool:
+        return self.storage is Storage.PICTURE_FILES
 
     @property
     def resizes(self) -> bool:
         return self.storage is not Storage.MEMORY
+
+
+class ColumnChoices(NamedTuple):
+    """What the user says of their own pictures, in place of ipucli's guesses."""
+
+    label_column: str | None = None
+    group_column: str | None = None
+    group_pattern: str | None = None
 
 
 class Dataset(NamedTuple):
@@ -61,34 +65,44 @@ class Dataset(NamedTuple):
 
     If it `augments`, training flips its images, and shifts small ones by up to `shift` pixels and
     crops others. `assumed` names the options that nothing has settled, whose figures stand in.
-    A pretrained model brings its `resizing`. Images in memory then stay in their `native_shape`.
     """
 
     name: str
     source: Source
-    image_shape: Shape
+    preparation: Preparation
     classes: int
     train_size: int
     validation_size: int
-    scaling: AnyScaling
     augments: bool = False
     shift: int = 2
     class_names: tuple[str, ...] = ()
     validation_split: float | None = None
     split_seed: int = 0
+    columns: ColumnChoices = ColumnChoices()
     assumed: tuple[str, ...] = ()
-    resizing: Resizing | None = None
-    native_shape: Shape | None = None
+    task: Task = ONE_LABEL
 
-    def for_published_model(self, preparation: Preparation, side: int | None) -> Dataset:
-        side = side or preparation.side
-        return self._replace(
-            image_shape=(side, side, 3),
-            scaling=preparation.scaling,
-            # Small images in memory are enlarged whole.
-            resizing=preparation.resizing if self.source.resizes else Resizing(BICUBIC, 1.0),
-            native_shape=None if self.source.resizes else self.image_shape,
-        )
+    @property
+    def image_shape(self) -> Shape:
+        """That of the model's input."""
+        return self.preparation.shape
+
+    @property
+    def scaling(self) -> AnyScaling:
+        return self.preparation.scaling
+
+    @property
+    def native_shape(self) -> Shape:
+        """That of the images as they are read."""
+        return self.preparation.native_shape or self.preparation.shape
+
+    def for_published_model(self, published: Preparation, side: int | None) -> Dataset:
+        preparation = published.with_side(side)._replace(drafts=self.preparation.drafts)
+        if not self.source.resizes:  # Small images in memory are enlarged whole.
+            preparation = preparation._replace(
+                resizing=Resizing(BICUBIC), native_shape=self.image_shape
+            )
+        return self._replace(preparation=preparation)
 
     def class_name(self, label: int) -> str:
         return self.class_names[label] if 0 <= label < len(self.class_names) else str(label)
@@ -101,23 +115,25 @@ _IDX = Source("idx", Storage.MEMORY, downloads=True)
 _CIFAR_BINARY = Source("cifar", Storage.MEMORY, downloads=True)
 _BUNDLED = Source("digits", Storage.MEMORY, reads_dataset_path=False)
 _TFRECORDS = Source("imagenet", Storage.TFRECORDS)
-_FOLDERS = Source("folders", Storage.PICTURE_FILES, holds_out=True)
+_FOLDERS = Source(None, Storage.PICTURE_FILES)
 
-_PHOTO, _SMALL = (224, 224, 3), (32, 32, 3)
+_PHOTO = Preparation((224, 224, 3), IMAGENET_SCALING)
+_IMAGENET = _PHOTO._replace(resizing=Resizing(TF1_BILINEAR, 224 / 256, "down"), drafts=False)
+_SMALL, _GREY = Preparation((32, 32, 3), Scaling.PER_IMAGE), Preparation((28, 28, 1), Scaling.UNIT)
 _FASHION = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot"
 _CIFAR10 = "airplane,automobile,bird,cat,deer,dog,frog,horse,ship,truck"
-_MNIST = Dataset("mnist", _IDX, (28, 28, 1), 10, 60_000, 10_000, Scaling.UNIT)
-_CIFAR = Dataset("cifar100", _CIFAR_BINARY, _SMALL, 100, 50_000, 10_000, Scaling.PER_IMAGE, True, 4)
+_MNIST = Dataset("mnist", _IDX, _GREY, 10, 60_000, 10_000)
+_CIFAR = Dataset("cifar100", _CIFAR_BINARY, _SMALL, 100, 50_000, 10_000, True, 4)
 
 DATASETS = {
     dataset.name: dataset
     for dataset in (
-        Dataset("imagenet", _TFRECORDS, _PHOTO, 1000, 1_281_167, 50_000, IMAGENET_SCALING, True),
+        Dataset("imagenet", _TFRECORDS, _IMAGENET, 1000, 1_281_167, 50_000, True),
         _CIFAR._replace(name="cifar10", classes=10, class_names=tuple(_CIFAR10.split(","))),
         _CIFAR,
         _MNIST,
         _MNIST._replace(name="fashion-mnist", class_names=tuple(_FASHION.split(","))),
-        Dataset("digits", _BUNDLED, (32, 32, 1), 10, 1_437, 360, Scaling.UNIT),
-        Dataset("folder", _FOLDERS, _PHOTO, 0, 0, 0, IMAGENET_SCALING),
+        Dataset("digits", _BUNDLED, _GREY.with_side(32), 10, 1_437, 360),
+        Dataset("folder", _FOLDERS, _PHOTO, 0, 0, 0),
     )
 }

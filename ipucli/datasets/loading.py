@@ -12,9 +12,10 @@ import numpy as np
 
 from ipucli.core.errors import MachineError
 from ipucli.datasets import downloads
-from ipucli.datasets.catalogue import Dataset, Source, Split, Storage
+from ipucli.datasets.catalogue import Dataset, Source, Split
 from ipucli.datasets.faults import MissingError
 from ipucli.datasets.own_pictures.listing import TABLE_SUFFIXES, suffix_of
+from ipucli.datasets.own_pictures.table import OwnPictures
 from ipucli.datasets.samples import Images, SplitContents
 from ipucli.storage.cache import OnProgress, cache_folder, one_at_a_time, silently
 
@@ -43,9 +44,8 @@ def load(
     download: Download | None = None,
     progress: OnProgress = silently,
 ) -> SplitContents:
-    """Read one split, after downloading it if that is allowed and needed."""
+    """Read one split of a published data set, after downloading it if allowed and needed."""
     source = dataset.source
-    dataset = dataset._replace(image_shape=dataset.native_shape or dataset.image_shape)
     if download and source.downloads:
         with contextlib.suppress(MissingError):  # Without the lock, which needs a place to write.
             if not folder or folder.is_dir():
@@ -64,6 +64,14 @@ def load(
     return contents
 
 
+def open_own_pictures(dataset: Dataset, folder: Path | None, progress: OnProgress) -> OwnPictures:
+    if folder is None:
+        hint = "set dataset-path to the folder that holds train/ and val/, or the classes' folders"
+        raise MachineError("dataset is folder, but no dataset-path says which", hint)
+    _check_path(dataset, folder)
+    return OwnPictures(dataset, folder, progress)
+
+
 def synthetic(dataset: Dataset, split: Split) -> Images:
     """Noise with whole-number labels, in the data set's shape and size. Always the same."""
     random = np.random.RandomState(int(split is Split.VALIDATION))
@@ -76,7 +84,7 @@ def _check_path(dataset: Dataset, path: Path) -> None:
     if not os.path.exists(path):  # noqa: PTH110
         hint = "set dataset-path to the folder that holds the data"
         raise MachineError(f"dataset-path: there is no folder {path}", hint)
-    is_table = dataset.source.storage is Storage.PICTURE_FILES and suffix_of(path) in TABLE_SUFFIXES
+    is_table = dataset.source.is_own_pictures and suffix_of(path) in TABLE_SUFFIXES
     if not (path.is_dir() or is_table):
         hint = "name the folder that holds the data, after unpacking it if it is an archive"
         raise MachineError(f"dataset-path: {path} is a file", hint)
@@ -102,8 +110,8 @@ def _read(
 
 def _check(dataset: Dataset, images: Images, where: Path | str) -> None:
     hint = f"check that this is {dataset.name}"
-    if images.pixels.shape[1:] != dataset.image_shape:
-        found, wanted = (f"{s[0]}x{s[1]}" for s in (images.pixels.shape[1:], dataset.image_shape))
+    if images.pixels.shape[1:] != dataset.native_shape:
+        found, wanted = (f"{s[0]}x{s[1]}" for s in (images.pixels.shape[1:], dataset.native_shape))
         raise MachineError(f"the images of {where} are {found}, not {wanted}", hint)
     if images.labels.max() >= dataset.classes:
         message = f"the labels of {where} go up to {images.labels.max()}"

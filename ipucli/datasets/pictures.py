@@ -1,4 +1,4 @@
-"""One picture file, whatever its name says, as upright RGB pixels."""
+"""One picture file, whatever its name says, as upright RGB pixels and as a model's input."""
 
 from __future__ import annotations
 
@@ -16,19 +16,48 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ipucli.core.arrays import Array
 from ipucli.core.errors import install_hint, is_importable
-from ipucli.datasets.bit_depth import ValueRange, value_range
+from ipucli.models.preparation import TF1_BILINEAR, Preparation
 
+# Left, top, right and bottom, in the picture's own pixels.
 Box = Tuple[int, int, int, int]
-
-MOST_PIXELS = 300_000_000
+Part = Tuple[float, float, float, float]
+MOST_PIXELS, BACKGROUND = 300_000_000, "white"
 # Pillow hands some other formats, such as EPS, to other programs.
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
 # A picture with more pixels is shrunk a band at a time, and only one is in memory at once.
 _LARGE, _BAND = 30_000_000, 2_000_000
 _ONE_LARGE_PICTURE = threading.Lock()
+_LEAST_RANDOM_AREA = 0.35
 _ORIENTATION, _BITS_PER_SAMPLE, _SAMPLE_FORMAT = 0x0112, 258, 339
+# Cameras and microscopes store 12 bits in 16.
+_WHOLE_WHITES = (2**8 - 1, 2**12 - 1, 2**16 - 1, 2**32 - 1)
+_FLOAT_WHITES = (1, *_WHOLE_WHITES)
+# Resampling leaves floats a little outside their range.
+_OVERSHOOT = 0.1
+# A range is taken only if the brightest value reaches this share of it.
+_DIMMEST = 1 / 16
+
+
 warnings.filterwarnings("ignore", module=r"PIL\.")  # Of odd metadata, in the middle of a run.
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
+
+
+class ValueRange(NamedTuple):
+    """The values that become 0 and 255. If `is_stretched`, they are the picture's own extremes."""
+
+    black: float
+    white: float
+    is_stretched: bool = False
+
+    def __str__(self) -> str:
+        return "darkest to brightest" if self.is_stretched else f"0 to {self.white:,.0f}"
+
+    def to_bytes(self, values: Array) -> Array:
+        scaled = np.nan_to_num((values.astype(np.float64) - self.black) * 255)
+        # Whole numbers round down, so that 257 n + anything smaller gives n.
+        rounding = np.rint if values.dtype.kind == "f" else np.floor
+        result: Array = rounding(scaled / (self.white - self.black)).clip(0, 255).astype(np.uint8)
+        return result
 
 
 class Decoded(NamedTuple):
@@ -38,11 +67,11 @@ class Decoded(NamedTuple):
     range: ValueRange | None = None
 
 
-def open_picture(path: Path, least_side: int) -> Image.Image:
+def open_picture(path: Path, least_side: int | None) -> Image.Image:
     return decode_picture(path, least_side).picture
 
 
-def decode_picture(path: Path, least_side: int) -> Decoded:
+def decode_picture(path: Path, least_side: int | None) -> Decoded:
     """JPEGs and large pictures come back smaller, where that leaves `least_side` pixels."""
     try:
         file = Image.open(path, formats=_formats())
@@ -56,7 +85,7 @@ def decode_picture(path: Path, least_side: int) -> Decoded:
             # Pillow would keep only each value's high byte, but knows more compressions.
             with contextlib.suppress(ValueError, ImportError):
                 return _deep_colour_tiff(path, least_side)
-        file.draft(None, (least_side, least_side))
+        file.draft(None, (least_side, least_side) if least_side else None)
         file.load()
         is_deep = file.mode[0] in "IF"
         found = _range_of(_values(file, box) for box in _bands(file.size, 1)) if is_deep else None
@@ -132,7 +161,7 @@ def _range_of(bands: Iterator[Array]) -> ValueRange:
     return value_range(min(extremes, default=0), max(extremes, default=0), is_float=is_float)
 
 
-def _deep_colour_tiff(path: Path, least_side: int) -> Decoded:
+def _deep_colour_tiff(path: Path, least_side: int | None) -> Decoded:
     import tifffile
 
     with _ONE_LARGE_PICTURE, tifffile.TiffFile(path) as file:
@@ -160,10 +189,10 @@ def _bands(size: tuple[int, int], factor: int) -> Iterator[Box]:
 
 
 def _assembled(
-    band: Callable[[Box], Image.Image], size: tuple[int, int], least_side: int
+    band: Callable[[Box], Image.Image], size: tuple[int, int], least_side: int | None
 ) -> Image.Image:
     """The whole picture in RGB, without a second copy of a large one at its full size."""
-    if math.prod(size) <= _LARGE:
+    if math.prod(size) <= _LARGE or not least_side:
         return _as_rgb(band((0, 0, *size)))
     factor = max(1, min(size) // max(least_side, 256))
     small = Image.new("RGB", (-(-size[0] // factor), -(-size[1] // factor)))
@@ -174,6 +203,96 @@ def _assembled(
 
 def _as_rgb(picture: Image.Image) -> Image.Image:
     if picture.mode in ("RGBA", "LA", "PA") or "transparency" in picture.info:
-        white = Image.new("RGBA", picture.size, "white")
+        white = Image.new("RGBA", picture.size, BACKGROUND)
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
     return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def value_range(lowest: float, highest: float, *, is_float: bool) -> ValueRange:
+    """A file does not say what range it uses, so take the smallest usual one that fits."""
+    slack = _OVERSHOOT * is_float
+    for white in _FLOAT_WHITES if is_float else _WHOLE_WHITES:
+        if -slack * white <= lowest and _DIMMEST * white <= highest <= (1 + slack) * white:
+            return ValueRange(0, white)
+    return ValueRange(lowest, highest if highest > lowest else lowest + 1, is_stretched=True)
+
+
+def prepare(path: Path, how: Preparation, augmentation: int | None = None) -> Array:
+    """The model's input, as bytes. `augmentation` seeds a random part, perhaps mirrored."""
+    picture = open_picture(path, _draft_side(how))
+    if augmentation is None:
+        return fit(picture, how)
+    *draws, flip = np.random.default_rng(augmentation).random(5)
+    pixels = np.asarray(_resized(picture, how, _random_part(*picture.size, *draws)))
+    return pixels[:, ::-1] if flip < 0.5 else pixels
+
+
+def fit(picture: Image.Image, how: Preparation) -> Array:
+    """Bring a picture to the input's shape, as (height, width, channel)."""
+    for each in filter(None, [_native(how), how]):
+        picture = picture.convert(_mode(each))
+        picture = _resized(picture, each, _middle_part(*picture.size, each))
+    return np.atleast_3d(np.asarray(picture))
+
+
+def describe_preparation(how: Preparation) -> dict[str, object]:
+    """All that `prepare` does, for a program without ipucli. docs/using.md explains each key."""
+
+    def resizing(each: Preparation) -> dict[str, object]:
+        return {"mode": _mode(each), "side": each.side, **each.resizing._asdict()}
+
+    deep = {"whites": _WHOLE_WHITES, "least_share": _DIMMEST, "float_overshoot": _OVERSHOOT}
+    first = (native := _native(how)) and resizing(native)
+    opening = {"draft_side": _draft_side(how), "deep": deep, "background": BACKGROUND}
+    return {**opening, "first": first, **resizing(how)}
+
+
+def _draft_side(how: Preparation) -> int | None:
+    return 2 * how.side if how.drafts else None
+
+
+def _native(how: Preparation) -> Preparation | None:
+    return Preparation(how.native_shape, how.scaling) if how.native_shape else None
+
+
+def _mode(how: Preparation) -> str:
+    return "RGB" if how.shape[-1] == 3 else "L"
+
+
+def _resized(picture: Image.Image, how: Preparation, part: Part) -> Image.Image:
+    size, (left, top, right, bottom) = (how.side, how.side), part
+    if how.resizing.filter != TF1_BILINEAR:
+        return picture.resize(size, Image.Resampling[how.resizing.filter], part)
+    # TensorFlow 1 samples at each pixel's corner, and Pillow's transform at its centre.
+    x, y = ((1 - length / how.side) / 2 for length in (right - left, bottom - top))
+    part = (left + x, top + y, right + x, bottom + y)
+    return picture.transform(size, Image.Transform.EXTENT, part, Image.Resampling.BILINEAR)
+
+
+def _middle_part(width: int, height: int, how: Preparation) -> Part:
+    (kind, share, rounding), side, least = how.resizing, how.side, min(width, height)
+    if share is None:
+        return 0, 0, width, height
+    if not rounding:
+        return _placed(width, height, share * least, share * least, 0.5, 0.5)
+    short, edges = int(side / share + 1e-9), []
+    for length in (width, height):
+        resized = short * length // least
+        if kind == TF1_BILINEAR:  # The application works this out in fp32.
+            resized = int(np.float32(length) * (np.float32(short) / np.float32(least)))
+        margin = round((resized - side) / 2) if rounding == "even" else (resized - side) // 2
+        edges.append((margin * length / resized, (margin + side) * length / resized))
+    (left, right), (top, bottom) = edges
+    return left, top, right, bottom
+
+
+def _random_part(width: int, height: int, area: float, stretch: float, *place: float) -> Part:
+    pixels = width * height * (_LEAST_RANDOM_AREA + (1 - _LEAST_RANDOM_AREA) * area)
+    ratio = (4 / 3) ** (2 * stretch - 1)
+    wide, high = min(width, math.sqrt(pixels * ratio)), min(height, math.sqrt(pixels / ratio))
+    return _placed(width, height, wide, high, *place)
+
+
+def _placed(width: int, height: int, wide: float, high: float, left: float, top: float) -> Part:
+    x, y = left * (width - wide), top * (height - high)
+    return x, y, min(x + wide, width), min(y + high, height)

@@ -2,27 +2,21 @@
 
 from __future__ import annotations
 
+import hashlib
+import io
 from pathlib import Path
 from typing import NamedTuple, Sequence, Union
 
 import numpy as np
+from PIL import Image
 
 from ipucli.core.arrays import Array
-from ipucli.core.findings import Finding
+from ipucli.datasets import tfrecords
+from ipucli.datasets.pictures import open_picture
+from ipucli.storage.cache import fingerprint
 
-# What stands in for a sample that cannot be read. Its target is all zeros, so it gives no loss.
-GREY, NO_LABEL = 128, -1
-
-
-class Images(NamedTuple):
-    """Samples in memory. `pixels` are bytes, as (image, height, width, channel).
-
-    Sample i is row i mod len(pixels), so synthetic data can be any `size` in little memory.
-    """
-
-    pixels: Array
-    labels: Array
-    size: int
+# What stands in for a sample that cannot be read. Its weight is 0, so it counts for nothing.
+GREY = 128
 
 
 class Unreadable(NamedTuple):
@@ -32,10 +26,40 @@ class Unreadable(NamedTuple):
     ends_run: bool = False
 
 
+class Images(NamedTuple):
+    """Samples in memory. `pixels` are bytes, as (image, height, width, channel).
+
+    Sample i is row i mod len(pixels), so synthetic data can be any `size` in little memory.
+    Without `weights`, each has the weight 1.
+    """
+
+    pixels: Array
+    labels: Array
+    size: int
+    weights: Array | None = None
+
+    @property
+    def lost(self) -> dict[int, Unreadable]:
+        return {}
+
+    @property
+    def digests(self) -> list[str]:
+        return [digest_of(image.tobytes()) for image in self.pixels]
+
+    def name(self, index: int) -> str:
+        return f"image {index}"
+
+    def picture(self, index: int, least_side: int) -> Image.Image:
+        return Image.fromarray(np.squeeze(self.pixels[index % len(self.pixels)]))
+
+    def only(self, indices: list[int]) -> Images:
+        return Images(self.pixels[indices], self.labels[indices], len(indices))
+
+
 class PictureFiles(NamedTuple):
     """Samples that are each a picture file of any size. `digests` stand for the files' bytes.
 
-    `lost` fills while a run reads them, with the indices of those that can no longer be read.
+    `lost` fills while a run reads them, with why each one that got the weight 0 did.
     """
 
     paths: list[str]
@@ -46,6 +70,16 @@ class PictureFiles(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.paths)
+
+    def name(self, index: int) -> str:
+        return self.paths[index]
+
+    def picture(self, index: int, least_side: int) -> Image.Image:
+        return open_picture(Path(self.paths[index]), least_side)
+
+    def only(self, indices: list[int]) -> PictureFiles:
+        paths, digests = ([each[n] for n in indices] for each in (self.paths, self.digests))
+        return PictureFiles(paths, self.labels[indices], digests, {})
 
 
 class TfRecordForm(NamedTuple):
@@ -70,6 +104,21 @@ class TfRecords(NamedTuple):
     form: TfRecordForm
     lost: dict[int, Unreadable]
 
+    @property
+    def labels(self) -> None:
+        """A record's label is known only once it is read."""
+
+    def name(self, index: int) -> str:
+        shard, number = self.locate(index)
+        return f"{self.shards[shard]}, record {number + 1}"
+
+    def picture(self, index: int, least_side: int) -> Image.Image:
+        shard, number = self.locate(index)
+        path, (start, end) = self.shards[shard], self.boundaries[shard][number : number + 2]
+        content = tfrecords.read_tfrecord(path, int(start), int(end))
+        encoded, _ = tfrecords.features(path, content, self.form.image, self.form.label)
+        return Image.open(io.BytesIO(encoded), formats=["JPEG", "PNG"])
+
     def locate(self, index: int) -> tuple[int, int]:
         """The number of the record's shard, and its own number in that shard."""
         shard = int(np.searchsorted(self.firsts, index, "right")) - 1
@@ -84,7 +133,7 @@ class SplitContents(NamedTuple):
 
     `class_names` are empty unless the files name the classes. `skipped` says, of each file that
     was left out, why, and `ignored` are files that hold no samples. `where` reads well after
-    "40 images". It `is_share` if both splits are taken from the same pictures.
+    "40 images".
     """
 
     samples: Samples
@@ -92,6 +141,15 @@ class SplitContents(NamedTuple):
     class_names: tuple[str, ...] = ()
     skipped: Sequence[str] = ()
     where: str = ""
-    is_share: bool = False
-    remarks: Sequence[Finding] = ()
     ignored: Sequence[Path] = ()
+
+    @property
+    def fingerprint(self) -> str:
+        """Of picture files and their labels. Other samples are published, and have none."""
+        if not isinstance(self.samples, PictureFiles):
+            return ""
+        return fingerprint(self.samples.digests, self.samples.labels.tolist())
+
+
+def digest_of(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Iterator, Mapping
+from typing import Iterator
 
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
 from ipucli.core.errors import ConfigError, IpucliError
 from ipucli.core.findings import Finding, Severity, passes
+from ipucli.datasets.own_pictures.hold_out import SeenPictures
 from ipucli.engine.data.splits import LoadedData, check_weights_to_validate, load_data
 from ipucli.models.pretrained.files import hub_name
 from ipucli.models.pretrained.hub import whole_folder
@@ -50,7 +51,7 @@ class DiskCheck:
             verdict = preview(resolved.amended(sizes)) if sizes else verdict
             verdict = verdict._replace(data=data.summary)
             settled = preview(resolved.settled(**data.settles, seed=known_seed(plan))).plan
-            found = [*found, *_folders(settled, data.memo)] if settled else found
+            found = [*found, *_folders(settled, data)] if settled else found
         else:
             found = [
                 _finding("unusable-data", "dataset-path", data, plan.config),
@@ -72,9 +73,12 @@ class DiskCheck:
             "compile-only",
             "dataset-path",
             "download",
+            "validations-per-epoch",
+            "checkpoint-input-dir",
         )
         chosen = map(config.is_set, ("dataset-path", "train-size", "validation-size"))
-        key = (plan.dataset, *map(config.value, options), *chosen)
+        resumed = config.resume and config.checkpoint_output_dir
+        key = (plan.dataset, *map(config.value, options), *chosen, resumed)
         if key not in self._read:
             try:
                 data = load_data(plan, self._progress, thorough=True)
@@ -103,7 +107,7 @@ def preview_with_model(resolved: Resolved, progress: OnProgress) -> Verdict:
     return verdict._replace(findings=findings, plan=verdict.plan if passes(findings) else None)
 
 
-def _folders(plan: Plan, data_memo: Mapping[str, object] | None) -> Iterator[Finding]:
+def _folders(plan: Plan, data: LoadedData | None) -> Iterator[Finding]:
     """Check the checkpoint folders. Without the data, there is no telling whether it can resume."""
     config = plan.config
     found: list[Finding] = []
@@ -113,9 +117,11 @@ def _folders(plan: Plan, data_memo: Mapping[str, object] | None) -> Iterator[Fin
     with _collecting(found, "init-from", config):
         found += fresh_start(plan).notes if plan.training and config.init_from else ()
     with _collecting(found, "checkpoint-output-dir", config):
-        if plan.training and (data_memo is not None or not config.resume):
+        if plan.training and (data or not config.resume):
             total = plan.training.steps.total_updates
-            found += check_folder(FolderRequest(plan, total, data_memo or {}))
+            found += check_folder(
+                FolderRequest(plan, total, data.fingerprint if data else "", SeenPictures())
+            )
     return iter(found)
 
 

@@ -13,9 +13,7 @@ from ipucli.config.layer import ConfigLayer
 from ipucli.core.errors import CheckError, DamageError, MachineError, UsageError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.kinds import is_url
-from ipucli.datasets.catalogue import Split
-from ipucli.datasets.samples import Images
-from ipucli.engine.events import Emit, PerClass, Saved, Weaknesses
+from ipucli.engine.events import Emit, PerClass, Saved
 from ipucli.engine.prepare import Job, prepare_evaluation
 from ipucli.engine.run import Run, StopFlag
 from ipucli.engine.validation import (
@@ -28,7 +26,7 @@ from ipucli.engine.validation import (
 from ipucli.planning.batch import Validation
 from ipucli.reporting.error_report import TABLE, ReportSubject, check_report_place, write_report
 from ipucli.reporting.mistakes import ClassBreakdown, class_breakdown
-from ipucli.reporting.predictions import Predictions, check_csv_place
+from ipucli.reporting.predictions import Predictions, check_csv_place, write_predictions
 from ipucli.runs.files import METRICS_FILE
 from ipucli.runs.metrics import EvalRecord, append_record, recorded_scores
 from ipucli.runs.retention import choose_checkpoint
@@ -78,7 +76,7 @@ def open_request(
     else:
         checkpoint, notes = choose_checkpoint(path, best=request.best)
         checkpoints = [checkpoint]
-    job = prepare_evaluation(flags, _with_config(checkpoints), progress)
+    job = prepare_evaluation(flags, _with_config(checkpoints), progress, chooses=request.every)
     findings = (*job.findings, *(note for note in notes if not job.ignores(note)))
     return EvalJob(request, checkpoints, job._replace(findings=findings))
 
@@ -87,7 +85,8 @@ def evaluate(opened: EvalJob, emit: Emit, stop: StopFlag) -> list[EvalRecord]:
     request, checkpoints, job = opened
     run, is_first = Run.of(job, emit, stop), job.group.rank == 0
     folder = run_folder(checkpoints[-1].path)
-    known, keeps = recorded_scores(folder), request.every and is_first
+    known = [each for each in recorded_scores(folder) if each.split == job.data.scored.value]
+    keeps = request.every and is_first
     if keeps and (why := _why_not_recorded(request, job, _with_config(checkpoints), known)):
         keeps = False
         run.emit(_not_recorded(why))
@@ -95,16 +94,15 @@ def evaluate(opened: EvalJob, emit: Emit, stop: StopFlag) -> list[EvalRecord]:
     for record, predictions in score_checkpoints(run, checkpoints):
         records.append(record)
         classes = class_breakdown(predictions)
-        if request.per_class:
-            run.emit(PerClass(record.checkpoint, classes.scores))
-        elif not request.every:
-            run.emit(Weaknesses(classes.qualities, classes.confused_pairs))
+        if request.per_class or not request.every:
+            run.emit(PerClass(record.checkpoint, classes, request.per_class))
         if request.report and is_first:
             run.emit(
                 Saved(write_report(request.report, _scored(job, record, predictions, classes)))
             )
         if request.predictions and is_first:
-            predictions.write_csv(request.predictions)
+            samples = job.data.splits[job.data.scored]
+            write_predictions(request.predictions, predictions.rows(job.plan.dataset, samples))
             run.emit(Saved(request.predictions))
         if keeps and _identity(record) not in map(_identity, known):  # A score is never replaced.
             try:
@@ -156,9 +154,9 @@ def validate_without_training(run: Run, validation: Validation) -> None:
 def _scored(
     job: Job, record: EvalRecord, predictions: Predictions, classes: ClassBreakdown
 ) -> ReportSubject:
-    plan, samples = job.plan, job.data[Split.VALIDATION]
-    skipped = [*job.data_summary.skipped] if job.data_summary else []
-    skipped += [] if isinstance(samples, Images) else [fault.why for fault in samples.lost.values()]
+    plan, samples = job.plan, job.data.splits[job.data.scored]
+    skipped = [*job.data.summary.skipped] if job.data.summary else []
+    skipped += (fault.why for fault in samples.lost.values())
     source = checkpoint_title(record.checkpoint or "", record.update, record.epoch)
     model = plan.config.model_title
     return ReportSubject(source, model, plan.dataset, samples, predictions, classes, skipped)
@@ -192,7 +190,7 @@ def _why_not_recorded(
     """Scores on other data could not be compared with the run's, and would mislead `best`."""
     config, size = job.plan.config, job.plan.dataset.validation_size
     stored = stored_config(checkpoint).config if checkpoint.header else config
-    names = ("dataset", "synthetic-data", "validation-split", "split-seed")
+    names = ("dataset", "synthetic-data", "label-column")
     path = stored.dataset_path if stored.is_set("dataset-path") else config.dataset_path
     is_elsewhere = path != config.dataset_path and Path(path).exists()
     if any(stored.value(name) != config.value(name) for name in names) or is_elsewhere:

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Callable, NamedTuple, Union
 
 from ipucli.core.findings import Finding
-from ipucli.reporting.mistakes import ClassQuality, ClassScore, ConfusedPair
+from ipucli.reporting.mistakes import ClassBreakdown
 from ipucli.runs.metrics import EvalRecord, Record, TrainRecord
 
 
 class Waiting(NamedTuple):
-    """A long step without a measure of progress has begun, such as compiling."""
+    """A long wait without a measure of progress has begun, such as compiling."""
 
     activity: str
 
@@ -46,6 +46,7 @@ class Summary(NamedTuple):
     seconds: float
     samples_per_second: float
     place: str
+    test: EvalRecord | None = None
 
 
 class Finished(NamedTuple):
@@ -56,15 +57,11 @@ class Finished(NamedTuple):
 
 
 class PerClass(NamedTuple):
+    """If not `in_full`, only the worst is to be shown."""
+
     checkpoint: str | None
-    classes: list[ClassScore]
-
-
-class Weaknesses(NamedTuple):
-    """Both lists have the worst first."""
-
-    classes: list[ClassQuality]
-    pairs: list[ConfusedPair]
+    classes: ClassBreakdown
+    in_full: bool
 
 
 class Trained(NamedTuple):
@@ -101,7 +98,7 @@ class Validating(NamedTuple):
 
 Event = Union[
     Waiting, Compiled, DeviceChosen, FolderChosen, Trained, EpochEnded, Saved, Validating,
-    Extracting, StoppedEarly, Resumed, Finished, Began, Summary, PerClass, Weaknesses, Finding,
+    Extracting, StoppedEarly, Resumed, Finished, Began, Summary, PerClass, Finding,
     Record,
 ]  # fmt: skip
 Emit = Callable[[Event], None]

@@ -7,13 +7,14 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from PIL.Image import Resampling
 
+from ipucli.cluster.group import ProcessGroup
 from ipucli.core.errors import CheckError, RunError
-from ipucli.datasets.catalogue import Dataset, Storage
-from ipucli.engine.onnx.limits import onnx_fault
+from ipucli.datasets.catalogue import Dataset
+from ipucli.datasets.pictures import describe_preparation
+from ipucli.engine.inference import Output, onnx_fault
 from ipucli.engine.prepare import TrainedModel
-from ipucli.models.preparation import BILINEAR, Resizing
+from ipucli.planning.batch import Batch
 from ipucli.storage.atomic import writing
 from ipucli.system.installation import need_tensorflow
 
@@ -45,17 +46,20 @@ def export(model: TrainedModel, path: Path) -> float:
     if kind == "onnx" and (fault := onnx_fault(plan.graph)):
         raise fault
     need_tensorflow()
+    from ipucli.engine.backends.host.backend import HostBackend
     from ipucli.engine.export_formats import WRITERS
-    from ipucli.engine.nn.classifier import Classifier
 
     images = np.random.RandomState(0).randint(0, 256, (3, *plan.dataset.image_shape), np.uint8)
-    classifier = Classifier(plan, model.weights)
+    # In plain TensorFlow, so that no runtime is held against itself.
+    host = HostBackend(plan, ProcessGroup(), fast=False, tune_process=False)
+    forward = host.forward(Batch(len(images), 1, 1), Output.PROBABILITIES)
+    forward.load(model.weights)
     # On the same disk, so that it can be renamed into place. Folders are made only on success.
     above = next(folder for folder in path.absolute().parents if folder.exists())
     with writing(path), tempfile.TemporaryDirectory(".partial", f".{path.name}.", above) as scratch:
         partial = Path(scratch, "model")
-        reloaded = WRITERS[kind](model, classifier, _description(plan.dataset), partial)
-        apart = float(np.abs(reloaded(images) - classifier(images)).max())
+        reloaded = WRITERS[kind](model, _description(plan.dataset), partial)
+        apart = float(np.abs(reloaded(images) - forward(images)).max())
         if not apart <= _TOLERANCES[kind]:
             message = f"once reloaded, the model's outputs differ by {apart:.3g}"
             raise RunError(message, "check the checkpoint with `ipucli ckpt verify`")
@@ -66,14 +70,6 @@ def export(model: TrainedModel, path: Path) -> float:
 
 def _description(dataset: Dataset) -> dict[str, str]:
     """As JSON: the classes' names, and how a picture becomes the model's input."""
-    side, _, channels = dataset.image_shape
-    share = 224 / 256 if dataset.source.storage is Storage.TFRECORDS else 1.0
-    resizing = dataset.resizing or Resizing(BILINEAR, share)
-    preprocessing = {
-        "mode": "RGB" if channels == 3 else "L",
-        "side": side,
-        "crop_share": resizing.crop_share,
-        "filter": Resampling(resizing.filter).name,
-    }
+    preprocessing = describe_preparation(dataset.preparation)
     labels = [*map(dataset.class_name, range(dataset.classes))]
     return {"labels": json.dumps(labels), "preprocessing": json.dumps(preprocessing)}

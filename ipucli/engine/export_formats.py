@@ -15,17 +15,18 @@ from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.core.text import few
 from ipucli.engine.compat import tf, without_start_up_noise
-from ipucli.engine.nn.classifier import Classifier
+from ipucli.engine.data.scaling import as_model_input
+from ipucli.engine.inference import OnnxFunction
+from ipucli.engine.nn.keras_model import assign, build_model, named_weights
 from ipucli.engine.prepare import TrainedModel
 from ipucli.engine.protocols import Tensor
+from ipucli.engine.task import probabilities
 
 Reloaded = Callable[[Array], Array]
 
 
-def write_saved_model(
-    model: TrainedModel, classifier: Classifier, description: Mapping[str, str], path: Path
-) -> Reloaded:
-    _save(model, classifier, path)
+def write_saved_model(model: TrainedModel, description: Mapping[str, str], path: Path) -> Reloaded:
+    _save(model, path)
     (path / "assets.extra").mkdir()
     for name, text in description.items():
         (path / "assets.extra" / f"{name}.json").write_text(text)
@@ -33,20 +34,15 @@ def write_saved_model(
     return lambda x: np.asarray(loaded.signatures["serving_default"](images=x)["probabilities"])
 
 
-def write_onnx(
-    model: TrainedModel, classifier: Classifier, description: Mapping[str, str], path: Path
-) -> Reloaded:
+def write_onnx(model: TrainedModel, description: Mapping[str, str], path: Path) -> Reloaded:
     from ipucli.engine.onnx.model import classifier_in_onnx
-    from ipucli.engine.onnx.runtime import OnnxFunction
 
     path.write_bytes(classifier_in_onnx(model.plan, model.weights, description))
     return OnnxFunction(path.read_bytes())
 
 
-def write_tflite(
-    model: TrainedModel, classifier: Classifier, description: Mapping[str, str], path: Path
-) -> Reloaded:
-    _save(model, classifier, saved := path.with_name("saved"))
+def write_tflite(model: TrainedModel, description: Mapping[str, str], path: Path) -> Reloaded:
+    _save(model, saved := path.with_name("saved"))
     with without_start_up_noise(), contextlib.redirect_stdout(io.StringIO()):
         try:
             content = tf.lite.TFLiteConverter.from_saved_model(str(saved)).convert()
@@ -72,13 +68,17 @@ def write_tflite(
     return reloaded
 
 
-def _save(model: TrainedModel, classifier: Classifier, path: Path) -> None:
+def _save(model: TrainedModel, path: Path) -> None:
+    plan, layers = model.plan, build_model(model.plan, None, "float32")
+    assign(named_weights(layers), model.weights)
+
     def classify(images: Tensor) -> dict[str, Tensor]:
-        return {"probabilities": classifier.probabilities(images)}
+        logits = layers(as_model_input(plan, images), training=False)
+        return {"probabilities": probabilities(plan.dataset.task, logits)}
 
     # Only the variables are tracked, so that loading it needs nothing of Keras or of ipucli.
     module = tf.Module()
-    module.weights = list(classifier.model.weights)
+    module.weights = list(layers.weights)
     signature = [tf.TensorSpec([None, *model.plan.dataset.image_shape], tf.uint8, "images")]
     module.classify = tf.function(classify, input_signature=signature, autograph=False)
     try:

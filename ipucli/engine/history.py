@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import astuple, dataclass, field
-from typing import Any, Iterator, Mapping
+from typing import Iterator
 
+from ipucli.checkpoints.file import Memo
 from ipucli.engine.backends.interface import Execution
 from ipucli.engine.events import EpochEnded, Event, Trained
 from ipucli.planning.plan import Training
@@ -38,22 +39,22 @@ class Tally:
 class History:
     """Turns executions into records, and follows a plateau schedule's metric."""
 
-    def __init__(self, training: Training, batch_size: int, memo: Mapping[str, Any]) -> None:
+    def __init__(self, training: Training, batch_size: int, memo: Memo) -> None:
         self._steps, self._curve, self._batch_size = training.steps, training.curve, batch_size
-        self._unlogged, self._this_epoch = (Tally(*memo.get(key, ())) for key in ("log", "epoch"))
-        self._monitored: list[float] = [*memo.get("monitored", ())]
+        self._unlogged, self._this_epoch = Tally(*memo.log), Tally(*memo.epoch)
+        self._monitored: list[float] = [*memo.monitored]
         self._since_start, self._epoch_seconds = Tally(), 0.0
         self._first = Tally()  # It includes compiling.
         self.rate_factor = 1.0  # What a plateau schedule has multiplied the learning rate by.
         self._follow_plateau()
 
-    def memo(self) -> dict[str, object]:
+    def memo(self) -> Memo:
         """What a checkpoint must hold for a resumed run to have the same records and rates."""
-        tallies = {"log": astuple(self._unlogged), "epoch": astuple(self._this_epoch)}
+        log, epoch = astuple(self._unlogged), astuple(self._this_epoch)
         first, whole = self._first, self._since_start
         rest = (whole.updates - first.updates, whole.seconds - first.seconds)
         pace = [(first.updates, first.seconds), rest]
-        return {**tallies, "monitored": self._monitored, "pace": pace}
+        return Memo(log=log, epoch=epoch, monitored=self._monitored, pace=pace)
 
     @property
     def samples_per_second(self) -> float:

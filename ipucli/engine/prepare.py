@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Callable, Mapping, NamedTuple, Sequence
 
-from ipucli.checkpoints.config import resolve_for_scoring, stored_config
+from ipucli.checkpoints.config import resolve_for_scoring
 from ipucli.checkpoints.lookup import Checkpoint, checkpoint_path
 from ipucli.cluster import mpi
 from ipucli.cluster.group import ProcessGroup
@@ -21,12 +21,8 @@ from ipucli.core.arrays import Array
 from ipucli.core.errors import ConfigError, need_extra
 from ipucli.core.findings import Finding, Severity, passes
 from ipucli.core.kinds import INT32_MAX
-from ipucli.datasets.catalogue import Split
-from ipucli.datasets.samples import Samples
-from ipucli.datasets.summary import DataSummary
-from ipucli.datasets.trained_pictures import TrainedPictures
 from ipucli.engine.backends import selection
-from ipucli.engine.data.splits import load_data, local_path
+from ipucli.engine.data.splits import LoadedData, Scoring, load_data, local_path
 from ipucli.models.pretrained.known import HUB_PREFIX
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, judge
@@ -35,6 +31,13 @@ from ipucli.runs.config import known_seed, with_folders_config, with_pretrained_
 from ipucli.runs.retention import choose_checkpoint
 from ipucli.storage.cache import OnProgress, silently
 from ipucli.system.installation import find_installation
+
+_IN_FP32_ON_A_CPU = {
+    "backend": "cpu",
+    "precision": "32.32",
+    "bfloat16": False,
+    "fp_exceptions": False,
+}
 
 
 class Job(NamedTuple):
@@ -48,9 +51,7 @@ class Job(NamedTuple):
     source: str
     findings: tuple[Finding, ...]
     plan: Plan
-    data: Mapping[Split, Samples]
-    data_summary: DataSummary | None
-    data_memo: Mapping[str, object]
+    data: LoadedData
     group: ProcessGroup
     backend: selection.BackendChoice
     seed_was_drawn: bool
@@ -60,7 +61,7 @@ class Job(NamedTuple):
 
 
 class TrainedModel(NamedTuple):
-    """A checkpoint's plan and weights, for a use that needs no data and no IPU."""
+    """A checkpoint's plan and weights, for a use that needs no data and no IPU. It is in fp32."""
 
     plan: Plan
     weights: Mapping[str, Array]
@@ -80,10 +81,16 @@ def prepare_training(
 
 
 def prepare_evaluation(
-    flags: ConfigLayer, checkpoint: Checkpoint, progress: OnProgress = silently
+    flags: ConfigLayer,
+    checkpoint: Checkpoint,
+    progress: OnProgress = silently,
+    *,
+    chooses: bool = False,
 ) -> Job:
+    """If it `chooses`, the scores will decide which checkpoint is the run's best."""
     resolved = resolve_for_scoring(flags, checkpoint)
-    job = _prepare(resolved, progress, _trained_pictures(flags, checkpoint))
+    drawing = [each for each in flags.settings if each.name in ("validation-split", "split-seed")]
+    job = _prepare(resolved, progress, Scoring(checkpoint, chooses, bool(drawing)))
     source = job.source if resolved.name else f"the config in {checkpoint.title}"
     idle = _idle_flags(flags, Use.SCORING, job.findings)
     findings = (*job.findings, *(x for x in idle if x not in job.findings and not job.ignores(x)))
@@ -95,7 +102,7 @@ def prepare_model(
 ) -> TrainedModel:
     """Open a checkpoint for `predict` or `export`."""
     checkpoint, notes = choose_checkpoint(checkpoint_path(path, flags, progress), best=best)
-    verdict = judge(resolve_for_scoring(flags, checkpoint).settled(backend="cpu"), Launch())
+    verdict = judge(resolve_for_scoring(flags, checkpoint).settled(**_IN_FP32_ON_A_CPU), Launch())
     plan, idle = _plan(verdict), _idle_flags(flags, Use.MODEL, verdict.findings)
     notes += [finding for finding in idle if not verdict.resolved.ignores(finding)]
     weights = checkpoint.weights_for(plan.graph, plan.config.model_title)
@@ -123,7 +130,7 @@ def _idle_flags(flags: ConfigLayer, use: Use, findings: Sequence[Finding]) -> li
 def _prepare(
     resolved: Resolved,
     progress: OnProgress,
-    trained_on: TrainedPictures | None = None,
+    scoring: Scoring | None = None,
     spare_seed: int | None = None,
 ) -> Job:
     """Judge the config, check the machine, read the data, and judge again with what was found."""
@@ -139,7 +146,7 @@ def _prepare(
     plan = _plan(verdict)
     selection.check_installed(plan, installation)
     _check_reporters_installed(plan)
-    data = load_data(plan, progress, trained_on=trained_on)
+    data = load_data(plan, progress, scoring=scoring)
     if plan.training and plan.config.init_from and not plan.config.resume:
         local_path(plan.config.init_from, plan, progress)  # Now, while a signal still ends the job.
     if launch.poprun:  # Joined last, since popdist needs TensorFlow. poprun ends the others.
@@ -152,33 +159,20 @@ def _prepare(
     verdict = judge(settled, launch, backend.kind)
     plan = _plan(verdict)
     _check_same_plan(plan, group)
+    group.check_same("the fingerprint of the training pictures", data.fingerprint)
     notes = (*data.notes, *selection.backend_notes(plan))
     return Job(
         name=folder_name(resolved),
         source=resolved.title,
         findings=(*verdict.findings, *(note for note in notes if not resolved.ignores(note))),
         plan=plan,
-        data=data.splits,
-        data_summary=data.summary,
-        data_memo=data.memo,
+        data=data,
         group=group,
         backend=backend,
         seed_was_drawn=known is None,
         clock=lambda: time.monotonic() - began,
         ignores=resolved.ignores,
     )
-
-
-def _trained_pictures(flags: ConfigLayer, checkpoint: Checkpoint) -> TrainedPictures | None:
-    """Describe what the run trained on, if flags name a folder to score and no share of it."""
-    given = {setting.name for setting in flags.settings}
-    if not given & {"dataset-path", "config"} or given & {"validation-split", "split-seed"}:
-        return None
-    if not checkpoint.header:
-        return TrainedPictures.of({}, None, None)
-    config = stored_config(checkpoint).config
-    path = Path(config.dataset_path) if config.is_set("dataset-path") else None
-    return TrainedPictures.of(checkpoint.header.memo, path, config.train_size)
 
 
 def _check_reporters_installed(plan: Plan) -> None:

@@ -11,12 +11,13 @@ from pathlib import Path
 from signal import SIGALRM
 from typing import Iterable, Iterator, NamedTuple, Sequence
 
+from ipucli.core.arrays import Array
 from ipucli.core.errors import DeviceError, IpucliError, MachineError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.kinds import literal_path
 from ipucli.core.text import count
 from ipucli.datasets.catalogue import Split
-from ipucli.datasets.samples import Images, Unreadable
+from ipucli.datasets.samples import Unreadable
 from ipucli.engine import events
 from ipucli.engine.backends import selection
 from ipucli.engine.backends.interface import Backend
@@ -81,17 +82,17 @@ class Stopper:
 
 
 class Run(NamedTuple):
-    """`measured` are rates that go into the checkpoints, for `plan --like`."""
+    """The first of `feature_speeds` goes into the checkpoints, for `plan --like`."""
 
     job: Job
     listener: events.Emit
     stopper: Stopper
-    measured: dict[str, float]
+    feature_speeds: list[float]
     reporters: Sequence[Reporter] = ()
 
     @classmethod
     def of(cls, job: Job, listener: events.Emit, stop: StopFlag) -> Run:
-        return cls(job, listener, Stopper(job, stop), {})
+        return cls(job, listener, Stopper(job, stop), [])
 
     def emit(self, event: events.Event) -> None:
         """Tell the reporters, and then the listener, unless the config ignores it."""
@@ -120,7 +121,7 @@ class Run(NamedTuple):
         if done < total:
             self.stopper.stop_if_asked("while computing features")
         elif seconds:
-            self.measured.setdefault("features_per_second", total / seconds)
+            self.feature_speeds.append(total / seconds)
 
     @contextlib.contextmanager
     def reporting(
@@ -179,7 +180,7 @@ class LostInTraining:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._lost: dict[int, Unreadable] = {}
-        self._most = max(_MOST_NAMED, _MOST_OF_TRAINING * run.job.data[Split.TRAIN].size)
+        self._most = max(_MOST_NAMED, _MOST_OF_TRAINING * run.job.data.splits[Split.TRAIN].size)
         self.did_harm = False
 
     def check(self, images: int) -> MachineError | None:
@@ -194,19 +195,19 @@ class LostInTraining:
         return None
 
 
-def lost_in_validation(run: Run, size: int) -> list[int]:
-    """The indices that were not scored. With many, the score would not compare with others."""
-    lost = _gathered(run, Split.VALIDATION)
-    if error := _error(lost, min(max(1, _MOST_OF_VALIDATION * size), size - 1), Split.VALIDATION):
+def report_unscored(run: Run, split: Split, weights: Array) -> None:
+    """Say why each image with the weight 0 has it. With many, a score would compare with none."""
+    reasons = _gathered(run, split)
+    lost = {index: reason for index, reason in reasons.items() if not weights[index]}
+    if error := _error(
+        lost, min(max(1, _MOST_OF_VALIDATION * len(weights)), len(weights) - 1), split
+    ):
         raise error
     run.emit_all(_warning(fault, "it is not scored") for fault in [*lost.values()][:_MOST_NAMED])
-    return [*lost]
 
 
 def _gathered(run: Run, split: Split) -> dict[int, Unreadable]:
-    if isinstance(samples := run.job.data[split], Images):
-        return {}
-    by_instance = run.job.group.gather([*samples.lost.copy().items()])
+    by_instance = run.job.group.gather([*run.job.data.splits[split].lost.copy().items()])
     return {index: Unreadable(*fault) for own in by_instance for index, fault in own}
 
 

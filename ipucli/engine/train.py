@@ -8,6 +8,7 @@ from typing import Iterator
 import numpy as np
 
 from ipucli.checkpoints.file import Header, Progress, State, as_saved, as_trained
+from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.checkpoints.names import checkpoint_title
 from ipucli.cluster.hardware import usable_cores
 from ipucli.core.errors import CheckError, DivergedError, MachineError
@@ -23,7 +24,7 @@ from ipucli.engine.history import History
 from ipucli.engine.prepare import Job
 from ipucli.engine.run import LostInTraining, Run, StopFlag, StoppedError, new_run_id
 from ipucli.engine.validation import Validator, WeightsToScore, conclude_validation
-from ipucli.planning.plan import Plan, Training
+from ipucli.planning.plan import Training
 from ipucli.reporting.reporter import MetricsFile
 from ipucli.runs.changes import check_same_arithmetic
 from ipucli.runs.folder import RunFolder
@@ -50,13 +51,15 @@ def _train_in_folder(run: Run, training: Training, *, force: bool) -> None:
     # What can be refused comes before TensorFlow loads, and a new folder is made only after.
     fresh = None if plan.config.resume else fresh_start(plan)
     backend = None if plan.config.checkpoint_output_dir else run.open_backend()
-    request = FolderRequest(plan, total, job.data_memo, job.name, force, run.stopper.is_stopping)
+    request = FolderRequest(
+        plan, total, job.data.fingerprint, job.data.seen, job.name, force, run.stopper.is_stopping
+    )
     with open_folder(request, job.group, run.emit) as (folder, resumed, findings):
         run.emit(events.FolderChosen(folder.path))
         if resumed and resumed.path:
             run.emit(events.Resumed(resumed.path, resumed.update))
         run.emit_all(findings)
-        if _has_finished(plan, total, folder, resumed):
+        if _has_finished(job, total, folder, resumed):
             update = resumed.update if resumed else folder.scores[-1].update
             run.emit(events.Finished(update or total, total))
             if plan.validation:
@@ -67,15 +70,17 @@ def _train_in_folder(run: Run, training: Training, *, force: bool) -> None:
         run.emit_all(start.notes)
         backend = backend or run.open_backend()
         folder.write_config()
-        run_id = start.memo.get("run") or new_run_id()
+        run_id = start.memo.run or new_run_id()
         with folder.noting_failure(), run.reporting(folder, run_id) as reported:
             TrainingLoop(reported, training, backend, folder, start, run_id).run_to_the_end()
 
 
-def _has_finished(plan: Plan, total: int, folder: RunFolder, resumed: StartingPoint | None) -> bool:
+def _has_finished(job: Job, total: int, folder: RunFolder, resumed: StartingPoint | None) -> bool:
+    plan = job.plan
     if resumed is None:
         return folder.has_scored(total) or bool(reason_to_stop(plan.config, folder.scores))
     is_scored = folder.has_scored(resumed.update) and not plan.config.checkpoint_input_dir
+    is_scored &= Split.TEST not in job.data.splits or any(s.is_test for s in folder.scores[-1:])
     if is_scored and reason_to_stop(plan.config, folder.scores):
         return True
     return resumed.update >= total and (is_scored or not plan.validation)
@@ -100,7 +105,7 @@ class TrainingLoop:
         self._saved_update, self._saved_path = start.update, start.path
         self._lost = LostInTraining(run)
         self._arithmetic = (own := backend.arithmetic) and {**own, "processes": run.job.group.size}
-        self._memo_at_start = start.memo
+        self._arithmetic_at_start = start.memo.arithmetic
         self._is_compiled, self._signal = not backend.compiles, 0
         self._seconds_to_train = self._seconds_to_execute = self._seconds_to_validate = 0.0
 
@@ -111,9 +116,9 @@ class TrainingLoop:
             validator.validate_folder(config.checkpoint_input_dir)
         elif validator:
             self._validate(validator)
-        best = best_score(validator.scores if validator else self._folder.scores)
-        speed = self._history.samples_per_second
-        run.emit(events.Summary(best, self._seconds_to_train, speed, self._place))
+        best = best_score(config, validator.scores if validator else self._folder.scores)
+        test, speed = self._test(), self._history.samples_per_second
+        run.emit(events.Summary(best, self._seconds_to_train, speed, self._place, test))
         run.emit_all(noticed)
         if validator:
             conclude_validation(run, validator.scores, self._folder)
@@ -121,9 +126,9 @@ class TrainingLoop:
     def _train(self) -> Iterator[Finding]:
         """Run all remaining updates, and return what the back end noticed of them."""
         run, steps = self._run, self._steps
-        run.emit_all(check_same_arithmetic(self._memo_at_start, self._arithmetic))
+        run.emit_all(check_same_arithmetic(self._arithmetic_at_start, self._arithmetic))
         run.emit(events.Waiting("building the model"))
-        trainer = self._backend.trainer(self._training, run.job.data[Split.TRAIN])
+        trainer = self._backend.trainer(self._training, run.job.data.splits[Split.TRAIN])
         loading = run.job.clock()
         trainer.load(as_trained(self._state))  # A frozen backbone computes its features here.
         loading = run.job.clock() - loading if self._plan.features_once else 0
@@ -187,31 +192,55 @@ class TrainingLoop:
     def _validate(self, validator: Validator) -> EvalRecord:
         """Score the current weights, unless their score is on record."""
         run, update = self._run, self._update
-        if known := [score for score in self._folder.scores if score.update == update]:
+        scores = (score for score in self._folder.scores if score.update == update)
+        if known := [score for score in scores if score.split == run.job.data.scored.value]:
             return known[-1]
-        path = self._saved_path if self._saved_update == update else None
+        weights = self._current_weights()
         try:
             run.stopper.stop_if_asked("before validation", self._seconds_to_validate)
             began = run.job.clock()
-            score, _ = validator.validate(
-                WeightsToScore(self._state.weights, update, self._steps.epoch(update), path)
-            )
+            score, _ = validator.validate(weights)
             self._seconds_to_validate = run.job.clock() - began
             if update < self._steps.total_updates:  # On IPUs, the next chance is far off.
                 run.stopper.stop_if_asked("after validation", self._seconds_to_execute)
         except StoppedError as stopped:
-            if not path:
+            if not weights.path:
                 self._save(self._state)
             raise self._stopped_by(stopped.signal) from None
         return score
 
+    def _test(self) -> EvalRecord | None:
+        """Score the run's model on the test pictures, once all has been chosen."""
+        run, plan, folder = self._run, self._plan, self._folder
+        if not (plan.validation and Split.TEST in run.job.data.splits):
+            return None
+        if run.job.data.scored is Split.TEST:  # They have served as the last validation.
+            return folder.scores[-1]
+        best = folder.best if plan.config.early_stopping else None
+        if all(run.job.group.gather(bool(best and best.exists()))) and best:
+            weights = WeightsToScore.of(open_checkpoint(best), plan)
+        else:
+            weights = self._current_weights()
+        tester = Validator(run, plan.validation, self._backend, folder, Split.TEST)
+        try:
+            return tester.validate(weights).record
+        except StoppedError as stopped:
+            raise self._stopped_by(stopped.signal) from None
+
+    def _current_weights(self) -> WeightsToScore:
+        path = self._saved_path if self._saved_update == self._update else None
+        return WeightsToScore(
+            self._state.weights, self._update, self._steps.epoch(self._update), path
+        )
+
     def _save(self, state: State) -> None:
         run, plan, began = self._run, self._plan, self._run.job.clock()
         progress = Progress(plan.seed, self._update, self._steps.epoch(self._update))
-        memo = {**self._history.memo(), **run.job.data_memo, **run.measured, "run": self._id}
-        device, processes = self._backend.device, run.job.group.size
-        memo["machine"] = {"device": device, "processes": processes, "cores": usable_cores()}
-        memo["arithmetic"] = self._arithmetic
+        memo = self._history.memo()._replace(
+            run=self._id, data=run.job.data.fingerprint, arithmetic=self._arithmetic,
+            features_per_second=next(iter(run.feature_speeds), None),
+            backend=self._backend.device, processes=run.job.group.size, cores=usable_cores(),
+        )  # fmt: skip
         path = self._folder.save(Header(self._folder.config, progress, memo), state)
         if fault := self._folder.upload():
             run.emit(upload_warning(fault))
@@ -226,7 +255,7 @@ class TrainingLoop:
         run.emit(events.Waiting("compiling"))
         trainer.use(synthetic(self._plan.dataset, Split.TRAIN))
         trainer.train(self._update, self._steps.stretch_end(self._update), lambda _: False)
-        trainer.use(run.job.data[Split.TRAIN])
+        trainer.use(run.job.data.splits[Split.TRAIN])
         trainer.load(state)
         self._is_compiled = True
         run.emit(events.Compiled(run.job.clock() - began))
@@ -271,12 +300,12 @@ def compile_only(run: Run) -> None:
     with run.keeping_device_errors():
         if plan.training:
             run.emit(Waiting("compiling training"))
-            trainer = backend.trainer(plan.training, job.data[Split.TRAIN])
+            trainer = backend.trainer(plan.training, job.data.splits[Split.TRAIN])
             trainer.load(state)
             trainer.train(0, plan.training.steps.updates_per_execution, lambda _: False)
             run.stopper.stop_if_asked("after compiling training")
         if plan.validation:
             run.emit(Waiting("compiling validation"))
-            scorer = backend.scorer(plan.validation, job.data[Split.VALIDATION])
+            scorer = backend.scorer(plan.validation, job.data.splits[job.data.scored])
             scorer.score(state.weights, lambda _: None)
     run.emit(Compiled(job.clock() - began))

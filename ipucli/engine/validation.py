@@ -12,11 +12,10 @@ from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
 from ipucli.core.arrays import Array
 from ipucli.core.errors import DivergedError
 from ipucli.datasets.catalogue import Split
-from ipucli.datasets.samples import Images
 from ipucli.engine.backends.interface import Backend, Scorer
 from ipucli.engine.data.splits import local_path
 from ipucli.engine.events import Validating, Waiting
-from ipucli.engine.run import Run, lost_in_validation
+from ipucli.engine.run import Run, report_unscored
 from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
 from ipucli.reporting.predictions import Predictions
@@ -47,12 +46,21 @@ class Validator:
     """One model serves all of a run's validations, so it is compiled once.
 
     `scores` are all of them, with those that the `folder` has from before the run was resumed.
+    It scores the Plan's validation, unless it is given another `split`.
     """
 
     def __init__(
-        self, run: Run, validation: Validation, backend: Backend, folder: RunFolder | None = None
+        self,
+        run: Run,
+        validation: Validation,
+        backend: Backend,
+        folder: RunFolder | None = None,
+        split: Split | None = None,
     ) -> None:
-        self._run, self._validation, self._backend, self._folder = run, validation, backend, folder
+        self._run, self._backend, self._folder = run, backend, folder
+        self._split = split or run.job.data.scored
+        self._samples = run.job.data.splits[self._split]
+        self._validation = validation._replace(size=self._samples.size)
         self.scores: list[EvalRecord] = [*folder.scores] if folder else []
 
     def validate(self, weights: WeightsToScore) -> Evaluation:
@@ -65,29 +73,29 @@ class Validator:
         run.stopper.stop_if_asked("before validation")
         if self._backend.compiles:
             run.emit(Waiting("compiling, attaching to IPUs and validating"))
-        if not isinstance(samples := run.job.data[Split.VALIDATION], Images):
-            samples.lost.clear()  # They may be back.
-        own_rows = self._scorer.score(weights.arrays, progress)
-        scored = np.delete(np.arange(size), lost_in_validation(run, size))
-        placed = self._validation.in_global_order(own_rows, run.job.plan.launch.instance)
-        rows = run.job.group.sum(placed)[scored]
-        if not np.isfinite(rows).all():
+        own = self._scorer.score(weights.arrays, progress)
+        rows = np.stack([*own.values()], axis=1)
+        rows = run.job.group.sum(
+            self._validation.in_global_order(rows, run.job.plan.launch.instance)
+        )
+        columns = dict(zip(own, rows[:size].T))
+        report_unscored(run, self._split, columns["weight"])
+        scored = np.flatnonzero(columns["weight"])
+        if not np.isfinite(rows[scored]).all():
             hint = "the run had diverged; try an earlier checkpoint"
             raise DivergedError(
                 f"the outputs of {weights.path or 'the model'} are not finite", hint
             )
-        label, predicted, confidence, loss, rank = rows.T
-        predictions = Predictions(
-            label.astype(int), predicted.astype(int), confidence, loss, rank, scored
-        )
+        predictions = Predictions.of(columns, scored)
         record = EvalRecord(
             weights.update,
             weights.epoch,
             predictions.mean_loss,
             predictions.accuracy,
-            len(rows),
+            len(scored),
             str(weights.path) if weights.path else None,
             predictions.top5_accuracy,
+            self._split.value,
         )
         run.emit(record)
         self.scores.append(record)
@@ -107,7 +115,7 @@ class Validator:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return self._backend.scorer(self._validation, self._run.job.data[Split.VALIDATION])
+        return self._backend.scorer(self._validation, self._samples)
 
 
 def check_same_checkpoints(run: Run, checkpoints: Sequence[Checkpoint]) -> None:

@@ -65,7 +65,6 @@ class Builder:
         self._shapes = {INPUT: input_shape}
         self._layers: dict[str, Layer] = {}
         self.first_weights: FirstWeights | None = None
-        self.renamed: dict[str, str] = {}
 
     def shape(self, name: str) -> Shape:
         return self._shapes[name]
@@ -104,4 +103,4 @@ class Builder:
                 distance[source] = max(distance.get(source, 0), distance[layer.name] + 1)
         order = sorted(met, key=lambda name: (-distance[name], met[name]))
         layers = tuple(self._layers[name] for name in order)
-        return Graph(self._shapes[INPUT], layers, self.first_weights, renamed=self.renamed)
+        return Graph(self._shapes[INPUT], layers, self.first_weights)

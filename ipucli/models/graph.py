@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Callable, Mapping, NamedTuple, Tuple
 
 from ipucli.core.arrays import Array
-from ipucli.models.operations import BatchNorm, Conv, Operation
+from ipucli.models.operations import BatchNorm, Operation
 from ipucli.models.weights import Role, Shape, Weight
 
 INPUT = "input_1"
@@ -59,7 +59,6 @@ class Graph:
     """`layers` are in execution order, without the input. The last one gives logits.
 
     A user's model may bring `first_weights` for a seed, and further `losses` and `metrics`.
-    `renamed` maps what an earlier release called a layer to its name today.
     """
 
     input_shape: Shape
@@ -67,7 +66,6 @@ class Graph:
     first_weights: FirstWeights | None = None
     losses: Measures = ()
     metrics: Measures = ()
-    renamed: Mapping[str, str] = field(default_factory=dict)
 
     def has(self, kind: type[Operation]) -> bool:
         return any(isinstance(layer.operation, kind) for layer in self.layers)
@@ -120,12 +118,6 @@ class Graph:
         return sum(layer.flops for layer in self.layers)
 
     @property
-    def is_mostly_3x3(self) -> bool:
-        """Whether over half of the FLOPs are in 3x3 convolutions of stride 1."""
-        convs = ((x.flops, x.operation) for x in self.layers if isinstance(x.operation, Conv))
-        return 2 * sum(n for n, conv in convs if (conv.kernel, conv.stride) == (3, 1)) > self.flops
-
-    @property
     def parameters(self) -> int:
         return sum(layer.parameters for layer in self.layers)
 
@@ -148,8 +140,3 @@ class Graph:
     def moving_statistics(self) -> list[str]:
         """The names of the statistics that training changes."""
         return [n for n, w in self.weights.items() if w.role is Role.STATISTIC and not w.frozen]
-
-    def with_current_names(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        """A checkpoint's weights or optimizer state, under the names that the layers have today."""
-        parts = ((*name.partition("/"), array) for name, array in arrays.items())
-        return {self.renamed.get(layer, layer) + slash + rest: a for layer, slash, rest, a in parts}

@@ -87,14 +87,9 @@ def replay(network: Network, net: Builder, x: str) -> str:
         axes = (operation or op.Norm).input_axes
         if len(set(shapes)) > 1 or axes not in (None, len(shapes[0])):
             raise ValueError(f"{name} cannot take the shapes {shapes}")
-        if operation:
-            x = net.add(name, operation, *sources)
-        else:
-            x = net.norm(name, *sources)
-            # Checkpoints of format 1 may have "gn" for each "bn" in a group norm layer's name.
-            if (former := name.replace("bn", net.norm_abbreviation)) not in network._nodes:
-                net.renamed[former] = name
-        names[name] = x
+        x = names[name] = (
+            net.add(name, operation, *sources) if operation else net.norm(name, *sources)
+        )
         if min(net.shape(x)) < 1:
             raise ValueError(f"{name} has no output left for images of {shapes[0]}")
     if are_classifiers[-1:] != [True] or sum(are_classifiers) > 1:

@@ -1,23 +1,37 @@
-"""How a published model wants its pictures resized and scaled."""
+"""How a picture becomes a model's input. Every data set and every published model has one way."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from enum import Enum
+from typing import NamedTuple, Union
 
-# Pillow's numbers for its filters.
-BILINEAR, BICUBIC = 2, 3
+from ipucli.models.weights import Shape
+
+# In the order of Pillow's numbers for them.
+PILLOW_FILTERS = ("NEAREST", "LANCZOS", "BILINEAR", "BICUBIC", "BOX", "HAMMING")
+BILINEAR, BICUBIC = PILLOW_FILTERS[2:4]
+# It does not smooth as it shrinks. The application's checkpoints were trained with it.
+TF1_BILINEAR = "TF1_BILINEAR"
 
 
 class Resizing(NamedTuple):
     """The short side is resized until a square is `crop_share` of it, and the middle is kept.
 
-    Without a `crop_share`, the whole picture is squashed into the square. An odd margin is
-    rounded to even if it `rounds_margin`, and otherwise down.
+    Without a `crop_share`, the whole picture is squashed into the square. With a `rounding`, the
+    picture is resized to whole pixels, and an odd margin is rounded "down" or to "even".
     """
 
-    filter: int
-    crop_share: float | None
-    rounds_margin: bool = False
+    filter: str = BILINEAR
+    crop_share: float | None = 1.0
+    rounding: str | None = None
+
+
+class Scaling(Enum):
+    """How pixels from 0 to 255 become the model's input."""
+
+    UNIT = "divided by 255"
+    PER_IMAGE = "each image to mean 0 and deviation 1"
+    NONE = "as they are, since they are no pixels but a backbone's features"
 
 
 class ChannelScaling(NamedTuple):
@@ -27,10 +41,26 @@ class ChannelScaling(NamedTuple):
     deviation: tuple[float, ...]
 
 
+AnyScaling = Union[Scaling, ChannelScaling]
 IMAGENET_SCALING = ChannelScaling((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 
 class Preparation(NamedTuple):
-    side: int
-    resizing: Resizing
-    scaling: ChannelScaling
+    """A picture is resized to `shape`, and its pixels are then scaled.
+
+    If it `drafts`, a JPEG is decoded at a reduced size. Small images that a pretrained model
+    takes enlarged have a `native_shape`, which any other picture is first brought to as well.
+    """
+
+    shape: Shape
+    scaling: AnyScaling
+    resizing: Resizing = Resizing()
+    drafts: bool = True
+    native_shape: Shape | None = None
+
+    @property
+    def side(self) -> int:
+        return self.shape[0]
+
+    def with_side(self, side: int | None) -> Preparation:
+        return self._replace(shape=(side, side, self.shape[-1])) if side else self

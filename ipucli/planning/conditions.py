@@ -82,8 +82,8 @@ CONDITIONS = {
         lambda run: DATASETS[run.config.dataset].source.reads_dataset_path),
     When.RESIZED_PICTURES: Condition("dataset", "the data set has one size of image",
         lambda run: run.dataset.source.resizes or run.config.pretrained),
-    When.HELD_OUT_SHARE: Condition("dataset", "the data set has its own split",
-        lambda run: run.dataset.source.holds_out),
+    When.OWN_PICTURES: Condition("dataset", "the data set has its own labels and splits",
+        lambda run: run.dataset.source.is_own_pictures),
     When.PUBLISHED_FILES: Condition("dataset", "there is nothing that can be downloaded",
         lambda run: run.config.pretrained
         or (run.dataset.source.downloads and not run.config.synthetic_data)),

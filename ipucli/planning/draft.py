@@ -11,7 +11,7 @@ from ipucli.cluster.hardware import BACKENDS, CHIPS, IPU, BackendKind, Chip
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
-from ipucli.datasets.catalogue import Dataset, Storage
+from ipucli.datasets.catalogue import ColumnChoices, Dataset, Storage
 from ipucli.models.builder import NormChoice
 from ipucli.models.catalogue import Model, build_graph
 from ipucli.models.fine_tuning import first_trained_layer, for_training
@@ -112,7 +112,7 @@ class Draft:
     def dataset(self) -> Dataset:
         config = self.config
         published = self.resolved.catalogue.datasets[config.dataset]
-        names, shape = config.class_names or published.class_names, published.image_shape
+        names = config.class_names or published.class_names
         figures = {
             "num-classes": config.num_classes or len(names) or published.classes,
             "train-size": config.train_size or published.train_size,
@@ -120,10 +120,9 @@ class Draft:
         }
         needed = {"num-classes": True, "train-size": config.training}
         missing = (name for name, figure in figures.items() if not figure)
-        if config.image_size and published.source.resizes:
-            shape = (config.image_size, config.image_size, shape[-1])
+        side = config.image_size if published.source.resizes else None
         dataset = published._replace(
-            image_shape=shape,
+            preparation=published.preparation.with_side(side),
             classes=figures["num-classes"] or _ASSUMED_CLASSES,
             train_size=figures["train-size"] or _ASSUMED_UPDATES * max(1, self.batch.size),
             validation_size=figures["validation-size"] or _ASSUMED_UPDATES,
@@ -131,6 +130,7 @@ class Draft:
             class_names=_one_for_each_class(names, figures["num-classes"]),
             validation_split=config.validation_split,
             split_seed=config.split_seed,
+            columns=ColumnChoices(config.label_column, config.group_column, config.group_pattern),
             assumed=tuple(name for name in missing if needed.get(name, config.validation)),
         )
         with contextlib.suppress(UndecidableError):  # The data's size can be judged all the same.

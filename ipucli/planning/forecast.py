@@ -17,6 +17,7 @@ _SAVED_BYTES_PER_SECOND = 200e6
 # Training is a forward pass, and a backward pass that costs twice as much.
 _HOST_TRAINING_OVER_SCORING = 3
 _HDF5_BYTES_PER_ARRAY, _BYTES_PER_FILE, _BYTES_PER_RECORD = 1536, 32 * 1024, 256
+_BYTES_PER_DIGEST = 8
 
 
 class Trial(NamedTuple):
@@ -166,4 +167,7 @@ def disk_bytes(plan: Plan) -> int:
     copies = plan.launch.instances if config.ckpt_all_instances else 1
     logs = -(-steps.total_updates // steps.updates_per_log) if steps.updates_per_log else 0
     records = _BYTES_PER_RECORD * (logs + validations)
-    return held * copies * checkpoint_bytes(plan) + records + _BYTES_PER_FILE
+    pictures = plan.dataset.train_size + plan.dataset.validation_size
+    pictures *= plan.dataset.source.is_own_pictures
+    each = checkpoint_bytes(plan) + _BYTES_PER_DIGEST * pictures
+    return held * copies * each + records + _BYTES_PER_RECORD * pictures + _BYTES_PER_FILE

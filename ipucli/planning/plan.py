@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Iterator, NamedTuple
 
 from ipucli.cluster.hardware import BackendKind
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import OPTIONS, Config
 from ipucli.datasets.catalogue import Dataset
-from ipucli.models.graph import Graph
+from ipucli.models.graph import INPUT, Graph
+from ipucli.models.preparation import Preparation, Scaling
 from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.pipeline import Placement, Stage
 from ipucli.planning.steps import Steps, event_rates
@@ -82,6 +83,17 @@ class Plan:
     def main_placement(self) -> Placement:
         """Training's, or without training, validation's."""
         return self.placement if self.training else self.validation_placement
+
+    def on_features(self) -> Plan:
+        """The Plan for the last layer alone, whose images are the outputs of the one before."""
+        *_, before, last = self.graph.layers
+        layers, shape = (last._replace(inputs=(INPUT,)),), before.output_shape
+        return replace(
+            self,
+            graph=replace(self.graph, input_shape=shape, layers=layers),
+            dataset=self.dataset._replace(preparation=Preparation(shape, Scaling.NONE)),
+            config=replace(self.config, eight_bit_transfer=False),
+        )
 
     def adjustments(self) -> Iterator[Adjustment]:
         """Every value that will not run as it was asked for."""

@@ -19,7 +19,8 @@ class Steps(NamedTuple):
     """A period of 0 means never. Every event falls between two executions.
 
     A pass goes once through the data. It is as long as an epoch, unless
-    `weight-updates-per-epoch` or `limit-train-batches` says otherwise.
+    `weight-updates-per-epoch` or `limit-train-batches` says otherwise. Early stopping
+    `saves_to_validate`, since any validation's weights may prove the best.
     """
 
     updates_per_pass: int
@@ -30,6 +31,7 @@ class Steps(NamedTuple):
     updates_per_checkpoint: int
     first_checkpoint: int
     updates_per_validation: int
+    saves_to_validate: bool = False
 
     def epoch(self, update: int) -> float:
         return update / self.updates_per_epoch
@@ -42,16 +44,25 @@ class Steps(NamedTuple):
         return range(self.first_checkpoint, self.total_updates, self.updates_per_checkpoint)
 
     @property
+    def _further_checkpoints(self) -> list[int]:
+        period = self.saves_to_validate and self.updates_per_validation
+        validations = range(period, self.total_updates, period) if period else ()
+        return [update for update in validations if update not in self.periodic_checkpoints]
+
+    @property
     def checkpoint_count(self) -> int:
-        return len(self.periodic_checkpoints) + bool(self.updates_per_checkpoint)
+        before_end = len(self.periodic_checkpoints) + len(self._further_checkpoints)
+        return before_end + bool(self.updates_per_checkpoint)
 
     @property
     def checkpoint_updates(self) -> list[int]:
-        return [*self.periodic_checkpoints, self.total_updates][: self.checkpoint_count]
+        before_end = sorted([*self.periodic_checkpoints, *self._further_checkpoints])
+        return [*before_end, self.total_updates][: self.checkpoint_count]
 
     def saves_at(self, update: int) -> bool:
-        at_end = update == self.total_updates
-        return bool(self.updates_per_checkpoint) and (at_end or update in self.periodic_checkpoints)
+        is_due = update == self.total_updates or update in self.periodic_checkpoints
+        is_due |= self.saves_to_validate and self.validates_at(update)
+        return bool(self.updates_per_checkpoint) and is_due
 
     def logs_at(self, update: int) -> bool:
         at_end = update == self.total_updates
@@ -97,6 +108,7 @@ def plan_steps(config: Config, batch: Batch, train_size: int) -> Steps:
         per_checkpoint,
         first,
         per_validation,
+        bool(config.early_stopping and per_checkpoint),
     )
 
 

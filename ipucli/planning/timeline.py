@@ -28,7 +28,7 @@ class Work(NamedTuple):
         return self.forward + self.backward
 
 
-class Task(NamedTuple):
+class Turn(NamedTuple):
     ipu: int
     micro_batch: int
     is_backward: bool
@@ -45,7 +45,7 @@ class Timeline(NamedTuple):
     def slowest_stage(self) -> int:
         return max(range(len(self.work)), key=lambda stage: self.work[stage].time)
 
-    def tasks(self, micro_batches: int) -> Iterator[Task]:
+    def tasks(self, micro_batches: int) -> Iterator[Turn]:
         places = [(ipu, False, work.forward) for ipu, work in zip(self.mapping, self.work)]
         gap = 1
         if any(work.backward for work in self.work):
@@ -57,7 +57,7 @@ class Timeline(NamedTuple):
             for place in range(tick % gap, min(tick + 1, len(places)), gap):
                 ipu, is_backward, cost = places[place]
                 if (number := (tick - place) // gap) < micro_batches:
-                    yield Task(ipu, number, is_backward, free[ipu], free[ipu] + cost)
+                    yield Turn(ipu, number, is_backward, free[ipu], free[ipu] + cost)
                     free[ipu] += cost
             now = max(free.values())
 

@@ -13,13 +13,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ipucli.core.errors import UsageError
-from ipucli.core.text import csv_row, readable
+from ipucli.core.text import readable
 from ipucli.datasets.catalogue import Dataset
 from ipucli.datasets.samples import Samples
-from ipucli.datasets.showing import sample_name, sample_picture
 from ipucli.reporting import mistakes
 from ipucli.reporting.mistakes import ClassBreakdown, ConfusedPair
-from ipucli.reporting.predictions import Predictions
+from ipucli.reporting.predictions import Predictions, as_csv
 from ipucli.storage.atomic import replace_file, writing
 
 PAGE, TABLE = "index.html", "predictions.csv"
@@ -75,21 +74,11 @@ def write_report(folder: Path, scored: ReportSubject) -> Path:
     """Returns the page's path."""
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    # A name that is not UTF-8 keeps its bytes in the table, so that the file can be found.
-    replace_file(folder / TABLE, (row.encode(errors="surrogateescape") for row in _rows(scored)))
+    rows = scored.predictions.rows(scored.dataset, scored.samples)
+    by_name = ((row.file, row.label_name, row.predicted_name, row.confidence) for row in rows)
+    replace_file(folder / TABLE, as_csv(["file", "label", "predicted", "confidence"], by_name))
     replace_file(folder / PAGE, readable(_page(scored)).encode())
     return folder / PAGE
-
-
-def _rows(scored: ReportSubject) -> Iterator[str]:
-    found, name = scored.predictions, scored.dataset.class_name
-    yield csv_row(["file", "label", "predicted", "confidence"])
-    for index, label, predicted, sure in zip(
-        found.position, found.label, found.predicted, found.confidence
-    ):
-        yield csv_row(
-            [sample_name(scored.samples, index), name(label), name(predicted), f"{sure:.7f}"]
-        )
 
 
 def _page(scored: ReportSubject) -> str:
@@ -133,13 +122,13 @@ def _surest_mistakes(scored: ReportSubject) -> Iterator[Mistake]:
     for row in np.lexsort((-found.loss, -found.confidence)):
         if found.label[row] != found.predicted[row]:
             index, labels = int(found.position[row]), (found.label[row], found.predicted[row])
-            file, thumbnail = sample_name(scored.samples, index), _thumbnail(scored.samples, index)
+            file, thumbnail = scored.samples.name(index), _thumbnail(scored.samples, index)
             yield Mistake(file, *labels, found.confidence[row], thumbnail)
 
 
 def _thumbnail(samples: Samples, index: int) -> str:
     try:
-        picture = sample_picture(samples, index, _THUMBNAIL_SIDE).convert("RGB")
+        picture = samples.picture(index, _THUMBNAIL_SIDE).convert("RGB")
     except Exception:  # It was read a moment ago, and the report is worth having without it.
         return ""
     jpeg, size = io.BytesIO(), (_THUMBNAIL_SIDE, _THUMBNAIL_SIDE)

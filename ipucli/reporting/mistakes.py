@@ -33,15 +33,6 @@ class ConfusedPair(NamedTuple):
     share: float
 
 
-class ClassScore(NamedTuple):
-    """`confused_with` is the wrong class that its images get most often."""
-
-    label: int
-    samples: int
-    accuracy: float
-    confused_with: int | None
-
-
 class ClassBreakdown(NamedTuple):
     """Each class's quality, the worst first, and the confusion matrix, the largest cell first."""
 
@@ -53,14 +44,9 @@ class ClassBreakdown(NamedTuple):
         return [cell for cell in self.cells if cell.label != cell.predicted]
 
     @property
-    def scores(self) -> list[ClassScore]:
-        """Of each class that has images, in the order of the labels."""
-        rivals = {pair.label: pair.predicted for pair in reversed(self.confused_pairs)}
-        return [
-            ClassScore(each.label, each.images, each.recall, rivals.get(each.label))
-            for each in sorted(self.qualities)
-            if each.images
-        ]
+    def rivals(self) -> dict[int, int]:
+        """For a class, the wrong one that its images get most often."""
+        return {pair.label: pair.predicted for pair in reversed(self.confused_pairs)}
 
 
 class ConfidenceBin(NamedTuple):

@@ -3,11 +3,26 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Iterable, Iterator, Mapping, NamedTuple, Sequence
 
 from ipucli.core.arrays import Array
 from ipucli.core.errors import UsageError
+from ipucli.core.text import csv_row
+from ipucli.datasets.catalogue import Dataset
+from ipucli.datasets.samples import Samples
 from ipucli.storage.atomic import write_output
+
+
+class PredictionRow(NamedTuple):
+    """The columns of `--predictions`, in which `position` is called index."""
+
+    position: int
+    label: int
+    predicted: int
+    confidence: str
+    file: str
+    label_name: str
+    predicted_name: str
 
 
 class Predictions(NamedTuple):
@@ -24,6 +39,14 @@ class Predictions(NamedTuple):
     rank: Array
     position: Array
 
+    @classmethod
+    def of(cls, columns: Mapping[str, Array], position: Array) -> Predictions:
+        """From the task's columns, for the images at these positions."""
+        found = cls(
+            **{name: columns[name][position] for name in cls._fields[:-1]}, position=position
+        )
+        return found._replace(label=found.label.astype(int), predicted=found.predicted.astype(int))
+
     @property
     def accuracy(self) -> float:
         return float((self.predicted == self.label).mean())
@@ -36,10 +59,20 @@ class Predictions(NamedTuple):
     def top5_accuracy(self) -> float:
         return float((self.rank < 5).mean())
 
-    def write_csv(self, path: Path) -> None:
-        rows = zip(self.position, self.label, self.predicted, self.confidence)
-        lines = (f"{i},{label},{predicted},{sure:.7f}\n" for i, label, predicted, sure in rows)
-        write_output(path, ("index,label,predicted,confidence\n" + "".join(lines)).encode())
+    def rows(self, dataset: Dataset, samples: Samples) -> Iterator[PredictionRow]:
+        for row in zip(self.position, self.label, self.predicted, self.confidence):
+            index, label, predicted = map(int, row[:3])
+            names = samples.name(index), dataset.class_name(label), dataset.class_name(predicted)
+            yield PredictionRow(index, label, predicted, f"{row[3]:.7f}", *names)
+
+
+def as_csv(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[bytes]:
+    """A name that is not UTF-8 keeps its bytes, so that the file can be found."""
+    return (csv_row(row).encode(errors="surrogateescape") for row in (heading, *rows))
+
+
+def write_predictions(path: Path, rows: Iterable[PredictionRow]) -> None:
+    write_output(path, as_csv(["index", *PredictionRow._fields[1:]], rows))
 
 
 def check_csv_place(path: Path) -> None:

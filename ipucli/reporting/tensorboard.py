@@ -51,7 +51,7 @@ class TensorBoard(Reporter):
         else:
             return
         event = Event(step=record.update)
-        phase = "train" if isinstance(record, TrainRecord) else "validation"
+        phase = "train" if isinstance(record, TrainRecord) else record.split
         for name, value in own.items():
             event.summary.value.add(tag=f"{phase}/{name}", simple_value=value)
         self._write(event)

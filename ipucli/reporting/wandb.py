@@ -58,7 +58,7 @@ class Wandb(Reporter):
             own = {"loss": record.loss, "training_accuracy": record.accuracy, "lr": record.lr}
             own.update(record.extras, throughput=record.samples_per_second)
         elif isinstance(record, EvalRecord):
-            own = {"validation_accuracy": record.accuracy, "validation_loss": record.loss}
+            own = {f"{record.split}_accuracy": record.accuracy, f"{record.split}_loss": record.loss}
         else:
             self._log(record._asdict())
             return

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Mapping, NamedTuple
+from typing import Iterator, Mapping, NamedTuple
 
 from ipucli.checkpoints.config import stored_config
 from ipucli.checkpoints.lookup import Checkpoint
@@ -50,11 +50,9 @@ def check_changes(changes: list[OptionChange], plan: Plan, *, force: bool) -> It
     return iter(findings)
 
 
-def check_same_data(
-    stored: Mapping[str, object], now: Mapping[str, object], *, force: bool
-) -> list[Finding]:
-    """Compare the fingerprints of the training pictures and labels, if both memos have one."""
-    if "data" not in stored or "data" not in now or stored["data"] == now["data"]:
+def check_same_data(stored: str, now: str, *, force: bool) -> list[Finding]:
+    """Compare the fingerprints of the training pictures and labels, where there are both."""
+    if not (stored and now) or stored == now:
         return []
     message = "the training pictures or their classes have changed since the checkpoint"
     finding = Finding("config-changed", Severity.WARNING, message, None, "dataset-path")
@@ -64,9 +62,8 @@ def check_same_data(
     return [finding]
 
 
-def check_same_arithmetic(memo: Mapping[str, Any], now: Mapping[str, object]) -> list[Finding]:
+def check_same_arithmetic(before: Mapping[str, object], now: Mapping[str, object]) -> list[Finding]:
     """A CPU that adds in another order ends with other last bits."""
-    before = memo.get("arithmetic", {})
     changed = [name for name in now if before.get(name, now[name]) != now[name]]
     if not changed:
         return []

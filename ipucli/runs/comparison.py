@@ -21,7 +21,14 @@ from ipucli.runs.files import (
     METRICS_FILE,
     read_config_file,
 )
-from ipucli.runs.metrics import EvalRecord, TrainRecord, read_records, reason_to_stop
+from ipucli.runs.metrics import (
+    EvalRecord,
+    TrainRecord,
+    best_score,
+    comparable,
+    read_records,
+    reason_to_stop,
+)
 from ipucli.storage.lock import LOCK_FILE, SILENT_SECONDS
 
 # A folder of sweeps holds its runs two levels down.
@@ -35,12 +42,9 @@ class RunHistory(NamedTuple):
     options: Mapping[str, Any]
     logs: list[TrainRecord]
     scores: list[EvalRecord]
+    best: EvalRecord | None
     state: str
     seconds: float | None
-
-    @property
-    def best(self) -> EvalRecord | None:
-        return max(self.scores, key=lambda score: score.accuracy, default=None)
 
 
 class Ranking(NamedTuple):
@@ -119,8 +123,9 @@ def _read_run(folder: Path) -> RunHistory:
     records = read_records(folder / METRICS_FILE)
     logs = [each for each in records if isinstance(each, TrainRecord)]
     scores = sorted((r for r in records if isinstance(r, EvalRecord)), key=lambda r: r.update or 0)
-    state = _state(folder, resolved.config, logs, scores)
-    return RunHistory(folder, options, logs, scores, state, _seconds(folder, resolved.config, logs))
+    config, scores = resolved.config, comparable(scores)
+    state, seconds = _state(folder, config, logs, scores), _seconds(folder, config, logs)
+    return RunHistory(folder, options, logs, scores, best_score(config, scores), state, seconds)
 
 
 def _seconds(folder: Path, config: Config, logs: Sequence[TrainRecord]) -> float | None:
@@ -130,7 +135,7 @@ def _seconds(folder: Path, config: Config, logs: Sequence[TrainRecord]) -> float
     if config.freeze != "none":
         from ipucli.runs.timing import newest_memo  # Other runs need not wait for h5py.
 
-        speed = newest_memo(folder).get("features_per_second")
+        speed = newest_memo(folder).features_per_second
         seconds += (config.train_size or 0) / speed if speed else 0
     return seconds or None
 

@@ -9,6 +9,7 @@ from ipucli.config.resolve import Resolved, Resolver
 from ipucli.core.kinds import literal_path
 
 CONFIG_FILE = "config.yml"
+PICTURES_FILE = "pictures.csv"
 METRICS_FILE = "metrics.jsonl"
 FAILURE_FILE = "failure.txt"
 # In the folder above those of a sweep's points.

@@ -14,9 +14,20 @@ from ipucli.checkpoints.file import Header, State, read_whole, write_checkpoint
 from ipucli.checkpoints.lookup import CheckpointFile, checkpoint_paths, list_folder
 from ipucli.checkpoints.names import checkpoint_name
 from ipucli.cluster.group import ProcessGroup
+from ipucli.config.options import Config
+from ipucli.config.writer import config_yaml
 from ipucli.core.errors import CheckError, DamageError, IpucliError, MachineError, RunError
+from ipucli.datasets.own_pictures.hold_out import SeenPictures
+from ipucli.datasets.own_pictures.table import TABLE_HEADING, table_as_csv
 from ipucli.runs.config import is_sweep_folder
-from ipucli.runs.files import CONFIG_FILE, CONFIG_HEADING, FAILURE_FILE, METRICS_FILE, TOKEN_FILE
+from ipucli.runs.files import (
+    CONFIG_FILE,
+    CONFIG_HEADING,
+    FAILURE_FILE,
+    METRICS_FILE,
+    PICTURES_FILE,
+    TOKEN_FILE,
+)
 from ipucli.runs.metrics import EvalRecord, Record, append_record, best_score
 from ipucli.runs.mirror import Mirror
 from ipucli.storage.atomic import remove_partial_files, replace_file, sync, writing
@@ -42,9 +53,12 @@ def new_folder(name: str) -> Path:
 def check_usable(path: Path, *, resume: bool = False) -> None:
     """Refuse a folder in which a run would overwrite or mix with something."""
     config, metrics, hint = path / CONFIG_FILE, path / METRICS_FILE, "choose another"
+    table = path / PICTURES_FILE
     with writing(path):
         if config.exists() and not config.read_bytes().startswith(CONFIG_HEADING.encode()):
             fault = f"holds a {CONFIG_FILE} that a run would overwrite"
+        elif table.exists() and not table.read_bytes().startswith(TABLE_HEADING.strip()):
+            fault = f"holds a {PICTURES_FILE} that a run would overwrite"
         elif is_sweep_folder(path):
             fault = "holds a sweep"
         elif not resume and (
@@ -67,24 +81,24 @@ class RunFolder:
     def __init__(
         self,
         path: Path,
-        config: str,
-        keep: int | None,
+        config: Config,
+        seen: SeenPictures,
         *,
         is_writer: bool = True,
         rank: int | None = None,
         lock: FolderLock | None = None,
         mirror: Mirror | None = None,
-        keeps_lowest_loss: bool = False,
     ) -> None:
         self.path, self.metrics, self.is_writer = path, path / METRICS_FILE, is_writer
         self.scores: list[EvalRecord] = []
-        self._keep, self._saves = keep, is_writer or rank is not None
+        self._options, self._seen, self._saves = config, seen, is_writer or rank is not None
         self._checkpoints = path if rank is None else path / f"rank{rank}"
-        self._lock, self._mirror, self._keeps_lowest_loss = lock, mirror, keeps_lowest_loss
+        self._lock, self._mirror = lock, mirror
         self._own: list[Path] = []
         with writing(path):
             self._checkpoints.mkdir(parents=True, exist_ok=True)
-        self.config, self._config_file = config, (CONFIG_HEADING + config).encode()
+        self.config = config_yaml(config)
+        self._config_file = (CONFIG_HEADING + self.config).encode()
         self._others: set[Path] = set()
 
     @property
@@ -94,6 +108,11 @@ class RunFolder:
         return False
 
     def write_config(self) -> None:
+        """The table comes first, since a config with none beside it is one of format 1."""
+        if self.is_writer and self._seen.table:
+            replace_file(self.path / PICTURES_FILE, table_as_csv(self._seen.table))
+            if self._mirror:
+                self._mirror.forget(self.path / PICTURES_FILE)
         if self.is_writer:
             replace_file(self.path / CONFIG_FILE, self._config_file)
 
@@ -117,11 +136,12 @@ class RunFolder:
         return {path.name for path in self._own}
 
     @property
-    def best(self) -> str | None:
-        """The name of the best of the checkpoints that this run still has."""
+    def best(self) -> Path | None:
+        """The best of the checkpoints that this run still has."""
         names = self.names
-        best = best_score(s for s in self.scores if Path(s.checkpoint or "").name in names)
-        return Path(best.checkpoint or "").name if best else None
+        kept = (score for score in self.scores if Path(score.checkpoint or "").name in names)
+        best = best_score(self._options, kept)
+        return self._checkpoints / Path(best.checkpoint or "").name if best else None
 
     def has_scored(self, update: int | None) -> bool:
         return update is not None and any(score.update == update for score in self.scores)
@@ -163,12 +183,12 @@ class RunFolder:
 
     def disown_damaged_best(self) -> Iterator[DamageError]:
         """Check the best checkpoint. A damaged one is then neither kept as the best nor deleted."""
-        while name := self.best:
+        while path := self.best:
             try:
-                read_whole(self._checkpoints / name)
+                read_whole(path)
                 return
             except DamageError as error:
-                self._own.remove(self._checkpoints / name)
+                self._own.remove(path)
                 yield error
 
     def check_lock(self) -> None:
@@ -183,7 +203,7 @@ class RunFolder:
             path = self._checkpoints / checkpoint_name(epoch, update)
         if self._saves:
             sync(self.metrics)  # A checkpoint that outlives a power cut needs its records too.
-            write_checkpoint(path, header, state)
+            write_checkpoint(path, header, state, self._seen.digests)
         self._own.append(path)
         self.prune()  # Only now: the new file is safe on disk before an old one goes.
         return path
@@ -195,7 +215,11 @@ class RunFolder:
         # The records go first, so that no checkpoint is ever there without them.
         names = [TOKEN_FILE, CONFIG_FILE, METRICS_FILE, "mlperf.log"] * self.is_writer
         small = [self.path / name for name in names]
-        fault = mirror.send([*small, *(path for path in self._own[::-1] if not mirror.has(path))])
+        table = [self.path / PICTURES_FILE] * self.is_writer
+        before, after = (
+            [p for p in each if not mirror.has(p)] for each in (table, self._own[::-1])
+        )
+        fault = mirror.send([*before, *small, *after])
         self.prune()
         return fault
 
@@ -204,11 +228,9 @@ class RunFolder:
 
     def prune(self) -> None:
         """With a URL, nothing is deleted on either side until all is on both."""
-        if self._keep and (not self._mirror or all(map(self._mirror.has, self._own))):
-            spared = {self.best}
-            if self._keeps_lowest_loss and self.scores:
-                spared.add(Path(min(self.scores, key=lambda s: s.loss).checkpoint or "").name)
-            self._delete([path for path in self._own[: -self._keep] if path.name not in spared])
+        keep, best = self._options.keep_checkpoint_max, self.best
+        if keep and (not self._mirror or all(map(self._mirror.has, self._own))):
+            self._delete([path for path in self._own[:-keep] if path != best])
 
     def delete_checkpoints(self) -> None:
         self._delete([*self._own])

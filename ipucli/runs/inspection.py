@@ -12,14 +12,13 @@ from ipucli.checkpoints.file import read_whole
 from ipucli.checkpoints.lookup import (
     Checkpoint,
     checkpoint_folders,
-    open_checkpoint,
     some_checkpoints,
 )
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError
 from ipucli.models.pretrained.published import from_description
 from ipucli.models.weights import Shape
-from ipucli.runs.retention import ListingRecord, scored_checkpoints
+from ipucli.runs.retention import ListingRecord, choose_checkpoint, scored_checkpoints
 
 
 class TensorRecord(TypedDict):
@@ -61,7 +60,7 @@ class ComparisonRecord(TypedDict):
 
 
 def describe(path: Path) -> DescriptionRecord:
-    checkpoint = open_checkpoint(path)
+    checkpoint = choose_checkpoint(path)[0]
     (header, state), config = read_whole(checkpoint.path), stored_values(checkpoint)
     record = config and config.get("pretrained_record")
     return {
@@ -93,7 +92,7 @@ def verify_all(paths: Sequence[Path]) -> Iterator[VerificationRecord]:
 
 
 def compare(one: Path, other: Path) -> ComparisonRecord:
-    first, second = open_checkpoint(one), open_checkpoint(other)
+    first, second = (choose_checkpoint(path)[0] for path in (one, other))
     ours, theirs = read_whole(first.path)[1], read_whole(second.path)[1]
     return {
         "paths": [str(first.path), str(second.path)],

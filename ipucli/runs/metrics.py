@@ -33,7 +33,7 @@ class TrainRecord(NamedTuple):
 
 
 class EvalRecord(NamedTuple):
-    """`update` and `epoch` are None where a checkpoint does not say."""
+    """`update` and `epoch` are None where a checkpoint does not say. `split` may be "test"."""
 
     update: int | None
     epoch: float | None
@@ -42,6 +42,20 @@ class EvalRecord(NamedTuple):
     samples: int
     checkpoint: str | None
     top5_accuracy: float | None = None
+    split: str = "validation"
+
+    @property
+    def is_test(self) -> bool:
+        return self.split == "test"
+
+    def rank(self, metric: str) -> tuple[bool, float, float]:
+        """The one meaning of "best": the lowest rank, which is the earliest on a tie.
+
+        A test's score never chooses. It comes after every validation's, and the latest first.
+        """
+        if self.is_test:
+            return True, -(self.epoch or 0), 0
+        return False, self.loss if metric == "loss" else -getattr(self, metric), self.epoch or 0
 
 
 class TargetRecord(NamedTuple):
@@ -52,8 +66,8 @@ class TargetRecord(NamedTuple):
     optimization_metric: float | None
 
     @classmethod
-    def of(cls, scores: Iterable[EvalRecord], target: float) -> TargetRecord:
-        by_epoch = sorted((each.epoch, each.accuracy) for each in scores if each.epoch)
+    def of(cls, scores: Sequence[EvalRecord], target: float) -> TargetRecord:
+        by_epoch = sorted((each.epoch, each.accuracy) for each in comparable(scores) if each.epoch)
         reached = next((epoch for epoch, accuracy in by_epoch if accuracy >= target), None)
         if not by_epoch:
             return cls(target, None, None)
@@ -91,7 +105,7 @@ def _fits(kind: type, key: str, value: object) -> bool:
         return kind is not TrainRecord and key in _MAY_BE_NULL
     if key == "update":
         return type(value) is int
-    return isinstance(value, str) if key == "checkpoint" else _is_number(value)
+    return isinstance(value, str) if key in ("checkpoint", "split") else _is_number(value)
 
 
 def _is_number(value: object) -> bool:
@@ -148,20 +162,23 @@ def recorded_scores(folder: Path) -> list[EvalRecord]:
     return [r for r in read_records(folder / METRICS_FILE) if isinstance(r, EvalRecord)]
 
 
-def best_score(scores: Iterable[EvalRecord]) -> EvalRecord | None:
-    """The highest accuracy, and the earliest on a tie."""
-    return min(scores, key=lambda score: (-score.accuracy, score.epoch or 0), default=None)
+def best_score(config: Config, scores: Iterable[EvalRecord]) -> EvalRecord | None:
+    return min(scores, key=lambda score: score.rank(config.best_metric), default=None)
+
+
+def comparable(scores: Sequence[EvalRecord]) -> list[EvalRecord]:
+    """A run's validations; or, if it has none, its scores on the test pictures."""
+    return [score for score in scores if not score.is_test] or [*scores]
 
 
 def reason_to_stop(config: Config, scores: Sequence[EvalRecord]) -> str | None:
-    if not (config.early_stopping and scores):
+    """It depends on the scores alone, so a resumed run agrees."""
+    validations = [score for score in scores if not score.is_test]
+    if not (config.early_stopping and (best := best_score(config, validations))):
         return None
-    by_loss = config.early_stopping_metric == "loss"
-    errors = [score.loss if by_loss else -score.accuracy for score in scores]
-    best = errors.index(min(errors))
-    if (since := len(errors) - 1 - best) < config.early_stopping:
+    if (since := len(validations) - 1 - validations.index(best)) < config.early_stopping:
         return None
     return (
-        f"the {config.early_stopping_metric} of epoch {figure(scores[best].epoch or 0)} has not "
-        f"been beaten in {count(since, 'validation')}"
+        f"the {config.best_metric} of epoch {figure(best.epoch or 0)} has not been beaten in "
+        f"{count(since, 'validation')}"
     )

@@ -11,7 +11,7 @@ from ipucli.checkpoints.names import epoch_in_name
 from ipucli.core.deadlines import never
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.core.kinds import is_url
-from ipucli.runs.files import CONFIG_FILE, METRICS_FILE, TOKEN_FILE
+from ipucli.runs.files import CONFIG_FILE, METRICS_FILE, PICTURES_FILE, TOKEN_FILE
 from ipucli.storage.atomic import replace_file
 from ipucli.storage.cache import fingerprint
 from ipucli.storage.remote import NoAnswerError, Remote, RemoteFile
@@ -59,11 +59,10 @@ class Mirror:
             raise CheckError(message, "add --resume to go on with it, or move that folder away")
 
     def fetch_config(self) -> None:
-        """Download the run's config, for the seed that a run needs before it opens its folder."""
-        if CONFIG_FILE in self._there and not (self._folder / CONFIG_FILE).exists():
-            self._remote.download(
-                CONFIG_FILE, self._folder / CONFIG_FILE, self._there[CONFIG_FILE].size
-            )
+        """Download what a run needs before it opens its folder: its pictures and its seed."""
+        for name in (PICTURES_FILE, CONFIG_FILE):
+            if name in self._there and not (self._folder / name).exists():
+                self._remote.download(name, self._folder / name, self._there[name].size)
 
     def fetch(self, *, everything: bool) -> None:
         """Download what this machine lacks. Its records stay, unless the URL has later ones."""

@@ -8,15 +8,15 @@ from typing import Callable, Iterator, Mapping, NamedTuple
 
 import numpy as np
 
-from ipucli.checkpoints.file import Header, Progress, State, read_whole
+from ipucli.checkpoints.file import Header, Memo, Progress, State, read_whole
 from ipucli.checkpoints.lookup import Checkpoint, CheckpointFile, every_copy
 from ipucli.cluster.group import ProcessGroup
-from ipucli.config.writer import config_yaml
 from ipucli.core.arrays import Array
 from ipucli.core.deadlines import never
 from ipucli.core.errors import CheckError, DamageError, MachineError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.kinds import is_url
+from ipucli.datasets.own_pictures.hold_out import SeenPictures
 from ipucli.planning.plan import Plan
 from ipucli.runs.changes import changes_since, check_changes, check_same_data
 from ipucli.runs.files import METRICS_FILE
@@ -39,11 +39,15 @@ from ipucli.storage.lock import FolderLock
 
 
 class FolderRequest(NamedTuple):
-    """`name` is what a new folder is called after. `force` resumes in spite of changed options."""
+    """`name` is what a new folder is called after. `force` resumes in spite of changed options.
+
+    `data` is the fingerprint of the training pictures, if they are the user's own.
+    """
 
     plan: Plan
     total_updates: int
-    data_memo: Mapping[str, object]
+    data: str
+    seen: SeenPictures
     name: str = ""
     force: bool = False
     is_stopping: Callable[[], bool] = never
@@ -79,9 +83,8 @@ def open_folder(
         resumed, findings = _check_resuming(newest, request) if newest else (None, [])
         rank = group.rank if config.ckpt_all_instances else None
         folder = RunFolder(
-            path, config_yaml(config), config.keep_checkpoint_max,
+            path, config, request.seen,
             is_writer=is_writer, rank=rank, lock=lock, mirror=mirror,
-            keeps_lowest_loss=config.early_stopping_metric == "loss",
         )  # fmt: skip
         if newest:
             findings += _take_over(request, folder, newest, group)
@@ -151,10 +154,10 @@ def _check_resuming(
         return None, findings
     changes = changes_since(checkpoint, plan.config)
     findings += check_changes(changes, plan, force=request.force)
-    findings += check_same_data(checkpoint.header.memo, request.data_memo, force=request.force)
+    findings += check_same_data(checkpoint.header.memo.data, request.data, force=request.force)
     weights = checkpoint.fitted(state.weights, plan.graph, plan.config.model_title)
-    state = State(weights, plan.graph.with_current_names(state.optimizer))
-    _, progress, memo = checkpoint.header
+    state = State(weights, checkpoint.named_for(plan.graph, state.optimizer))
+    _, progress, memo, _ = checkpoint.header
     return StartingPoint(state, progress.update, memo, checkpoint.path), findings
 
 
@@ -171,7 +174,10 @@ def _take_over(
     scores = [record for record in records if isinstance(record, EvalRecord)]
     is_complete = isinstance(last, TargetRecord) or (
         isinstance(last, EvalRecord)
-        and (last.update == total or bool(reason_to_stop(request.plan.config, scores)))
+        and (
+            total in {score.update for score in scores}
+            or bool(reason_to_stop(request.plan.config, scores))
+        )
     )
     if newest.checkpoint:
         update = newest.checkpoint.update or 0
@@ -226,10 +232,10 @@ def find_newest(folder: Path, group: ProcessGroup) -> NewestCheckpoint:
     owner = updates.index(max(update or 0 for update in updates))
     checkpoint, state = found.checkpoint, found.state or State({}, {})
     mine = checkpoint and checkpoint.header and (str(checkpoint.path), *checkpoint.header)
-    path, config, progress, memo = group.gather(mine)[owner]  # type: ignore[misc]
+    path, config, progress, memo, version = group.gather(mine)[owner]  # type: ignore[misc]
     state = State(*(_broadcast(arrays, owner, group) for arrays in state))
     return NewestCheckpoint(
-        Checkpoint(Path(path), Header(config, Progress(*progress), memo)),
+        Checkpoint(Path(path), Header(config, Progress(*progress), Memo(*memo), version)),
         state,
         found.damaged,
         owner,

@@ -1,10 +1,10 @@
-"""Which of a folder's checkpoints is the latest or the best, and which `ckpt prune` deletes."""
+"""Which of a run's checkpoints is its model, its best or its latest, and which can be deleted."""
 
 from __future__ import annotations
 
 import shlex
 from pathlib import Path
-from typing import Callable, Iterable, NamedTuple, TypedDict
+from typing import Callable, NamedTuple, Sequence, TypedDict
 
 from ipucli.checkpoints.file import read_whole
 from ipucli.checkpoints.lookup import (
@@ -17,9 +17,11 @@ from ipucli.checkpoints.lookup import (
     run_folder,
     some_checkpoints,
 )
+from ipucli.config.options import Config
 from ipucli.core.errors import CheckError, DamageError, UsageError
 from ipucli.core.findings import Finding, Severity
-from ipucli.runs.metrics import EvalRecord, best_score, recorded_scores
+from ipucli.runs.files import CONFIG_FILE, read_config_file
+from ipucli.runs.metrics import EvalRecord, best_score, comparable, recorded_scores
 from ipucli.storage.atomic import writing
 
 
@@ -31,24 +33,44 @@ class Pruning(NamedTuple):
     foreign: list[ScoredCheckpoint]
 
 
-def choose_checkpoint(path: Path, *, best: bool) -> tuple[Checkpoint, list[Finding]]:
-    """The file `path`, or its run's last or best checkpoint, with what its user should know."""
+def choose_checkpoint(path: Path, *, best: bool = False) -> tuple[Checkpoint, list[Finding]]:
+    """The file `path`, or its run's model, with what its user should know.
+
+    That is the last checkpoint, unless the `best` is asked for or the run has early stopping.
+    """
+    scored = scored_checkpoints(path)
     if path.is_file():
         if best:
-            raise UsageError(
-                f"--best needs a run's checkpoints, and {path.name} is one",
-                "leave it out, or name its folder",
-            )
+            message = f"--best needs a run's checkpoints, and {path.name} is one"
+            raise UsageError(message, "leave it out, or name its folder")
         return open_checkpoint(path), []
-    scored = scored_checkpoints(path)
-    if not best:
-        return open_last(each.file for each in scored), _notes_on_last(scored)
     faults: list[str] = []
-    if not (found := best_whole(scored, faults.append)):
+    found = best_whole(scored, faults.append) if best or scored[-1].config.early_stopping else None
+    notes = [Finding("damaged-checkpoint", Severity.WARNING, fault) for fault in faults]
+    if found:
+        notes += notes_on_best(scored) if best else _notes_on_early_stopping(found, scored[-1])
+        return open_checkpoint(found.file.path), notes
+    if best:
         hint = f"score them with `ipucli eval {shlex.quote(str(path))} --all`"
         raise CheckError(f"no whole checkpoint of {path} has a score", hint)
-    warnings = [Finding("damaged-checkpoint", Severity.WARNING, fault) for fault in faults]
-    return open_last([found.file]), warnings
+    return open_last(each.file for each in scored), [*notes, *_notes_on_last(scored)]
+
+
+def notes_on_best(scored: Sequence[ScoredCheckpoint]) -> list[Finding]:
+    scores = [each.score for each in scored if each.score]
+    if len(scores) < 2 or not all(score.is_test for score in scores):
+        return []
+    message = "these are scores on the test pictures, so the latest counts as the best"
+    hint = "to choose among checkpoints, train with validations-per-epoch: 1"
+    return [Finding("test-chooses-nothing", Severity.NOTE, message, hint)]
+
+
+def _notes_on_early_stopping(chosen: ScoredCheckpoint, last: ScoredCheckpoint) -> list[Finding]:
+    if chosen is last:
+        return []
+    message = f"early stopping chose {chosen.file.short_title}, so that is used"
+    hint = f"for the last, name {last.file.path}"
+    return [Finding("early-stopping-chose", Severity.NOTE, message, hint)]
 
 
 def _notes_on_last(scored: list[ScoredCheckpoint]) -> list[Finding]:
@@ -116,11 +138,14 @@ class ListingRecord(TypedDict):
 
 
 class ScoredCheckpoint(NamedTuple):
+    """The run's `config` says what makes its best."""
+
     file: CheckpointFile
     score: EvalRecord | None
+    config: Config
 
     def record(self) -> ListingRecord:
-        file, score = self
+        file, score, _ = self
         return {
             "path": str(file.path),
             "update": file.update,
@@ -138,14 +163,18 @@ def scored_checkpoints(path: Path) -> list[ScoredCheckpoint]:
 
 def with_scores(path: Path, checkpoints: list[CheckpointFile]) -> list[ScoredCheckpoint]:
     """A score belongs to the file's name, so a folder can be moved."""
-    scores = recorded_scores(run_folder(path))
+    folder = run_folder(path)
+    scores, config = (
+        comparable(recorded_scores(folder)),
+        read_config_file(folder / CONFIG_FILE).config,
+    )
     by_file = {
         (Path(each.checkpoint).name, each.update): each for each in scores if each.checkpoint
     }
-    return [ScoredCheckpoint(c, by_file.get((c.path.name, c.update))) for c in checkpoints]
+    return [ScoredCheckpoint(c, by_file.get((c.path.name, c.update)), config) for c in checkpoints]
 
 
-def best_of(checkpoints: Iterable[ScoredCheckpoint]) -> ScoredCheckpoint | None:
+def best_of(checkpoints: Sequence[ScoredCheckpoint]) -> ScoredCheckpoint | None:
     by_score = {each.score: each for each in checkpoints if each.score}
-    best = best_score(by_score)
+    best = best_score(checkpoints[0].config, by_score) if checkpoints else None
     return by_score[best] if best else None

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, Mapping, NamedTuple, Sequence
 
 from ipucli.checkpoints.config import stored_values
-from ipucli.checkpoints.file import State, read_weights
-from ipucli.checkpoints.lookup import Match, match_layers, open_checkpoint
+from ipucli.checkpoints.file import Memo, State, read_weights
+from ipucli.checkpoints.lookup import Match
 from ipucli.core.arrays import Array
 from ipucli.core.errors import CheckError
 from ipucli.core.findings import Finding, Severity
@@ -17,6 +17,7 @@ from ipucli.models.pretrained import hub
 from ipucli.models.pretrained.files import class_names
 from ipucli.models.pretrained.weights import published_weights
 from ipucli.planning.plan import Plan
+from ipucli.runs.retention import choose_checkpoint
 from ipucli.storage.staging import on_this_machine
 
 _LISTED = 8
@@ -27,7 +28,7 @@ class StartingPoint(NamedTuple):
 
     state: State
     update: int = 0
-    memo: Mapping[str, Any] = {}
+    memo: Memo = Memo()
     path: Path | None = None
     notes: Sequence[Finding] = ()
 
@@ -39,9 +40,8 @@ def fresh_start(plan: Plan) -> StartingPoint:
     weights.update(pretrained_weights(plan))
     if not config.init_from:
         return StartingPoint(State(weights, {}))
-    checkpoint = open_checkpoint(on_this_machine(config.init_from, config.staging_time_limit))
-    stored = read_weights(checkpoint.path)
-    match = match_layers(stored, plan.graph, is_foreign=not checkpoint.header)
+    checkpoint = choose_checkpoint(on_this_machine(config.init_from, config.staging_time_limit))[0]
+    match = checkpoint.match(read_weights(checkpoint.path), plan.graph)
     match = _without_other_classes(match, plan, stored_values(checkpoint) or {})
     if not match.loaded:
         message = f"{checkpoint.path} has no layer of {config.model_title}: {_left(match)}"

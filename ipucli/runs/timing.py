@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 from pathlib import Path
-from typing import Any, Mapping
 
-from ipucli.checkpoints.file import read_header
+from ipucli.checkpoints.file import Memo, read_header
 from ipucli.checkpoints.lookup import list_checkpoints, run_folder
 from ipucli.cluster.hardware import BACKENDS
 from ipucli.core.errors import CheckError, ConfigError
@@ -21,12 +20,12 @@ def read_trial(path: Path) -> Trial:
     if not (folder / CONFIG_FILE).is_file():
         raise CheckError(f"{path} is no run: it has no {CONFIG_FILE}", "name a run's folder")
     memo = newest_memo(folder)
-    machine, resolved = memo.get("machine", {}), read_config_file(folder / CONFIG_FILE)
+    resolved = read_config_file(folder / CONFIG_FILE)
     # As on a host, since the run may have broken a rule that binds only IPUs.
     verdict = preview(resolved.settled(backend="cpu"))
     if not verdict.plan:
         raise ConfigError(verdict.findings)
-    backend = BACKENDS.get(machine.get("device") or resolved.config.backend)
+    backend = BACKENDS.get(memo.backend or resolved.config.backend)
     stretches = _stretches(folder, memo, verdict.plan.batch.size)
     # The first includes compiling: minutes on an IPU, and about a second on a host.
     if not (timed := stretches[1:] or ([] if backend and backend.compiles else stretches)):
@@ -34,22 +33,22 @@ def read_trial(path: Path) -> Trial:
         raise CheckError(message, "repeat it for longer, or with a lower max-updates-per-execution")
     images, seconds = map(sum, zip(*timed))
     return Trial(
-        str(folder), verdict.plan, images / seconds, backend, machine.get("processes"),
-        machine.get("cores"), memo.get("features_per_second"),
+        str(folder), verdict.plan, images / seconds, backend, memo.processes,
+        memo.cores, memo.features_per_second,
     )  # fmt: skip
 
 
-def newest_memo(folder: Path) -> Mapping[str, Any]:
+def newest_memo(folder: Path) -> Memo:
     for listed in reversed(list_checkpoints(folder)):
         with contextlib.suppress(CheckError):
             if header := read_header(listed.path):
                 return header.memo
-    return {}
+    return Memo()
 
 
-def _stretches(folder: Path, memo: Mapping[str, Any], batch: int) -> list[tuple[int, float]]:
+def _stretches(folder: Path, memo: Memo, batch: int) -> list[tuple[int, float]]:
     """The images and the seconds of each stretch that the run timed."""
-    if pace := memo.get("pace"):
+    if pace := memo.pace:
         return [(updates * batch, seconds) for updates, seconds in pace if updates]
     stretches, done = [], 0
     for record in read_records(folder / METRICS_FILE):

@@ -8,6 +8,7 @@ import pytest
 
 from ipucli.checkpoints.file import (
     Header,
+    Memo,
     Progress,
     State,
     read_header,
@@ -18,19 +19,20 @@ from ipucli.checkpoints.file import (
 from ipucli.checkpoints.lookup import checkpoint_paths, open_checkpoint
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.models.initial_weights import initial_weights
-from ipucli.runs.folder import RunFolder, check_usable, new_folder
+from ipucli.runs.folder import check_usable, new_folder
 from ipucli.runs.start import fresh_start
-from tests.helpers import plan_of
+from tests.helpers import last_checkpoint, plan_of, run_folder_of
 
 KERNEL = np.arange(1000, 1600, dtype=np.float32).reshape(20, 30)
 STATE = State(
     {"z/kernel": KERNEL, "a/bias": np.ones(3, np.float16)}, {"z/kernel/velocity": -KERNEL}
 )
 PATH = Path("epoch_1.0.h5")
+MEMO = Memo("id", "data", [2, 0.5, 1.0, 3.0, {}], [], [0.1], [[1, 2.0]], cores=2)
 
 
 def header(epoch=1.0):
-    return Header("seed: 7  # größe\n", Progress(7, int(epoch * 10), epoch))
+    return Header("seed: 7  # größe\n", Progress(7, int(epoch * 10), epoch), MEMO)
 
 
 def test_round_trip():
@@ -57,8 +59,8 @@ def test_damage_is_caught(spoil):
 def test_a_newer_format_asks_for_an_upgrade():
     write_checkpoint(PATH, header(), STATE)
     with h5py.File(PATH, "a") as file:
-        file["ipucli"].attrs["format_version"] = 2
-    with pytest.raises(CheckError, match="format 2"):
+        file["ipucli"].attrs["format_version"] = 3
+    with pytest.raises(CheckError, match="format 3"):
         read_header(PATH)
 
 
@@ -81,15 +83,15 @@ def test_weights_of_another_model_are_refused():
 
 
 def test_the_last_checkpoint_is_found_by_number():
-    folder = RunFolder(Path("run"), "", keep=None)
+    folder = run_folder_of(None)
     for epoch in (0.5, 9.0, 10.0):
         folder.save(header(epoch), STATE)
     Path("run/._epoch_11.0.h5").write_bytes(b"macOS metadata")
-    assert open_checkpoint(Path("run")).epoch == 10
+    assert last_checkpoint(Path("run")).epoch == 10
 
 
 def test_only_its_own_checkpoints_are_deleted():
-    folder = RunFolder(Path("run"), "", keep=2)
+    folder = run_folder_of(2)
     Path("run/best.h5").write_bytes(b"the user's")
     for epoch in (1.0, 2.0, 3.0):
         folder.save(header(epoch), STATE)
@@ -101,7 +103,7 @@ def test_only_its_own_checkpoints_are_deleted():
 
 @pytest.mark.slow
 def test_a_full_disk_keeps_what_was_saved(monkeypatch):
-    folder = RunFolder(Path("run"), "", keep=1)
+    folder = run_folder_of(1)
     folder.save(header(1.0), STATE)
 
     def no_room(_):
@@ -114,7 +116,7 @@ def test_a_full_disk_keeps_what_was_saved(monkeypatch):
 
 
 def test_a_folder_is_reused_only_if_nothing_would_be_lost():
-    folder = RunFolder(Path("run"), "", keep=None)
+    folder = run_folder_of(None)
     check_usable(Path("run"))
     folder.save(header(), STATE)
     with pytest.raises(CheckError, match="already holds a run"):

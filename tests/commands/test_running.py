@@ -12,8 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from ipucli.checkpoints.lookup import open_checkpoint
-from tests.helpers import FAKE_IPUCLI, IPUCLI, REPOSITORY
+from tests.helpers import FAKE_IPUCLI, IPUCLI, REPOSITORY, last_checkpoint
 
 DEMO = ("train", "--config", "demo", "--checkpoint-output-dir", "run")
 # It has nothing to compile, so it starts sooner.
@@ -45,7 +44,7 @@ def test_train_then_eval(cli, cli_process):
     assert f"validation_accuracy: {100 * record['accuracy']:.2f} %" in done.stdout
     assert "no effect of conv-dithering" in evaluated.stderr
     rows = list(csv.DictReader(Path("p.csv").read_text().splitlines()))
-    assert list(rows[0]) == ["index", "label", "predicted", "confidence"]
+    assert ",".join(rows[0]) == "index,label,predicted,confidence,file,label_name,predicted_name"
     assert sum(row["label"] == row["predicted"] for row in rows) / 360 == record["accuracy"]
     assert "already holds a run" in cli(*SHORT, status=1).stderr
 
@@ -130,7 +129,7 @@ def test_ctrl_c_saves_even_when_nobody_reads_the_output():
     process.stdout.close()
     process.send_signal(signal.SIGINT)
     assert process.wait(60) == 130
-    assert open_checkpoint(Path("run")).update >= 44
+    assert last_checkpoint(Path("run")).update >= 44
 
 
 @pytest.mark.slow

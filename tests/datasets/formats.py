@@ -10,6 +10,9 @@ from random import Random
 import numpy as np
 from PIL import Image
 
+from ipucli.datasets.catalogue import DATASETS
+from ipucli.datasets.pictures import prepare
+
 
 def encoded(pixels, kind, **options):
     file = io.BytesIO()
@@ -78,3 +81,8 @@ def split_flowers(photos, folder):
             (target := folder / name / source.name).mkdir(parents=True)
             for file in files[share]:
                 shutil.copy(file, target)
+
+
+def square(path, side, augmentation=None, resizing=None):
+    how = DATASETS["folder"].preparation.with_side(side)
+    return prepare(path, how._replace(resizing=resizing or how.resizing), augmentation)

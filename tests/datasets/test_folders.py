@@ -8,11 +8,10 @@ from PIL import Image
 
 from ipucli import api
 from ipucli.core.errors import MachineError
-from ipucli.datasets import cropping, pictures
+from ipucli.datasets import pictures
 from ipucli.datasets.catalogue import DATASETS, Split
-from ipucli.datasets.loading import load
-from tests.datasets.formats import write_classes
-from tests.helpers import samples_of
+from tests.datasets.formats import square, write_classes
+from tests.helpers import contents_of, samples_of
 
 FOLDER, DATA = DATASETS["folder"], Path("data")
 # Bright in its top left corner alone.
@@ -37,12 +36,12 @@ TURNED[0x0112] = 6
 def test_every_form_gives_the_same_pixels(picture, kind, options):
     picture.save("a.jpg", kind, **options)
     expected = np.asarray(UPRIGHT.convert("RGB"))
-    np.testing.assert_allclose(cropping.square(Path("a.jpg"), 32), expected.astype(int), atol=3)
+    np.testing.assert_allclose(square(Path("a.jpg"), 32), expected.astype(int), atol=3)
 
 
 def test_augmentation_is_a_function_of_its_seed():
     UPRIGHT.save("a.png")
-    made = [cropping.square(Path("a.png"), 16, seed).tobytes() for seed in (*range(20), 0)]
+    made = [square(Path("a.png"), 16, seed).tobytes() for seed in (*range(20), 0)]
     assert (len(set(made)), made[0]) == (20, made[-1])
 
 
@@ -54,7 +53,9 @@ def test_litter_is_passed_over_and_unreadable_pictures_are_named(cli, write):
     Path("data/Train/chat/a.HEIC").write_bytes(b"\0\0\0\x18ftypheic" + bytes(20))
     cut = Path("data/Train/chat/0.JPG")
     cut.write_bytes(cut.read_bytes()[:-300])
-    training, validation = (load(FOLDER, DATA, split) for split in Split)
+    training, validation = (
+        contents_of(FOLDER, DATA, split) for split in (Split.TRAIN, Split.VALIDATION)
+    )
     assert training.class_names == validation.class_names == ("chat", "größe 1")
     assert (training.samples.size, validation.samples.labels.tolist()) == (19, [0, 0, 1, 1])
 
@@ -77,7 +78,9 @@ def test_without_the_data_a_note_says_what_was_skipped():
 def test_a_split_is_seeded_and_takes_its_share_of_each_class():
     write_classes(DATA)
     quarter = FOLDER._replace(validation_split=0.3)
-    training, validation = (samples_of(quarter, DATA, split) for split in Split)
+    training, validation = (
+        samples_of(quarter, DATA, split) for split in (Split.TRAIN, Split.VALIDATION)
+    )
     assert validation.labels.tolist() == [0, 0, 0, 1, 1, 1]
     assert len({*training.paths, *validation.paths}) == 20
     assert (
@@ -104,7 +107,7 @@ def test_a_format_that_would_run_another_program_is_no_picture():
 def test_a_class_may_have_a_splits_name(classes):
     write_classes(DATA, classes=classes)
     for dataset in (FOLDER, FOLDER._replace(class_names=classes)):
-        found = load(dataset, DATA, Split.VALIDATION)
+        found = contents_of(dataset, DATA, Split.VALIDATION)
         assert (found.class_names, found.samples.size) == (classes, len(classes))
 
 
@@ -119,4 +122,4 @@ def test_with_nothing_held_out_there_is_nothing_to_score():
 def test_splits_are_known_by_their_usual_names():
     for name, each in (("Training_Set", 4), ("validation-data", 2), ("test", 1)):
         write_classes(DATA / name, each)
-    assert [samples_of(FOLDER, DATA, split).size for split in Split] == [8, 4]
+    assert [samples_of(FOLDER, DATA, split).size for split in Split] == [8, 4, 2]

@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ipucli.datasets.catalogue import DATASETS, Split
-from ipucli.datasets.loading import load
 from tests.datasets.formats import write_classes
+from tests.helpers import contents_of
 
 PETS = ("cat", "dog")
 
@@ -23,7 +23,8 @@ def check(cli):
         words = ("--dataset", "folder", "--dataset-path", path, "--check-data", "--format", "json")
         (record,) = cli("validate", *words, *flags, status=status).records
         data = record.get("data")
-        sizes = data and (data["class_names"], data["training"]["size"], data["validation"]["size"])
+        scored = data and (data.get("validation") or data["test"])
+        sizes = data and (data["class_names"], data["training"]["size"], scored["size"])
         return sizes, {finding["rule"]: finding["message"] for finding in record["findings"]}
 
     return check
@@ -52,8 +53,8 @@ def loose(folder, each=3):
         ({"train/train": 4, "val/val": 2}, []),
         ({"archive/pets/train": 4, "archive/pets/dev": 2}, []),
         ({"train2017": 4, "val2017": 2}, []),
-        ({"seg_train/seg_train": 4, "seg_test/seg_test": 2}, ["test-as-validation"]),
-        ({"TrainingSet": 4, "valid": 2, "test": 3}, ["folder-left-out"]),
+        ({"seg_train/seg_train": 4, "seg_test/seg_test": 2}, []),
+        ({"TrainingSet": 4, "valid": 2, "test": 3}, []),
     ],
 )
 def test_splits_are_found(check, folders, rules):
@@ -81,7 +82,7 @@ def test_tiny_imagenet(check, write):
     rows = (f"{file}\t{name}\t0\t0\t9\t9\n" for file, name in loose("data/val/images").items())
     write("".join(rows), "data/val/val_annotations.txt")
     assert check() == (([*PETS], 8, 6), {})
-    found = load(DATASETS["folder"], Path("data"), Split.VALIDATION)
+    found = contents_of(DATASETS["folder"], Path("data"), Split.VALIDATION)
     assert found.samples.labels.tolist() == [0, 0, 0, 1, 1, 1]
 
 
@@ -117,7 +118,9 @@ def test_a_table_as_people_save_it(delimiter, encoding, newline, headings, namin
     lines = (delimiter.join(row) + newline for row in filter(None, [headings, *rows]))
     Path("data/labels.csv").write_bytes("".join(lines).encode(encoding))
     for path in ("data", "data/labels.csv"):
-        found = load(DATASETS["folder"]._replace(validation_split=0), Path(path), Split.TRAIN)
+        found = contents_of(
+            DATASETS["folder"]._replace(validation_split=0), Path(path), Split.TRAIN
+        )
         assert found.class_names == ("bête", "chat")
         assert [Path(each).stem for each in found.samples.paths] == [*"345012"]
 
@@ -152,7 +155,8 @@ def test_a_picture_in_both_splits_and_a_rare_class_are_warned_of(check):
     lay_out({"train": 10, "val": 2})
     shutil.copy("data/train/dog/3.JPG", "data/val/dog/copy.jpg")
     write_classes("data/train", 1, ["fox"])
-    findings = check()[1]
+    sizes, findings = check()
+    assert sizes[2] == 4
     assert "copy.jpg is the same as data/train/dog/3.JPG" in findings["picture-in-both-splits"]
     assert findings["rare-class"].startswith("fox has 1, where")
 

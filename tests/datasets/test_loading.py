@@ -8,7 +8,7 @@ import pytest
 from ipucli.core.errors import MachineError
 from ipucli.datasets.catalogue import DATASETS, Split
 from ipucli.datasets.downloads import PUBLISHED
-from ipucli.datasets.loading import load, synthetic
+from ipucli.datasets.loading import synthetic
 from tests.helpers import idx_bytes, need_fashion_mnist, samples_of, write_cifar, write_mnist
 
 MNIST, CIFAR, DATA = DATASETS["mnist"], DATASETS["cifar10"], Path("data")
@@ -86,7 +86,9 @@ def test_cut_cifar(length, words):
 
 
 def test_every_fifth_digit_is_held_out():
-    train, held_out = (samples_of(DATASETS["digits"], None, split) for split in Split)
+    train, held_out = (
+        samples_of(DATASETS["digits"], None, split) for split in (Split.TRAIN, Split.VALIDATION)
+    )
     assert (train.pixels.shape, held_out.pixels.shape) == ((1437, 32, 32, 1), (360, 32, 32, 1))
     assert train.labels[:8].tolist() == [1, 2, 3, 4, 6, 7, 8, 9]
     assert held_out.labels[:2].tolist() == [0, 5]
@@ -99,7 +101,7 @@ def test_every_source_reads_or_says_what_it_lacks(dataset):
     DATA.mkdir()
     if dataset.source.reads_dataset_path:
         with pytest.raises(MachineError, match="data") as failure:
-            load(dataset, DATA, Split.TRAIN)
+            samples_of(dataset, DATA, Split.TRAIN)
         assert failure.value.hint
     else:
         assert samples_of(dataset, DATA, Split.TRAIN).size == dataset.train_size

@@ -6,6 +6,7 @@ from ipucli.checkpoints.file import State
 from ipucli.cluster.group import ProcessGroup
 from ipucli.datasets.samples import Images
 from ipucli.engine.backends.host.backend import HostBackend
+from ipucli.engine.compat import unconverted
 from ipucli.engine.data.pipeline import training_input
 from ipucli.models.initial_weights import initial_weights
 from tests.helpers import plan_of
@@ -42,7 +43,9 @@ def host_trainer(plan, group=None, **options):
 
 
 def training_batches(plan, samples=None, start=0):
-    return training_input(plan, plan.training, samples or noise(plan), start, "float32")
+    """Images, and their targets times their weights."""
+    batches = training_input(plan, plan.training, samples or noise(plan), start, "float32")
+    return batches.map(unconverted(lambda images, t: (images, t[:, :-1] * t[:, -1:])))
 
 
 def train_on_host(plan, start, stop, state=None, **options):

@@ -9,13 +9,13 @@ import pytest
 
 from ipucli import api
 from ipucli.checkpoints.file import read_whole
-from ipucli.checkpoints.lookup import checkpoints_in, open_checkpoint
+from ipucli.checkpoints.lookup import checkpoints_in
 from ipucli.engine import events
 from ipucli.engine.run import StopFlag, StoppedError
 from ipucli.engine.train import train
 from ipucli.models.initial_weights import initial_weights
 from tests.engine.runs import SMALL
-from tests.helpers import job_of, plan_of, write_cifar
+from tests.helpers import job_of, last_checkpoint, plan_of, write_cifar
 from tests.schedules.examples import EXAMPLES
 
 TWELVE = {**SMALL, "synthetic_data": "host", "train_size": 16, "num_epochs": 3, "validation": False}
@@ -72,7 +72,7 @@ def after(update):
 
 
 def assert_same_run(one, other):
-    ours, theirs = (read_whole(open_checkpoint(Path(name)).path)[1] for name in (one, other))
+    ours, theirs = (read_whole(last_checkpoint(Path(name)).path)[1] for name in (one, other))
     np.testing.assert_equal(ours._asdict(), theirs._asdict())
     assert records(one) == records(other)
 

@@ -225,7 +225,7 @@ def test_a_run_is_the_same_with_the_shortcuts_off(monkeypatch, options):
         )
         state, losses = train_on_host(plan, 0, 1, **switch)
         scorer = host.scorer(plan.validation, noise(plan, 21))
-        return {**state.weights, "losses": losses, "scores": scorer.score(state.weights, print)}
+        return {**state.weights, "losses": losses, **scorer.score(state.weights, print)}
 
     fast = run()
     monkeypatch.delattr("ipucli.engine.backends.host.backend.choose_shortcuts")

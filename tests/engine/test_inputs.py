@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from ipucli.cluster.launch import Launch
-from ipucli.datasets.catalogue import Scaling, Split
+from ipucli.datasets.catalogue import Split
 from ipucli.engine.compat import tf
 from ipucli.engine.data import scaling
 from ipucli.engine.data.augmentations import (
@@ -15,6 +15,7 @@ from ipucli.engine.data.augmentations import (
     Examples,
     shift_and_flip,
 )
+from ipucli.models.preparation import Scaling
 from tests.datasets.formats import encoded, write_classes, write_imagenet
 from tests.engine.runs import noise, small_plan, training_batches
 from tests.helpers import samples_of, write_cifar
@@ -69,7 +70,7 @@ def test_augmentation_reaches_every_crop_and_its_mirror():
     image = np.arange(1, 6 * 6 + 1, dtype=np.uint8).reshape(6, 6, 1)
     plan = small_plan(dataset="mnist")
     choices = AUGMENTATIONS[0].choices(plan)
-    examples = Examples(tf.constant(np.stack([image] * choices)), None)
+    examples = Examples(tf.constant(np.stack([image] * choices)), None, None)
     made = shift_and_flip(plan, examples, tf.range(choices)).images.numpy()
     padded = np.pad(image, [(2, 2), (2, 2), (0, 0)])
     crops = [padded[y : y + 6, x : x + 6] for y in range(5) for x in range(5)]
@@ -88,7 +89,9 @@ def test_per_image_scaling_survives_a_flat_image():
 def test_every_augmentation_is_a_function_of_its_choices(step):
     plan = small_plan(random_erasing=1, mixup=1, cutmix=1)
     images = noise(plan, 8)
-    given = Examples(tf.constant(images.pixels), tf.one_hot(images.labels, 10))
+    given = Examples(
+        tf.constant(images.pixels), tf.one_hot(images.labels, 10), tf.ones(images.size)
+    )
     one, again, other = (
         step.apply(
             plan,

@@ -202,7 +202,7 @@ def one_update_and_scores(plan, **switch):
     state, losses = train_on_host(plan, 0, 1, **switch)
     scorer = HostBackend(plan, ProcessGroup(), **switch).scorer(plan.validation, noise(plan, 21))
     scores = scorer.score(first_state(plan).weights, lambda _: None)
-    return {**state.weights, "losses": losses, "scores": scores}
+    return {**state.weights, "losses": losses, **scores}
 
 
 def keep_layers_apart(monkeypatch):
@@ -338,9 +338,9 @@ def test_many_pictures_are_named_in_kernels_with_the_same_result(monkeypatch):
         micro_batch_size=2, checkpoint_output_dir="run", backend="cpu",
     )  # fmt: skip
     few_pictures = api.predict("run", "pictures")
-    monkeypatch.setattr("ipucli.engine.predict._FLOPS_FOR_KERNELS", 0)
-    monkeypatch.setattr("ipucli.engine.predict._classifier", None)
-    for module in ("predict", "backends.host.backend"):
+    monkeypatch.setattr("ipucli.engine.inference._FLOPS_THAT_REPAY_LOADING", 0)
+    monkeypatch.setattr("ipucli.engine.inference.OnnxForward", None)
+    for module in ("inference", "backends.host.backend"):
         monkeypatch.setattr(f"ipucli.engine.{module}.usable_cores", lambda: 2)
     for found, expected in zip(api.predict("run", "pictures"), few_pictures):
         assert found["classes"][0] == pytest.approx(expected["classes"][0], abs=1e-5)

@@ -9,7 +9,6 @@ import pytest
 
 from ipucli import api
 from ipucli.core.errors import ModelError
-from ipucli.datasets.catalogue import Scaling
 from ipucli.engine.backends.host.forward import ForwardPass
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
 from ipucli.engine.compat import keras, tf
@@ -19,6 +18,7 @@ from ipucli.models import operations as op
 from ipucli.models import token_operations
 from ipucli.models.builder import Builder, NormChoice
 from ipucli.models.graph import INPUT
+from ipucli.models.preparation import Scaling
 from ipucli.models.weights import Role, Weight
 from tests.engine.runs import SMALL, assert_close, small_plan
 
@@ -122,8 +122,8 @@ def test_the_fourth_channel_survives_the_graph_optimiser():
     "kind", [kind for kind in OPERATIONS if kind is not op.Opaque], ids=lambda kind: kind.__name__
 )
 def test_onnx_computes_what_the_keras_layer_does(kind):
+    from ipucli.engine.inference import OnnxFunction
     from ipucli.engine.onnx.model import graph_in_onnx
-    from ipucli.engine.onnx.runtime import OnnxFunction
 
     random = np.random.RandomState(0)
     for plan in map(plan_with, examples(kind)):

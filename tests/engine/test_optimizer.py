@@ -7,9 +7,9 @@ from ipucli.core.parameters import REQUIRED
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.weights import FlatOptimizer, FlatVector
 from ipucli.engine.compat import keras, tf
-from ipucli.engine.nn import losses
 from ipucli.engine.nn.keras_optimizer import KerasOptimizer
 from ipucli.engine.nn.update_rules import FORMULAS, Operands, ThisUpdate, UpdateRule, lars
+from ipucli.engine.task import OneLabel
 from ipucli.models.weights import Role
 from ipucli.optimizers.catalogue import OPTIMIZERS
 from tests.helpers import plan_of
@@ -81,13 +81,13 @@ def on_the_host(plan):
 def test_label_smoothing(smoothing):
     logits, targets = tf.constant([[2.0, 0, -1, 1], [40, 0, 0, 0]]), tf.one_hot([0, 2], 4)
     expected = keras.losses.categorical_crossentropy(targets, logits, True, smoothing)
-    np.testing.assert_allclose(losses.cross_entropy(targets, logits, smoothing), expected, 1e-6)
+    np.testing.assert_allclose(OneLabel().loss(targets, logits, smoothing), expected, 1e-6)
 
 
 def test_a_sure_mistake_has_its_whole_loss_and_a_gradient():
     with tf.GradientTape() as tape:
         tape.watch(logits := tf.constant([[40.0, 0]]))
-        loss = losses.cross_entropy([[0, 1]], logits)
+        loss = OneLabel().loss([[0, 1]], logits)
     assert (loss.numpy().tolist(), tape.gradient(loss, logits).numpy().tolist()) == (
         [40],
         [[1, -1]],
@@ -95,7 +95,7 @@ def test_a_sure_mistake_has_its_whole_loss_and_a_gradient():
 
 
 def test_the_loss_does_not_hide_nan():
-    assert np.isnan(losses.cross_entropy([[1, 0]], tf.constant([[np.nan, np.nan]])))
+    assert np.isnan(OneLabel().loss([[1, 0]], tf.constant([[np.nan, np.nan]])))
 
 
 @pytest.mark.parametrize("decay", [{}, DECAY])
@@ -131,7 +131,7 @@ def test_a_cycled_momentum_replaces_the_optimizers():
 def test_the_loss_is_linear_in_its_target():
     logits, (first, second) = tf.constant([[0.7, 0.2, 0.1]]), np.eye(3)[:2, None]
     mixed, *pure = (
-        losses.cross_entropy(t, logits, 0.1) for t in (0.5 * first + 2 * second, first, second)
+        OneLabel().loss(t, logits, 0.1) for t in (0.5 * first + 2 * second, first, second)
     )
     np.testing.assert_allclose(mixed, 0.5 * pure[0] + 2 * pure[1], 1e-6)
 

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -136,6 +137,8 @@ def test_a_run_whose_group_norm_layer_was_renamed_still_resumes():
     header, state = read_whole(first)
     old = State(*({n.replace("bn1", "gn1"): a for n, a in arrays.items()} for arrays in state))
     write_checkpoint(first, header._replace(config=header.config.replace("[bn1]", "[gn1]")), old)
+    with h5py.File(first, "a") as file:
+        file["ipucli"].attrs["format_version"] = 1
     api.train(**options, checkpoint_output_dir="old", resume=True)
     assert_same_run("whole", "old")
 

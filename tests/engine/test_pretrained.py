@@ -10,21 +10,35 @@ import pytest
 
 from ipucli import api
 from ipucli.checkpoints.file import State, read_whole
-from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.cluster.group import ProcessGroup
-from ipucli.datasets.cropping import square
+from ipucli.datasets import pictures
 from ipucli.engine.backends.host.backend import HostBackend
-from ipucli.engine.backends.host.features import FeatureBackend
 from ipucli.engine.data.scaling import normalise
 from ipucli.engine.data.tfrecords import middle
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
-from ipucli.models.preparation import BICUBIC, BILINEAR, Resizing
+from ipucli.models.preparation import (
+    BICUBIC,
+    BILINEAR,
+    TF1_BILINEAR,
+    Preparation,
+    Resizing,
+    Scaling,
+)
 from ipucli.planning.draft import Draft
 from ipucli.runs.start import pretrained_weights
-from tests.datasets.formats import encoded, write_classes
+from ipucli.storage import cache
+from tests.datasets.formats import encoded, square, write_classes
 from tests.engine.runs import assert_close, train_on_host
 from tests.engine.scenarios import after, assert_same_run, train_until
-from tests.helpers import IPUCLI, MPIRUN, job_of, need, need_mpi, plan_of
+from tests.helpers import (
+    IPUCLI,
+    MPIRUN,
+    job_of,
+    last_checkpoint,
+    need,
+    need_mpi,
+    plan_of,
+)
 from tests.models.tiny import write_tiny
 from tests.published_outputs import assert_gives_its_publishers_outputs, drawn, need_model
 
@@ -42,12 +56,12 @@ FINETUNE = {
 
 
 @pytest.fixture(autouse=True)
-def pictures():
+def own_pictures():
     write_classes("data")
 
 
 def state_of(folder):
-    return read_whole(open_checkpoint(Path(folder)).path)[1]
+    return read_whole(last_checkpoint(Path(folder)).path)[1]
 
 
 @pytest.mark.slow
@@ -88,7 +102,7 @@ def test_features_once_gives_the_same_classifier(monkeypatch):
     options = {**FINETUNE, "pretrained": write_tiny("resnet")}
     api.train(**options, checkpoint_output_dir="once")
     with monkeypatch.context() as patched:
-        patched.delattr(FeatureBackend, "_computed")
+        patched.delattr("ipucli.engine.backends.host.features.HostScorer")
         api.train(**options, checkpoint_output_dir="cached")
     monkeypatch.setattr(Draft, "computes_features_once", False)
     api.train(**options, checkpoint_output_dir="always")
@@ -145,9 +159,9 @@ def test_onnxruntime_gives_tensorflows_features_and_scores(monkeypatch, on_devic
     options = {**FINETUNE, "pretrained": write_tiny("dinov2"), "validation_split": 0.3}
     options.update(accelerator_side_preprocess=on_device, eight_bit_transfer=on_device)
     plain = api.train(**options)["records"][-1]
-    monkeypatch.setattr("ipucli.engine.backends.host.fast.onnx_scorer.LEAST_FLOPS", 0)
+    monkeypatch.setattr("ipucli.engine.inference.LEAST_FLOPS_FOR_ONNX", 0)
     assert api.train(**options)["records"][-1]["loss"] == pytest.approx(plain["loss"], 1e-4)
-    monkeypatch.setattr("ipucli.engine.backends.host.backend.HostScorer", None)
+    monkeypatch.setattr("ipucli.engine.backends.host.backend.HostForward", None)
     assert api.evaluate(plain["checkpoint"])["loss"] == pytest.approx(plain["loss"], 1e-4)
 
 
@@ -171,9 +185,37 @@ def test_a_transformer_trains_the_same_with_the_shortcuts_off(monkeypatch, heads
     assert np.abs(fast[0].weights["patches/kernel"] - weights["patches/kernel"]).max() > 1e-3
 
 
-@pytest.mark.parametrize("resizing", [Resizing(BICUBIC, 0.8), Resizing(BILINEAR, None)])
+@pytest.mark.parametrize(
+    "resizing",
+    [
+        Resizing(BICUBIC, 0.8, "even"),
+        Resizing(BILINEAR, None),
+        Resizing(TF1_BILINEAR, 0.875, "down"),
+    ],
+)
 def test_a_record_is_resized_as_a_picture_file_is(resizing):
-    y, x, channel = np.ogrid[:80, :120, :3]
-    Path("a.png").write_bytes(encoded(pixels := np.uint8(x + y + 20 * channel), "PNG"))
+    pixels = np.random.RandomState(0).randint(0, 256, (83, 121, 3), np.uint8)
+    Path("a.png").write_bytes(encoded(pixels, "PNG"))
     expected = square(Path("a.png"), 32, resizing=resizing)
-    np.testing.assert_allclose(middle(pixels, 32, resizing), expected, atol=1.5)
+    np.testing.assert_allclose(
+        middle(pixels, Preparation((32, 32, 3), Scaling.UNIT, resizing)), expected, atol=1.01
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.any_stack
+@pytest.mark.parametrize("least_flops", [0, 10**12], ids=["onnxruntime", "TensorFlow"])
+def test_features_are_kept_by_picture_and_give_the_same_bits(monkeypatch, least_flops):
+    monkeypatch.setattr("ipucli.engine.inference.LEAST_FLOPS_FOR_ONNX", least_flops)
+    options = {**FINETUNE, "pretrained": write_tiny("dinov2"), "num_epochs": 1}
+    api.train(**options)
+    write_classes("more", 5)
+    for path in Path("more").glob("*/*"):
+        path.rename(f"data/{path.parent.name}/0-{path.name}")
+    opened, prepare = [], pictures.prepare
+    monkeypatch.setattr(pictures, "prepare", lambda *a: opened.append(a[0].name) or prepare(*a))
+    api.train(**options, checkpoint_output_dir="warm")
+    assert {name[:2] for name in opened} == {"0-"}
+    cache.clean("features")
+    api.train(**options, checkpoint_output_dir="cold")
+    assert_close(state_of("warm").weights, state_of("cold").weights, 0)

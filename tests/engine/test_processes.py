@@ -14,9 +14,17 @@ import pytest
 
 from ipucli import api
 from ipucli.checkpoints.file import read_weights, read_whole
-from ipucli.checkpoints.lookup import open_checkpoint
 from tests.engine.runs import assert_close
-from tests.helpers import FAKE_IPUCLI, IPUCLI, MPIRUN, need, need_mpi, on_sdk_stack, write_cifar
+from tests.helpers import (
+    FAKE_IPUCLI,
+    IPUCLI,
+    MPIRUN,
+    last_checkpoint,
+    need,
+    need_mpi,
+    on_sdk_stack,
+    write_cifar,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -64,7 +72,7 @@ def test_two_processes_give_the_weights_of_two_replicas(launcher):
     assert done.stdout.count("Processes   2 with 1 replica each") == 1
     alone = api.train("small.yml", num_replicas=2, checkpoint_output_dir="alone")["records"]
     assert_close(
-        *(read_weights(open_checkpoint(Path(name)).path) for name in ("run", "alone")), 1e-6
+        *(read_weights(last_checkpoint(Path(name)).path) for name in ("run", "alone")), 1e-6
     )
     together = [json.loads(line) for line in Path("run/metrics.jsonl").read_text().splitlines()]
     for key in ("update", "loss", "accuracy"):
@@ -79,7 +87,7 @@ def test_each_machine_with_a_disk_of_its_own_gets_the_run():
     each = [("-np", "1", "--wdir", os.path.realpath(machine), *TRAIN) for machine in "ab"]
     assert run(*MPIRUN, *each[0], ":", *each[1]).returncode == 0
     assert sorted(os.listdir("a/run")) == sorted(os.listdir("b/run"))
-    assert_close(*(read_weights(open_checkpoint(Path(m, "run")).path) for m in "ab"), 0)
+    assert_close(*(read_weights(last_checkpoint(Path(m, "run")).path) for m in "ab"), 0)
 
 
 @pytest.mark.any_stack
@@ -135,7 +143,7 @@ def test_a_signal_to_one_rank_stops_all_after_saving():
         os.kill(rank_1, signal.SIGUSR1)
         _, errors = launcher.communicate(timeout=60)
     assert launcher.returncode == 128 + signal.SIGUSR1
-    assert errors.count(f"stopped after update {open_checkpoint(Path('run')).update:,}") == 1
+    assert errors.count(f"stopped after update {last_checkpoint(Path('run')).update:,}") == 1
 
 
 @pytest.mark.parametrize(
@@ -162,7 +170,7 @@ def test_two_processes_resume_exactly_on_one_disk_and_then_on_a_new_machine(prog
         more = ("--checkpoint-output-dir", folder, "--max-steps", str(updates))
         each = [("-np", "1", "--wdir", os.path.realpath(place), *flags, *more) for place in places]
         assert run(*MPIRUN, *each[0], ":", *each[1]).returncode == 0
-        return read_whole(open_checkpoint(Path(places[1], folder)).path)[1]._asdict()
+        return read_whole(last_checkpoint(Path(places[1], folder)).path)[1]._asdict()
 
     train("broken", 3, "aa")
     train("broken", 5, "aa")
@@ -190,4 +198,4 @@ def test_a_batch_script_passes_the_signal_on_requeues_and_resumes(cli, write):
             job.communicate(timeout=60)
         assert (job.returncode, Path("requeued").read_text()) == (138, "requeue 7\n")
         assert int(first.split()[3].rstrip(",")) > updates[-1]
-        updates.append(open_checkpoint(Path("runs/small-7")).update)
+        updates.append(last_checkpoint(Path("runs/small-7")).update)

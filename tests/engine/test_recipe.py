@@ -9,13 +9,14 @@ from ipucli import api
 from ipucli.checkpoints.file import Header, Progress, State, as_saved, as_trained
 from ipucli.checkpoints.lookup import list_checkpoints
 from ipucli.datasets.samples import GREY, Images
+from ipucli.engine import task
 from ipucli.engine.compat import tf
 from ipucli.engine.data.augmentations import Examples, erase, mix
-from ipucli.runs.folder import RunFolder
 from ipucli.runs.metrics import EvalRecord
 from ipucli.runs.start import fresh_start
 from tests.engine.runs import first_state, host_trainer, small_plan, train_on_host, training_batches
 from tests.engine.scenarios import assert_resumes_exactly
+from tests.helpers import run_folder_of
 from tests.models.tiny import write_tiny
 
 PLAIN_SGD = {"model_name": "toy_model", "optimizer_params": {"momentum": 0}}
@@ -101,16 +102,24 @@ def test_balanced_classes_weigh_the_same():
 def test_a_mixed_label_is_the_share_of_each_image(option):
     labels, choices = np.arange(64) % 2, np.random.RandomState(0).randint(2**29, size=64)
     images = np.broadcast_to(labels[:, None, None, None], (64, 32, 32, 3))
-    given = Examples(tf.constant(images, tf.uint8), tf.one_hot(labels, 2))
-    images, targets = mix(small_plan(**{option: 1}), given, tf.constant(choices, tf.int32))
+    given = Examples(tf.constant(images, tf.uint8), tf.one_hot(labels, 2), tf.ones(len(labels)))
+    images, targets, _ = mix(small_plan(**{option: 1}), given, tf.constant(choices, tf.int32))
     np.testing.assert_allclose(np.mean(images, (1, 2, 3)), targets[:, 1], atol=1e-4)
     assert len(np.unique(targets)) > 40
     assert (set(np.unique(images)) == {0, 1}) == (option == "cutmix")
 
 
+def test_an_image_that_is_blended_with_an_unreadable_one_counts_for_nothing():
+    given = Examples(tf.zeros([4, 8, 8, 1]), tf.eye(4), tf.constant([1.0, 1, 0, 1]))
+    plan = small_plan(mixup=1)
+    _, wanted, weights = mix(plan, given, tf.range(4))
+    losses = task.objective(plan, task.with_weights(wanted, weights), tf.zeros([4, 4]))
+    assert np.sign(losses).tolist() == [1, 0, 0, 1]
+
+
 def test_erasing_takes_its_share_of_the_images():
     choices = tf.constant(np.random.RandomState(0).randint(2**30, size=1000), tf.int32)
-    given = Examples(tf.zeros([1000, 32, 32, 1], tf.uint8), None)
+    given = Examples(tf.zeros([1000, 32, 32, 1], tf.uint8), None, None)
     areas = np.mean(
         erase(small_plan(random_erasing=0.25), given, choices).images == GREY, (1, 2, 3)
     )
@@ -135,8 +144,8 @@ def test_a_run_that_stopped_early_and_kept_nothing_has_finished(fake_backend):
 
 
 def test_stopping_by_loss_keeps_the_checkpoint_with_the_lowest():
-    folder = RunFolder(Path("run"), "", 1, keeps_lowest_loss=True)
+    folder = run_folder_of(1, early_stopping=9, early_stopping_metric="loss")
     for epoch, loss, accuracy in [(1, 3, 0.1), (2, 1, 0.2), (3, 2, 0.9), (4, 2, 0.3), (5, 2, 0.3)]:
         path = folder.save(Header("", Progress(0, epoch, epoch)), State({}, {}))
         folder.add_score(EvalRecord(epoch, epoch, loss, accuracy, 1, str(path)))
-    assert [each.epoch for each in list_checkpoints(Path("run"))] == [2, 3, 5]
+    assert [each.epoch for each in list_checkpoints(Path("run"))] == [2, 5]

@@ -21,7 +21,7 @@ from tests.engine.scenarios import (
     records,
     train_until,
 )
-from tests.helpers import job_of
+from tests.helpers import job_of, last_checkpoint
 from tests.schedules.examples import EXAMPLES
 
 RUN = {**TWELVE, "validation": True, "checkpoint_output_dir": "run", "resume": True}
@@ -141,7 +141,7 @@ def test_a_time_limit_saves_and_stops(fake_backend):
     with pytest.raises(StoppedError, match="for the time limit after update") as stopped:
         train(job, listen, StopFlag())
     assert stopped.value.exit_status == 142
-    assert open_checkpoint(Path("run")).update == 20
+    assert last_checkpoint(Path("run")).update == 20
     with pytest.raises(CheckError, match="passed before training began"):
         train(job_of(options)._replace(clock=lambda: 19), print, StopFlag())
 

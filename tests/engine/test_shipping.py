@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import re
 import zipfile
 from pathlib import Path
 
@@ -11,12 +10,11 @@ import numpy as np
 import pytest
 
 from ipucli import api
-from ipucli.datasets.cropping import square
 from ipucli.engine.compat import tf
 from ipucli.models.preparation import BICUBIC, Resizing
 from ipucli.runs.metrics import EvalRecord, write_records
-from tests.datasets.formats import write_classes
-from tests.helpers import REPOSITORY, on_sdk_stack
+from tests.datasets.formats import square, write_classes
+from tests.helpers import on_sdk_stack
 from tests.models.tiny import write_tiny
 
 CLASSES = ["=1+1", "größe 1"]
@@ -78,7 +76,7 @@ def test_predict_gives_the_same_without_tensorflow_as_with_it(cli_process, run, 
         "predict", run, "new", "--format", "json", env={"PYTHONPROFILEIMPORTTIME": "1"}
     )
     assert " tensorflow" not in done.stderr
-    monkeypatch.setattr("ipucli.engine.onnx.limits.is_importable", lambda _: False)
+    monkeypatch.setattr("ipucli.engine.inference.is_importable", lambda _: False)
     for ours, theirs in zip(done.records, api.predict(run, "new")):
         assert ours["classes"][0] == pytest.approx(theirs["classes"][0], abs=1e-5)
 
@@ -88,19 +86,6 @@ def first_picture(run):
     return Path(path), [
         c["confidence"] for c in sorted(record["classes"], key=lambda c: c["label"])
     ]
-
-
-@needs_onnx
-def test_the_documented_lines_classify_a_jpeg_with_onnxruntime_alone(cli, run):
-    cli("ckpt", "export", run, "model.onnx")
-    path, expected = first_picture(run)
-    path.rename("cat.jpg")
-    (code,) = re.findall(
-        r"```python\n(.*?)```", (REPOSITORY / "docs/using.md").read_text(), re.DOTALL
-    )
-    exec(code, names := {})
-    assert names["labels"] == CLASSES
-    np.testing.assert_allclose(names["probabilities"][0], expected, atol=2e-3)
 
 
 @pytest.mark.skipif(on_sdk_stack(), reason="the TFLite of TensorFlow 2.6 has no GELU")
@@ -118,7 +103,7 @@ def test_tflite_takes_any_batch_and_carries_the_names(cli, run):
 
 @needs_onnx
 def test_a_failed_export_leaves_nothing(cli, run, monkeypatch):
-    monkeypatch.setattr("ipucli.engine.onnx.runtime.OnnxFunction.__call__", lambda *_: 0)
+    monkeypatch.setattr("ipucli.engine.inference.OnnxFunction.__call__", lambda *_: 0)
     assert "differ by" in cli("ckpt", "export", run, "out/model.onnx", status=4).stderr
     assert "no export to .pt" in cli("ckpt", "export", run, "model.pt", status=1).stderr
     assert [path.name for path in Path().iterdir()] == ["new"]

@@ -12,7 +12,7 @@ from PIL import Image
 from ipucli import api
 from ipucli.cluster.launch import Launch
 from ipucli.core.errors import MachineError
-from ipucli.datasets import cropping
+from ipucli.datasets import pictures
 from ipucli.datasets.catalogue import DATASETS, Split
 from ipucli.engine.data.pipeline import validation_input
 from ipucli.engine.run import StopFlag
@@ -167,12 +167,12 @@ def test_a_run_that_loses_much_of_its_data_keeps_none_of_that_training():
 
 def test_validation_pictures_are_decoded_once(monkeypatch):
     write_classes(DATA)
-    opened, square = [], cropping.square
-    monkeypatch.setattr(cropping, "square", lambda *a: opened.append(a[0]) or square(*a))
+    opened, prepare = [], pictures.prepare
+    monkeypatch.setattr(pictures, "prepare", lambda *a: opened.append(a[0]) or prepare(*a))
     options = {**QUICK, "dataset": "folder", "image_size": 32, "validations_per_epoch": 1}
     job = job_of({**options, "num_epochs": 3})
     train(job, lambda _: None, StopFlag())
-    assert [opened.count(Path(path)) for path in job.data[Split.VALIDATION].paths] == [1, 1]
+    assert [opened.count(Path(path)) for path in job.data.splits[Split.VALIDATION].paths] == [1, 1]
 
 
 def test_imagenet_as_tensorflow_datasets_leaves_it():
@@ -198,7 +198,7 @@ def test_a_run_outlives_a_picture_and_scores_other_folders_whole():
     write_classes(DATA)
     options = {**QUICK, "dataset": "folder", "image_size": 32, "checkpoint_output_dir": "run"}
     job, heard = job_of(options), []
-    Path(gone := job.data[Split.TRAIN].paths[0]).unlink()
+    Path(gone := job.data.splits[Split.TRAIN].paths[0]).unlink()
     train(job, heard.append, StopFlag())
     assert str(heard).count(f"{gone} cannot be read") == 1
 

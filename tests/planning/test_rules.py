@@ -33,6 +33,8 @@ ONE_LONG_EXECUTION = {
 }
 RESNET = {"pretrained": "timm/resnet18.a1_in1k", "micro_batch_size": 2}
 DINO = {"pretrained": "facebook/dinov2-small"}
+OWN_PICTURES = {"dataset": "folder", "dataset_path": "data", "num_classes": 2}
+OWN_PICTURES.update(train_size=64, validation_size=8, image_size=32)
 ACCUMULATING = {"gradient_accumulation_count": 2}
 
 
@@ -63,6 +65,7 @@ CASES = [
     ("early-stopping-needs-validation", {"early_stopping": 2}),
     ("early-stopping-saves", {"early_stopping": 2, "validations_per_epoch": 2}),
     ("best-not-saved", {"early_stopping": 2, "validations_per_epoch": 2, "ckpts_per_epoch": 0}),
+    ("two-kinds-of-group", {**OWN_PICTURES, "group_column": "id", "group_pattern": "x"}),
     ("average-in-fp16", {"ema_decay": 0.9}),
     ("als-needs-plain-updates", {**ALS, "clip_gradient_norm": 1}),
     ("bfloat16-on-ipu", {"precision": "32.32", "bfloat16": True}),
@@ -311,7 +314,6 @@ def test_a_default_that_gives_way_is_a_note_and_a_choice_a_warning():
     [
         ({}, "early-stopping-saves"),
         ({"ckpts_per_epoch": 0}, "best-not-saved"),
-        ({"save_checkpoint_steps": 30}, "best-not-saved"),
     ],
 )
 def test_saves_that_miss_a_validation_get_one_finding(saves, rule):

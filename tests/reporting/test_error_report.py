@@ -54,8 +54,10 @@ def test_the_scores_are_scikit_learns(pairs):
 
 def test_a_class_is_confused_with_its_commonest_wrong_class_and_the_lowest_on_a_tie():
     found = predictions_of([2, 2, 2, 2, 0, 0, 0, 1, 1], [3, 3, 0, 2, 2, 1, 0, 1, -1])
-    scores = mistakes.class_breakdown(found).scores
-    assert scores == [(0, 3, 1 / 3, 1), (1, 2, 0.5, None), (2, 4, 0.25, 3)]
+    classes = mistakes.class_breakdown(found)
+    recalls = sorted((each.label, each.images, each.recall) for each in classes.qualities)
+    assert recalls[:3] == [(0, 3, 1 / 3), (1, 2, 0.5), (2, 4, 0.25)]
+    assert classes.rivals == {0: 1, 2: 3}
 
 
 def test_calibration_is_the_mean_gap_within_bands():

@@ -11,13 +11,12 @@ from pathlib import Path
 
 import pytest
 
-from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.core import deadlines
 from ipucli.core.errors import MachineError
 from ipucli.runs.mirror import local_folder
 from ipucli.storage import remote
 from ipucli.storage.staging import stage
-from tests.helpers import FAKE_IPUCLI
+from tests.helpers import FAKE_IPUCLI, last_checkpoint
 
 pytestmark = pytest.mark.slow
 
@@ -117,7 +116,7 @@ def test_a_job_that_is_stopped_during_a_stalled_upload_saves_and_leaves(server):
         process.send_signal(signal.SIGTERM)
         assert "no answer for" in " ".join(process.communicate(timeout=60)[1].split())
     assert process.returncode == 128 + signal.SIGTERM
-    assert open_checkpoint(local_folder(url)).update >= 440
+    assert last_checkpoint(local_folder(url)).update >= 440
 
 
 @pytest.mark.parametrize(("url", "fix"), [("gs://b/x", "gcsfs"), ("s3://b/x", "[remote]")])

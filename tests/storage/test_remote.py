@@ -8,13 +8,12 @@ from pathlib import Path
 import pytest
 
 from ipucli.core.errors import CheckError, MachineError
-from ipucli.runs.folder import RunFolder
 from ipucli.runs.mirror import Mirror, local_folder
 from ipucli.storage.cache import one_at_a_time
 from ipucli.storage.remote import Remote
 from ipucli.storage.staging import stage
 from tests.checkpoints.test_checkpoints import STATE, header
-from tests.helpers import FAKE_IPUCLI, write_mnist
+from tests.helpers import FAKE_IPUCLI, run_folder_of, write_mnist
 
 pytestmark = pytest.mark.slow
 
@@ -66,7 +65,7 @@ def test_neither_a_half_made_nor_an_outdated_copy_is_used(s3):
 
 def test_a_failed_upload_is_retried_and_loses_no_local_file(s3):
     pauses, url = [], "s3://bucket/run"
-    folder = RunFolder(Path("run"), "", keep=1, mirror=Mirror(url, Path("run"), pauses.append))
+    folder = run_folder_of(1, mirror=Mirror(url, Path("run"), pauses.append))
     s3.rmdir("bucket")
     for epoch in (1.0, 2.0):
         folder.save(header(epoch), STATE)

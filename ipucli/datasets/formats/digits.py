@@ -24,7 +24,7 @@ def read(
     labels = read_array(here / "digits-labels-idx1-ubyte.gz", 1)
     held_out = np.arange(len(labels)) % _HOLD_OUT_EVERY == 0
     chosen = held_out if split is Split.VALIDATION else ~held_out
-    stretch = _bilinear(ink.shape[1], dataset.image_shape[0])
+    stretch = _bilinear(ink.shape[1], dataset.native_shape[0])
     pixels = np.rint(stretch @ ink[chosen] @ stretch.T * (255 / _DARKEST)).astype(np.uint8)
     return SplitContents(Images(pixels[..., None], labels[chosen], len(pixels)))
 

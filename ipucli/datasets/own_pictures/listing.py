@@ -1,13 +1,16 @@
-"""A folder's pictures, tables and subfolders, with links followed and litter left out."""
+"""A folder's pictures and tables, and what the names of folders and files say of them."""
 
 from __future__ import annotations
 
 import os
+import re
 import unicodedata
+from enum import Enum
 from functools import cached_property
 from pathlib import Path
-from typing import Iterator, NamedTuple
+from typing import Iterator, Mapping, NamedTuple, Sequence
 
+from ipucli.core.findings import Finding, Severity
 from ipucli.core.text import readable
 
 PICTURE_SUFFIXES = (
@@ -22,6 +25,7 @@ _UNREAD_SUFFIXES = (
 )  # fmt: skip
 _LITTER = (".", "__MACOSX", "@eaDir", "$RECYCLE", "lost+found", "System Volume Information")
 _LITTER_FILES = ("thumbs.db", "desktop.ini")
+_CAMERA_NAMES = "img|image|dsc.?|pxl|photo|pic(ture)?|frame|scan|screenshot|train|val|test"
 
 
 class Entries(NamedTuple):
@@ -98,3 +102,109 @@ def plain_name(name: str) -> str:
 
 def suffix_of(path: str | Path) -> str:
     return os.path.splitext(path)[1].lower()  # noqa: PTH122
+
+
+class Purpose(Enum):
+    """Each value matches the words that mean it."""
+
+    TRAINING = "train(ing)?"
+    VALIDATION = "val(id(ation|ate)?)?|dev|eval(uation)?|holdout"
+    TEST = "test(ing)?"
+    PREDICTION = "pred(ict(ion)?)?|unlabell?ed"
+
+
+_FILLER = "((data)?set|data|images?|imgs?|labels?)?"
+
+
+def purpose_of(name: str) -> Purpose | None:
+    """The purpose that one word of the name has, as in `seg_train`, `val2017` or `TestSet`."""
+    words = [word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
+    meant = [p for p in Purpose if any(re.fullmatch(f"({p.value}){_FILLER}", w) for w in words)]
+    return meant[0] if len(meant) == 1 else None
+
+
+def is_plain_split_name(name: str) -> bool:
+    """Whether the name says nothing but a purpose. `bullet_train` might be a class."""
+    return any(re.fullmatch(f"({p.value})[ _-]?{_FILLER}\\d*", name.lower()) for p in Purpose)
+
+
+def holds_annotations(name: str) -> bool:
+    """Whether a folder's name says that its pictures only describe other pictures."""
+    return bool(
+        re.fullmatch("(annotation|mask|segmentation|label|trimap|thumbnail)s", name.lower())
+    )
+
+
+def is_storage_name(name: str) -> bool:
+    """Whether a folder is named for where pictures are kept. `cat_images` might be a class."""
+    kept = r"(jpeg)?(images?|imgs?|jpg)|(.*[\W_])?(images|imgs|part)[\W_]?\d+"
+    return bool(re.fullmatch(kept, name.lower()))
+
+
+class Labelled(NamedTuple):
+    """`place` is the folder or the table that gives the classes. The pictures lie under `root`.
+
+    `faults` say of each file that was meant to be used why it cannot be. `unlabelled` are pictures
+    with no class, and `ignored` are files that are no pictures. `how` says what in `place` gave
+    the classes, if not its folders, and `doubt` why that may be the wrong thing. `groups` are by
+    path, from the column `grouped_by`.
+    """
+
+    place: Path
+    root: Path
+    by_class: dict[str, list[str]]
+    faults: Sequence[str] = ()
+    unlabelled: Sequence[str] = ()
+    ignored: Sequence[Path] = ()
+    how: str = ""
+    doubt: str = ""
+    groups: Mapping[str, str] = {}
+    grouped_by: str = ""
+
+    @property
+    def paths(self) -> list[str]:
+        return [path for paths in self.by_class.values() for path in paths]
+
+
+def class_folders(top: Folder) -> list[Folder]:
+    """Its folders of pictures, but for one that holds the others again, as archives often do."""
+    names = {folder.name for folder in top.picture_folders}
+
+    def is_copy(folder: Folder) -> bool:
+        others = names - {folder.name}
+        return len(others) > 1 and {each.name for each in folder.picture_folders} == others
+
+    return [folder for folder in top.picture_folders if not is_copy(folder)]
+
+
+def label_by_name(folder: Folder) -> Labelled | None:
+    """For loose pictures that are all named like cat.0.jpg or great_dane_12.jpg."""
+    by_class: dict[str, list[str]] = {}
+    for path in folder.loose_pictures:
+        named = re.fullmatch(r"(\D+?)[._ -]\d+", plain_name(Path(path).stem))
+        if not named or re.fullmatch(_CAMERA_NAMES, named[1].lower()):
+            return None
+        by_class.setdefault(named[1], []).append(path)
+    if len(by_class) < 2 or min(map(len, by_class.values())) < 2:
+        return None
+    how, doubt = "the files' names", "there are no folders or tables of classes"
+    return Labelled(folder.path, folder.path, dict(sorted(by_class.items())), how=how, doubt=doubt)
+
+
+def label_by_folder(top: Folder) -> Labelled:
+    by_class: dict[str, list[str]] = {}
+    for folder in class_folders(top):  # Two spellings of one name are one class.
+        by_class.setdefault(folder.name, []).extend(folder.pictures())
+    return Labelled(
+        top.path,
+        top.path,
+        {name: sorted(paths, key=plain_name) for name, paths in by_class.items()},
+        [fault for entries in top.walk() for fault in entries.faults.values()],
+        top.loose_pictures,
+        [path for entries in top.walk() for path in entries.other_files],
+    )
+
+
+def remark(rule: str, message: str, hint: str | None = None, *, is_mild: bool = False) -> Finding:
+    severity = Severity.NOTE if is_mild else Severity.WARNING
+    return Finding(rule, severity, message, hint, "dataset-path")

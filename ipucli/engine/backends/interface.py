@@ -27,7 +27,7 @@ class Execution(NamedTuple):
 
     @classmethod
     def of(cls, stop: int, measures: Array, seconds: float, names: list[str]) -> Execution:
-        """From `losses.measures` of each update."""
+        """From `task.measures` of each update."""
         losses, accuracies, *extras = measures.T
         return cls(stop, losses, accuracies, seconds, dict(zip(names, extras)))
 
@@ -64,8 +64,10 @@ class Trainer(Protocol):
 class Scorer(Protocol):
     """A model on a device, for the validation images."""
 
-    def score(self, weights: Mapping[str, Array], progress: Callable[[int], None]) -> Array:
-        """`losses.scores` of this instance's images in the order fed, padding included.
+    def score(
+        self, weights: Mapping[str, Array], progress: Callable[[int], None]
+    ) -> Mapping[str, Array]:
+        """The task's columns for this instance's images, in the order fed, padding included.
 
         If it works in parts, it tells `progress` how many micro batches are done before each.
         """

@@ -21,10 +21,14 @@ ORDER_STREAM, CROP_STREAM = 0, 1
 
 
 class Examples(NamedTuple):
-    """Whole micro batches in a row. Pixels go from 0 to 255, and a target is a distribution."""
+    """Whole micro batches in a row. Pixels go from 0 to 255, and a target is a distribution.
+
+    An image that cannot be read has the weight 0.
+    """
 
     images: Tensor
     targets: Tensor
+    weights: Tensor
 
 
 class Augmentation(NamedTuple):
@@ -87,11 +91,16 @@ def mix(plan: Plan, examples: Examples, choices: Tensor) -> Examples:
     )
     shares = tf.where(cuts[:, None, None, None], tf.cast(pasted, tf.float32), blended)
 
-    def mixed(own: Tensor, share: Tensor) -> Tensor:
+    def partners_of(own: Tensor) -> Tensor:
         partners = tf.roll(tf.reshape(own, [-1, micro, *own.shape[1:]]), -1, 1)
-        return own + share * (tf.reshape(partners, tf.shape(own)) - own)
+        return tf.reshape(partners, tf.shape(own))
 
-    return Examples(mixed(images, shares), mixed(examples.targets, tf.reduce_mean(shares, [1, 2])))
+    def mixed(own: Tensor, share: Tensor) -> Tensor:
+        return own + share * (partners_of(own) - own)
+
+    share = tf.reduce_mean(shares, [1, 2])
+    weights = tf.minimum(examples.weights, partners_of(examples.weights))
+    return Examples(mixed(images, shares), mixed(examples.targets, share), weights)
 
 
 def _fractions(choices: Tensor, *bits: int) -> list[Tensor]:

@@ -1,10 +1,10 @@
 """From the numbers of samples to their pixels, for each of the three kinds of samples.
 
 A row holds the indices of some samples, a seed for the random crop of each, and further tensors
-that are passed on untouched. Each decoder calls `finish(images, labels, *further)` on every row.
+that are passed on untouched. Each decoder calls `finish(images, labels, weights, *further)`.
 
 Nothing here raises an error, since the SDK aborts the process when its input fails. A sample that
-cannot be read becomes grey, with a label that gives no loss, and is noted in the samples' `lost`.
+cannot be read becomes grey, gets the weight 0, and is noted in the samples' `lost`.
 """
 
 from __future__ import annotations
@@ -16,17 +16,9 @@ from typing import Callable, NamedTuple, Sequence
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.datasets import cropping, pictures
+from ipucli.datasets import pictures
 from ipucli.datasets.catalogue import Dataset
-from ipucli.datasets.samples import (
-    GREY,
-    NO_LABEL,
-    Images,
-    PictureFiles,
-    Samples,
-    TfRecords,
-    Unreadable,
-)
+from ipucli.datasets.samples import GREY, Images, PictureFiles, Samples, TfRecords, Unreadable
 from ipucli.engine.compat import tf, unconverted
 from ipucli.engine.data.tfrecords import RowOfTfRecords
 from ipucli.engine.protocols import Pipeline, Tensor
@@ -58,11 +50,13 @@ def _from_memory(rows: Pipeline, images: Images, how: Decoding) -> Pipeline:
     values_per_image = max(math.prod(dataset.image_shape), dataset.classes)
     with tf.device("/CPU:0"):
         pixels, labels = tf.constant(images.pixels), tf.constant(images.labels.astype(np.int32))
+        given = np.ones(len(images.pixels)) if images.weights is None else images.weights
+        weights = tf.constant(given.astype(np.float32))
 
     @unconverted
     def load(indices: Tensor, _: Tensor, *further: Tensor) -> Sequence[Tensor]:
         rows = indices % len(images.pixels)
-        return how.finish(tf.gather(pixels, rows), tf.gather(labels, rows), *further)
+        return how.finish(*(tf.gather(x, rows) for x in (pixels, labels, weights)), *further)
 
     @unconverted
     def load_block(*block: Tensor) -> tuple[Tensor, ...]:
@@ -76,28 +70,30 @@ def _from_memory(rows: Pipeline, images: Images, how: Decoding) -> Pipeline:
 
 
 def _from_files(rows: Pipeline, files: PictureFiles, how: Decoding) -> Pipeline:
-    dataset, side = how.dataset, how.dataset.image_shape[0]
+    dataset = how.dataset
 
-    def read_one(index: int, crop_seed: int) -> tuple[Array, int]:
-        path = Path(files.paths[index])
+    def read_one(index: int, crop_seed: int) -> tuple[Array, float]:
+        path, seed = Path(files.paths[index]), crop_seed if dataset.augments else None
         try:
-            pixels = cropping.square(
-                path, side, crop_seed if dataset.augments else None, dataset.resizing
-            )
+            return pictures.prepare(path, dataset.preparation, seed), 1
         except Exception as error:  # It was sound when the run began.
             files.lost[index] = Unreadable(f"{path} {pictures.explain_fault(path, error)}")
-            return np.full(dataset.image_shape, GREY, np.uint8), NO_LABEL
-        return pixels, files.labels[index]
+            return np.full(dataset.image_shape, GREY, np.uint8), 0
 
-    def read(indices: Array, crop_seeds: Array) -> tuple[Array, Array]:
-        images, labels = zip(*map(read_one, indices.tolist(), crop_seeds.tolist()))
-        return np.stack(images), np.array(labels, np.int32)
+    def read(indices: Array, crop_seeds: Array) -> tuple[Array, Array, Array]:
+        images, weights = zip(*map(read_one, indices.tolist(), crop_seeds.tolist()))
+        return (
+            np.stack(images),
+            files.labels[indices].astype(np.int32),
+            np.array(weights, np.float32),
+        )
 
     @unconverted
     def load(indices: Tensor, crop_seeds: Tensor, *further: Tensor) -> Sequence[Tensor]:
-        batch, labels = tf.numpy_function(read, [indices, crop_seeds], [tf.uint8, tf.int32])
+        types = [tf.uint8, tf.int32, tf.float32]
+        batch, *columns = tf.numpy_function(read, [indices, crop_seeds], types)
         batch = tf.ensure_shape(batch, [*indices.shape, *dataset.image_shape])
-        return how.finish(batch, tf.ensure_shape(labels, indices.shape), *further)
+        return how.finish(batch, *(tf.ensure_shape(x, indices.shape) for x in columns), *further)
 
     return rows.map(load, how.parallel, deterministic=True)
 
@@ -107,7 +103,7 @@ def _from_records(rows: Pipeline, records: TfRecords, how: Decoding) -> Pipeline
 
     @unconverted
     def load(indices: Tensor, crop_seeds: Tensor, *further: Tensor) -> Pipeline:
-        finish = unconverted(lambda images, labels: how.finish(images, labels, *further))
+        finish = unconverted(lambda *row: how.finish(*row, *further))
         return row_of_records.decoded(indices, crop_seeds).map(finish)
 
     return rows.interleave(load, how.parallel, 1, how.parallel, deterministic=True)

@@ -12,14 +12,15 @@ import math
 from typing import Sequence
 
 import numpy as np
+from PIL import Image
 
 from ipucli.cluster.hardware import usable_cores
 from ipucli.core.arrays import Array
 from ipucli.core.kinds import INT32_MAX
 from ipucli.datasets.catalogue import Dataset
-from ipucli.datasets.samples import Samples, TfRecords
+from ipucli.datasets.pictures import fit
+from ipucli.datasets.samples import Images, Samples
 from ipucli.engine.compat import tf, unconverted, without_autotuning
-from ipucli.engine.data import scaling
 from ipucli.engine.data.augmentations import (
     AUGMENTATIONS,
     CROP_STREAM,
@@ -28,12 +29,17 @@ from ipucli.engine.data.augmentations import (
     Examples,
 )
 from ipucli.engine.data.decoding import Decoding, decode
+from ipucli.engine.data.scaling import as_model_input
 from ipucli.engine.protocols import Pipeline, Tensor
+from ipucli.engine.task import TASKS, with_weights
+from ipucli.models.preparation import Preparation
 from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan, Training
 
 # Of rows that are being decoded. TensorFlow holds up to three times as many.
 _MOST_BYTES_AT_ONCE = 2**29
+# ImageNet's fit as bytes on four instances, and in fp16 on eight.
+MOST_KEPT_BYTES = 2**31
 
 
 def training_input(
@@ -75,11 +81,14 @@ def training_input(
 
 
 def validation_input(
-    plan: Plan, validation: Validation, samples: Samples, dtype: str, together: int = 1
+    plan: Plan, validation: Validation, samples: Samples, dtype: str | None
 ) -> Pipeline:
-    """This instance's micro batches. The last image stands in for the padding."""
+    """This instance's micro batches. The last image stands in for the padding.
+
+    Without a `dtype`, the pixels are left unscaled.
+    """
     order = tf.minimum(tf.range(validation.batches * validation.batch.size), samples.size - 1)
-    indices = _own_rows(order, validation.batch, plan, together)
+    indices = _own_rows(order, validation.batch, plan, 1)
     rows = tf.data.Dataset.from_tensor_slices((indices, tf.zeros_like(indices)))
     return _examples(rows, plan, samples, plan.dataset._replace(augments=False), [], dtype)
 
@@ -90,16 +99,21 @@ def _class_weights(plan: Plan, samples: Samples) -> Array | None:
     if not (config.class_weights or config.balance_classes):
         return None
     weights = np.array(config.class_weights or [1.0] * classes)
-    if config.balance_classes and not isinstance(samples, TfRecords):
-        counts = np.bincount(samples.labels[samples.labels >= 0], minlength=classes)
+    if config.balance_classes and samples.labels is not None:
+        counts = np.bincount(samples.labels, minlength=classes)
         weights *= counts.sum() / (np.count_nonzero(counts) * np.maximum(counts, 1))
     return weights.astype(np.float32)
 
 
-def _enlarged(images: Tensor, dataset: Dataset) -> Tensor:
+def _enlarged(images: Tensor, how: Preparation) -> Tensor:
     """Small images, perhaps grey ones, in the size and the colours of a pretrained model's."""
-    resized = tf.image.resize(images, dataset.image_shape[:2], "bicubic", antialias=True)
-    return tf.tile(tf.clip_by_value(resized, 0, 255), [1, 1, 1, 3 // images.shape[-1]])
+
+    def enlarge(batch: Array) -> Array:
+        return np.stack([fit(Image.fromarray(np.squeeze(pixels)), how) for pixels in batch])
+
+    rounded = tf.cast(tf.round(tf.cast(images, tf.float32)), tf.uint8)
+    enlarged = tf.numpy_function(enlarge, [rounded], tf.uint8)
+    return tf.ensure_shape(enlarged, [images.shape[0], *how.shape])
 
 
 def _own_rows(column: Tensor, batch: Batch, plan: Plan, together: int) -> Tensor:
@@ -110,25 +124,52 @@ def _own_rows(column: Tensor, batch: Batch, plan: Plan, together: int) -> Tensor
 
 def _examples(
     rows: Pipeline, plan: Plan, samples: Samples, dataset: Dataset,
-    augmentations: Sequence[Augmentation], dtype: str, class_weights: Array | None = None,
+    augmentations: Sequence[Augmentation], dtype: str | None, class_weights: Array | None = None,
 ) -> Pipeline:  # fmt: skip
     """Decode, augment and scale the samples that each row names."""
     config = plan.config
 
     @unconverted
-    def finish(images: Tensor, labels: Tensor, *choices: Tensor) -> tuple[Tensor, Tensor]:
-        targets = tf.one_hot(labels, dataset.classes)
-        examples = Examples(images, targets if class_weights is None else targets * class_weights)
+    def finish(
+        images: Tensor, labels: Tensor, weights: Tensor, *choices: Tensor
+    ) -> Sequence[Tensor]:
+        wanted = TASKS[dataset.task].encode(labels, dataset.classes)
+        wanted = wanted if class_weights is None else wanted * class_weights
+        examples = Examples(images, wanted, weights)
         for each, own_choices in zip(augmentations, choices):
             examples = each.apply(plan, examples, own_choices)
-        images, targets = examples
+        images, targets = examples.images, with_weights(examples.targets, examples.weights)
         if tuple(images.shape[1:]) != dataset.image_shape:
-            images = _enlarged(images, dataset)
-        if not config.accelerator_side_preprocess:
-            images = scaling.normalise(tf.cast(images, tf.float32), dataset.scaling)
-        return tf.cast(images, tf.uint8 if config.eight_bit_transfer else dtype), targets
+            images = _enlarged(images, dataset.preparation)
+        return as_model_input(plan, images, dtype) if dtype else images, targets
 
     row_bytes = 4 * rows.element_spec[0].shape[0] * math.prod(dataset.image_shape)
     room = max(2, _MOST_BYTES_AT_ONCE // row_bytes)
     parallel = min(config.pipeline_num_parallel, usable_cores(), room)
     return without_autotuning(decode(rows, samples, Decoding(dataset, parallel, finish)))
+
+
+class ValidationImages:
+    """One instance's validation images, decoded once for all validations if they fit."""
+
+    def __init__(
+        self, plan: Plan, validation: Validation, samples: Samples, dtype: str | None
+    ) -> None:
+        self._samples = samples
+        self._input = validation_input(plan, validation, samples, dtype)
+        self._rows = validation.batches * validation.batch.local_micro_batches
+        row_bytes = sum(math.prod(x.shape) * x.dtype.size for x in self._input.element_spec)
+        self._may_keep = self._rows * row_bytes <= MOST_KEPT_BYTES
+        self._repeats = bool(plan.training and plan.training.steps.updates_per_validation)
+
+    def for_one_validation(self) -> Pipeline:
+        repeats, self._repeats = self._repeats, True
+        if isinstance(self._samples, Images) or not (repeats and self._may_keep):
+            return self._input
+        with tf.device("/CPU:0"):
+            whole = next(iter(self._input.batch(self._rows, drop_remainder=True)))
+        take = unconverted(lambda row: tuple(tf.gather(x, row) for x in whole))
+        kept = without_autotuning(tf.data.Dataset.range(self._rows).map(take, 2).prefetch(2))
+        if tf.reduce_min(whole[1][..., -1]) > 0:  # Otherwise the lost may be back by next time.
+            self._input, self._may_keep = kept, False
+        return kept

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from ipucli.datasets.catalogue import AnyScaling, Scaling
 from ipucli.engine.compat import tf
 from ipucli.engine.protocols import Tensor
-from ipucli.models.preparation import IMAGENET_SCALING, ChannelScaling
+from ipucli.models.preparation import IMAGENET_SCALING, AnyScaling, ChannelScaling, Scaling
+from ipucli.planning.plan import Plan
 
 
 def normalise(images: Tensor, scaling: AnyScaling) -> Tensor:
@@ -30,3 +30,10 @@ def normalise_and_pad(images: Tensor) -> Tensor:
     normalised = normalise(images, IMAGENET_SCALING)
     # Not tf.pad, which oneDNN merges into a convolution as if it padded only rows and columns.
     return tf.concat([normalised, tf.zeros_like(normalised[..., :1])], -1)
+
+
+def as_model_input(plan: Plan, pixels: Tensor, dtype: str = "float32") -> Tensor:
+    """What the first layer takes, which may do the scaling itself."""
+    if not plan.config.accelerator_side_preprocess:
+        pixels = normalise(tf.cast(pixels, tf.float32), plan.dataset.scaling)
+    return tf.cast(pixels, tf.uint8 if plan.config.eight_bit_transfer else dtype)

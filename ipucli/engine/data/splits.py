@@ -2,38 +2,59 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
-from typing import Any, Mapping, NamedTuple
+from typing import Any, NamedTuple
 
-from ipucli.checkpoints.lookup import checkpoints_in
+from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.core.findings import Finding, Severity
 from ipucli.core.kinds import is_url
 from ipucli.datasets import loading
 from ipucli.datasets.catalogue import Split
-from ipucli.datasets.reviewing import data_findings, summarise
+from ipucli.datasets.own_pictures.hold_out import (
+    SeenPictures,
+    Splits,
+    describe_groups,
+    split_for_scoring,
+    split_for_training,
+)
+from ipucli.datasets.own_pictures.table import OwnPictures
 from ipucli.datasets.samples import Samples, SplitContents, TfRecords
-from ipucli.datasets.summary import DataSummary
+from ipucli.datasets.summary import DataSummary, data_findings, summarise
 from ipucli.datasets.tfrecord_checks import check_every_tfrecord
-from ipucli.datasets.trained_pictures import TrainedPictures, load_for_scoring, remembered
 from ipucli.planning.plan import Plan
+from ipucli.runs.pictures import seen_before_resuming, seen_by_checkpoint
 from ipucli.storage.cache import OnProgress, silently
 from ipucli.storage.staging import on_this_machine
-
-_SIZE_OPTIONS = {Split.TRAIN: "train-size", Split.VALIDATION: "validation-size"}
 
 
 class LoadedData(NamedTuple):
     """`settles` holds options by attribute: the path in full, and what is not published.
 
-    There is a `summary` for data from the user's disk. `memo` is for a run's checkpoints.
+    There is a `summary` for data from the user's disk. Of a user's own pictures, a run keeps what
+    it has `seen`, and the `fingerprint` of its training pictures.
     """
 
     splits: dict[Split, Samples]
     settles: dict[str, Any]
     notes: list[Finding]
     summary: DataSummary | None = None
-    memo: Mapping[str, object] = {}
+    seen: SeenPictures = SeenPictures()
+    fingerprint: str = ""
+
+    @property
+    def scored(self) -> Split:
+        """What the Plan's validation is of. A lone test stands in, if its score chooses nothing."""
+        return Split.VALIDATION if Split.VALIDATION in self.splits else Split.TEST
+
+
+class Scoring(NamedTuple):
+    """Whose weights are scored, if the job trains none. The rest is for `split_for_scoring`."""
+
+    checkpoint: Checkpoint
+    chooses: bool
+    draws: bool
 
 
 def load_data(
@@ -41,15 +62,12 @@ def load_data(
     progress: OnProgress = silently,
     *,
     thorough: bool = False,
-    trained_on: TrainedPictures | None = None,
+    scoring: Scoring | None = None,
 ) -> LoadedData:
-    """If `thorough`, it reads every record, and names each picture that cannot be read.
-
-    `trained_on` is for scoring a run on a folder that may be its own.
-    """
+    """If `thorough`, it reads every record, and names each picture that cannot be read."""
     config = plan.config
     splits = [Split.TRAIN] * config.training + [Split.VALIDATION] * config.validation
-    if config.synthetic_data:
+    if config.synthetic_data or not splits:
         return _noise(plan, splits)
     is_named = config.is_set("dataset-path") and plan.dataset.source.reads_dataset_path
     folder = local_path(config.dataset_path, plan, progress) if is_named else None
@@ -57,20 +75,19 @@ def load_data(
         hint = "name the URL of the folder that holds the data"
         raise MachineError(f"dataset-path: {config.dataset_path} is a single file", hint)
     download = loading.Download(config.download_mirror, config.staging_time_limit)
-
-    def load(split: Split) -> SplitContents:
-        if trained_on and plan.dataset.source.holds_out:
-            return load_for_scoring(plan.dataset, folder, trained_on, progress)
-        return loading.load(
-            plan.dataset, folder, split, download if config.download else None, progress
-        )
+    own, seen = None, SeenPictures()
 
     def by_url(text: str) -> str:
         """The user knows staged data by its URL, and not by its place in the cache."""
         return text.replace(str(folder), config.dataset_path) if folder and is_remote else text
 
     try:
-        loaded = {split: load(split) for split in splits}
+        if plan.dataset.source.is_own_pictures:
+            own = loading.open_own_pictures(plan.dataset, folder, progress)
+            loaded, seen = _divided(plan, own, scoring)
+        else:
+            fetch = download if config.download else None
+            loaded = {s: loading.load(plan.dataset, folder, s, fetch, progress) for s in splits}
     except MachineError as error:
         error.message = by_url(error.message)
         if not config.compile_only or plan.dataset.assumed:
@@ -82,7 +99,8 @@ def load_data(
         # A system's own copy is found again on any machine; any other place must be recorded.
         if contents.folder and not is_remote and (folder or not contents.folder.is_absolute()):
             data.settles["dataset_path"] = str((folder or contents.folder).absolute())
-        _settle_size(plan, split, contents, data)
+        if split in (Split.TRAIN, data.scored):
+            _settle_size(plan, split, contents, data)
         if contents.class_names:
             data.settles["class_names"] = contents.class_names
         if thorough and isinstance(contents.samples, TfRecords):
@@ -90,11 +108,25 @@ def load_data(
             check_every_tfrecord(
                 contents.samples, plan.dataset.classes, progress, only_jpeg=only_jpeg
             )
-    summary = summarise(plan.dataset, loaded, by_url)
-    found = data_findings(loaded, name_each=thorough)
+    summary = summarise(plan.dataset, loaded, by_url, describe_groups(own, seen) if own else "")
+    found = [*data_findings(loaded, name_each=thorough), *dict.fromkeys(own.remarks if own else ())]
     data.notes.extend(each._replace(message=by_url(each.message)) for each in found)
-    memo = remembered(loaded[Split.TRAIN]) if Split.TRAIN in loaded else {}
-    return data._replace(summary=summary, memo=memo)
+    trained = loaded[Split.TRAIN].fingerprint if config.training else ""
+    return data._replace(summary=summary, seen=seen, fingerprint=trained)
+
+
+def _divided(plan: Plan, own: OwnPictures, scoring: Scoring | None) -> tuple[Splits, SeenPictures]:
+    config, others = plan.config, plan.config.checkpoint_input_dir
+    if config.training:
+        steers = bool(config.validations_per_epoch or others)
+        earlier = seen_before_resuming(plan, own)
+        return split_for_training(own, earlier, validates=config.validation, steers=steers)
+    if others and not scoring:
+        with contextlib.suppress(CheckError):  # The check of the weights says what is wrong.
+            scoring = Scoring(checkpoints_in(local_path(others, plan))[-1], True, True)
+    seen = seen_by_checkpoint(scoring.checkpoint, own) if scoring else SeenPictures()
+    _, chooses, draws = scoring or (None, True, True)
+    return split_for_scoring(own, seen, chooses=chooses, draws=draws), seen
 
 
 def local_path(path: str, plan: Plan, progress: OnProgress = silently) -> Path:
@@ -122,12 +154,13 @@ def _noise(plan: Plan, splits: list[Split], *notes: Finding) -> LoadedData:
     sizes = {"num_classes": plan.dataset.classes, "train_size": plan.dataset.train_size}
     sizes["validation_size"] = plan.dataset.validation_size
     noise: dict[Split, Samples] = {each: loading.synthetic(plan.dataset, each) for each in splits}
-    return LoadedData(noise, sizes if plan.dataset.assumed else {}, [*notes])
+    return LoadedData(noise, sizes if plan.dataset.assumed and splits else {}, [*notes])
 
 
 def _settle_size(plan: Plan, split: Split, contents: SplitContents, data: LoadedData) -> None:
     samples = contents.samples
-    option, planned = _SIZE_OPTIONS[split], plan.dataset.size(split)
+    option = "train-size" if split is Split.TRAIN else "validation-size"
+    planned = plan.dataset.size(split)
     is_assumed = option in plan.dataset.assumed
     if samples.size == planned and not is_assumed:
         return

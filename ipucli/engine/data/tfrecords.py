@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from typing import Sequence
 
+from PIL import Image
+
 from ipucli.core.arrays import Array
 from ipucli.datasets.catalogue import Dataset
-from ipucli.datasets.samples import GREY, NO_LABEL, TfRecords
+from ipucli.datasets.pictures import fit
+from ipucli.datasets.samples import GREY, TfRecords
 from ipucli.datasets.tfrecord_checks import explain_tfrecord
 from ipucli.datasets.tfrecord_reader import TfRecordReader
 from ipucli.engine.compat import tf, unconverted
 from ipucli.engine.protocols import Pipeline, Tensor
-from ipucli.models.preparation import BICUBIC, Resizing
+from ipucli.models.preparation import TF1_BILINEAR, Preparation
 
 _CORNERS = [f"image/object/bbox/{corner}" for corner in ("ymin", "xmin", "ymax", "xmax")]
 _JPEG = {"channels": 3, "dct_method": "INTEGER_FAST"}
@@ -24,13 +27,13 @@ class RowOfTfRecords:
         self._records, self._dataset, self._reader = records, dataset, TfRecordReader(records)
 
     def decoded(self, indices: Tensor, crop_seeds: Tensor) -> Pipeline:
-        """A pipeline with one element: the row's images and their labels."""
+        """A pipeline with one element: the row's images, their labels and their weights."""
         (length,), datasets = indices.shape, tf.data.Dataset
         each = datasets.from_tensors((indices, crop_seeds)).flat_map(unconverted(self._read))
         sound = each.map(unconverted(self._decode)).apply(tf.data.experimental.ignore_errors())
         # One more image ends the row, so that there is a row even if every record is dropped.
         grey = tf.fill(self._dataset.image_shape, float(GREY))
-        ended = sound.concatenate(datasets.from_tensors((length, grey, NO_LABEL)))
+        ended = sound.concatenate(datasets.from_tensors((length, grey, 0)))
         return ended.batch(length + 1).map(unconverted(lambda *row: self._filled(indices, *row)))
 
     def _read(self, indices: Tensor, crop_seeds: Tensor) -> Pipeline:
@@ -60,12 +63,12 @@ class RowOfTfRecords:
             boxes = tf.stack([given[corner] for corner in _CORNERS], axis=1)[None]
             image = _random_part(jpeg, boxes, seed, side)
         else:
-            image = middle(tf.io.decode_jpeg(jpeg, channels=3), side, dataset.resizing)
+            image = middle(tf.io.decode_jpeg(jpeg, channels=3), dataset.preparation)
         return place, tf.ensure_shape(image, dataset.image_shape), label
 
     def _filled(
         self, indices: Tensor, places: Tensor, images: Tensor, labels: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    ) -> tuple[Tensor, ...]:
         """Put the grey image that ends the row in the place of each record that was dropped."""
         (length,), last = indices.shape, tf.size(places) - 1
 
@@ -78,7 +81,8 @@ class RowOfTfRecords:
 
         row = tf.cond(tf.equal(last, length), lambda: (images[:-1], labels[:-1]), with_gaps)
         shape = [length, *self._dataset.image_shape]
-        return tf.ensure_shape(row[0], shape), tf.ensure_shape(row[1], [length])
+        weights = tf.reduce_sum(tf.one_hot(places, length), 0)
+        return tf.ensure_shape(row[0], shape), tf.ensure_shape(row[1], [length]), weights
 
     def _note_lost(self, indices: Array) -> None:
         for index in indices.tolist():
@@ -87,20 +91,16 @@ class RowOfTfRecords:
             )
 
 
-def middle(image: Tensor, side: int, resizing: Resizing | None = None) -> Tensor:
-    """Resize the short side to 256/224 of `side`, or as a pretrained model asks, and then crop."""
-    share = resizing.crop_share if resizing else None
+def middle(image: Tensor, how: Preparation) -> Tensor:
+    """As `pictures.fit`. The application's own way stays in the graph, where it is faster."""
+    (kind, share, _), side = how.resizing, how.side
+    if kind != TF1_BILINEAR or not share:
+        fitted = tf.numpy_function(lambda x: fit(Image.fromarray(x), how), [image], tf.uint8)
+        return tf.cast(fitted, tf.float32)
     sides = tf.cast(tf.shape(image)[:2], tf.float32)
-    short = int(side / share + 1e-9) if share else int(side * 256 / 224)
-    size = tf.maximum(tf.cast(sides * (short / tf.reduce_min(sides)), tf.int32), side)
-    if resizing:
-        size = size if share else tf.constant([side, side])
-        method = "bicubic" if resizing.filter == BICUBIC else "bilinear"
-        resized = tf.clip_by_value(tf.image.resize(image, size, method, antialias=True), 0, 255)
-    else:
-        resized = _resize(image, size)
+    size = tf.cast(sides * (int(side / share + 1e-9) / tf.reduce_min(sides)), tf.int32)
     top, left = tf.unstack((size - side) // 2)
-    return resized[top : top + side, left : left + side]
+    return _resize(image, size)[top : top + side, left : left + side]
 
 
 def _random_part(jpeg: Tensor, boxes: Tensor, seed: Tensor, side: int) -> Tensor:

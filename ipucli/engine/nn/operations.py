@@ -11,7 +11,6 @@ from functools import partial
 from typing import Callable, NamedTuple, cast
 
 from ipucli.core.errors import ModelError
-from ipucli.datasets.catalogue import AnyScaling
 from ipucli.engine.compat import keras, tf
 from ipucli.engine.data.scaling import normalise, normalise_and_pad
 from ipucli.engine.nn import token_arithmetic
@@ -27,6 +26,7 @@ from ipucli.engine.protocols import DType, KerasLayer, NamedTensors, Tensor
 from ipucli.models import operations as op
 from ipucli.models import token_operations as tokens
 from ipucli.models.graph import Layer
+from ipucli.models.preparation import AnyScaling
 
 Transform = Callable[[Tensor], Tensor]
 # Calls a convolution or a matrix product with an input and its weights, perhaps in another type.

@@ -36,7 +36,7 @@ def own_model(
             if net.shape(last) != (classes,):
                 raise ValueError(f"it gives {net.shape(last)}, not {classes} probabilities")
             if losses or metrics:
-                from ipucli.engine.nn.losses import check_measures
+                from ipucli.engine.task import check_measures
 
                 check_measures((*losses.items(), *metrics.items()), classes)
         except IpucliError:

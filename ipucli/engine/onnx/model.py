@@ -11,10 +11,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 import ipucli
 from ipucli.core.arrays import Array
-from ipucli.datasets.catalogue import AnyScaling, Scaling
 from ipucli.engine.onnx.operations import CHANNELS_FIRST, CHANNELS_LAST, ONNX_OPERATIONS, Nodes
 from ipucli.models.graph import INPUT, Graph
-from ipucli.models.preparation import ChannelScaling
+from ipucli.models.preparation import AnyScaling, ChannelScaling, Scaling
 from ipucli.models.weights import Shape
 from ipucli.planning.plan import Plan
 
@@ -28,15 +27,24 @@ def classifier_in_onnx(
     """From `images`, which are bytes, to `probabilities`."""
     n = Nodes()
     logits = _layers(n, plan.graph, plan.dataset.scaling, weights)
-    model = _model(n, plan.graph, TensorProto.UINT8, n.Softmax(logits), "probabilities")
+    model = _model(
+        n,
+        plan.graph,
+        TensorProto.UINT8,
+        getattr(n, plan.dataset.task.activation)(logits),
+        "probabilities",
+    )
     helper.set_model_props(model, dict(metadata))
     return bytes(model.SerializeToString())
 
 
-def graph_in_onnx(graph: Graph, scaling: AnyScaling, weights: Mapping[str, Array]) -> bytes:
-    """From `images`, which are floats, to the last layer's output."""
+def graph_in_onnx(
+    graph: Graph, scaling: AnyScaling, weights: Mapping[str, Array], activation: str | None = None
+) -> bytes:
+    """From `images`, which are floats, to the last layer's output, through any `activation`."""
     n = Nodes()
     output = _layers(n, graph, scaling, weights)
+    output = getattr(n, activation)(output) if activation else output
     if len(graph.layers[-1].output_shape) == 3:
         output = n.Transpose(output, perm=CHANNELS_LAST)
     return bytes(_model(n, graph, TensorProto.FLOAT, output, "output").SerializeToString())

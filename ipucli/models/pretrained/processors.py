@@ -6,6 +6,7 @@ from ipucli.models.preparation import (
     BICUBIC,
     BILINEAR,
     IMAGENET_SCALING,
+    PILLOW_FILTERS,
     ChannelScaling,
     Preparation,
     Resizing,
@@ -23,9 +24,11 @@ def timm_preparation(given: Settings) -> Preparation:
         raise given.refusal("input_size", [channels, *sides])
     given.one_of("crop_mode", "center")
     is_bicubic = given.one_of("interpolation", "bilinear", "bicubic") == "bicubic"
-    resizing = Resizing(BICUBIC if is_bicubic else BILINEAR, given.number("crop_pct", 0.875), True)
+    resizing = Resizing(
+        BICUBIC if is_bicubic else BILINEAR, given.number("crop_pct", 0.875), "even"
+    )
     scaling = _scaling(given, "mean", "std", IMAGENET_SCALING)
-    return _checked(given, Preparation(sides[0], resizing, scaling))
+    return _checked(given, Preparation((*sides, 3), scaling, resizing))
 
 
 def transformers_preparation(given: Settings, family: str) -> Preparation:
@@ -40,12 +43,13 @@ def transformers_preparation(given: Settings, family: str) -> Preparation:
     elif family != "resnet" and given.one_of("do_center_crop", family == "dinov2", True, False):
         side, resized = _side(given, "crop_size", 224), side
         share = side / resized
-    resample = given.one_of("resample", BILINEAR if family == "vit" else BICUBIC, *range(6))
+    usual_filter = PILLOW_FILTERS.index(BILINEAR if family == "vit" else BICUBIC)
+    resample = PILLOW_FILTERS[given.one_of("resample", usual_filter, *range(6))]
     usual = ChannelScaling((0.5,) * 3, (0.5,) * 3) if family == "vit" else IMAGENET_SCALING
     scaling = _scaling(given, "image_mean", "image_std", usual)
     if not given.one_of("do_normalize", True, False):
         scaling = ChannelScaling((0.0,) * 3, (1.0,) * 3)
-    return _checked(given, Preparation(side, Resizing(resample, share), scaling))
+    return _checked(given, Preparation((side, side, 3), scaling, Resizing(resample, share, "down")))
 
 
 def _side(given: Settings, key: str, default: int) -> int:

@@ -95,11 +95,21 @@ def no_dataset_path(draft: Draft) -> Problems:
     is_read = (config.training or config.validation) and not config.synthetic_data
     # A preset is meant to be given its folder, unless a flag chose the data set.
     is_open = is_preset and draft.settled.origin("dataset").in_preset
-    if is_read and not is_open and draft.dataset.source.holds_out:
+    if is_read and not is_open and draft.dataset.source.is_own_pictures:
         _ = config.dataset_path  # Drops this rule if the path was given, and is at fault.
         if not draft.settled.is_set("dataset-path"):
             message = "dataset is folder, but no dataset-path says which, so `train` would refuse"
             yield Problem("dataset", message, "set dataset-path: FOLDER")
+
+
+@RULES.error("two-kinds-of-group")
+def two_kinds_of_group(draft: Draft) -> Problems:
+    """`group-column` and `group-pattern` both give the pictures' groups."""
+    if draft.config.group_pattern and (draft.config.group_column or "none").lower() != "none":
+        message = "group-column and group-pattern both give the groups"
+        yield Problem(
+            draft.blame("group-pattern", "group-column"), message, "set group-column: null"
+        )
 
 
 @RULES.error("too-few-classes")

@@ -6,6 +6,7 @@ import math
 from fractions import Fraction
 from functools import reduce
 
+from ipucli.config.renames import renamed_layers
 from ipucli.core.errors import ModelError
 from ipucli.core.text import count, did_you_mean, quote
 from ipucli.models.builder import KERAS_MOMENTUM
@@ -140,7 +141,8 @@ def unusual_image_size(draft: Draft) -> Problems:
 def renamed_layer(draft: Draft) -> Problems:
     """A split has the name that an earlier release gave to a layer of your own model."""
     if splits := draft.config.pipeline_splits:
-        today = tuple(draft.graph.renamed.get(split, split) for split in splits)
+        renamed = renamed_layers(draft.graph)
+        today = tuple(renamed.get(split, split) for split in splits)
         if today != splits:
             message = "under group norm, a layer now keeps the name that the model gave it"
             hint = f"set pipeline-splits: [{', '.join(today)}]"

@@ -66,12 +66,10 @@ def early_stopping_needs_validation(draft: Draft) -> Problems:
 
 @RULES.warning("best-not-saved")
 def best_not_saved(draft: Draft) -> Problems:
-    """With `early-stopping`, a validation has no save, even after `early-stopping-saves`."""
-    if not (draft.config.early_stopping and (period := draft.steps.updates_per_validation)):
-        return
-    if not all(map(draft.steps.saves_at, range(period, draft.steps.total_updates, period)[:2])):
-        message = "the run validates more often than it saves, so its best weights may be lost"
-        yield Problem("early-stopping", message, f"set save-checkpoint-steps: {period}")
+    """`early-stopping` is on, and the run saves nothing."""
+    if draft.config.early_stopping and not draft.steps.updates_per_checkpoint:
+        message = "the run never saves, so the weights that early stopping chooses are lost"
+        yield Problem("early-stopping", message, "set ckpts-per-epoch: 1")
 
 
 @RULES.warning("average-in-fp16")

@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import os
-from typing import Callable, Mapping
 
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.hardware import usable_cores
 from ipucli.cluster.launch import rank_on_this_machine
-from ipucli.core.arrays import Array
 from ipucli.core.errors import MachineError
 from ipucli.datasets.samples import Samples
-from ipucli.engine.backends.host.classifier import HostClassifier
-from ipucli.engine.backends.host.fast.choice import choose_shortcuts, kernels_score_faster
-from ipucli.engine.backends.host.fast.onnx_scorer import OnnxScorer, suits_onnxruntime
+from ipucli.engine.backends.host.fast.choice import choose_shortcuts
+from ipucli.engine.backends.host.fast.native.library import load_library
 from ipucli.engine.backends.host.fast.process import tune_whole_process
 from ipucli.engine.backends.host.forward import Shortcuts, no_shortcuts
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.backends.host.scorer import HostScorer
+from ipucli.engine.backends.host.scorer import HostForward, HostScorer
 from ipucli.engine.backends.host.trainer import HostTrainer
-from ipucli.engine.backends.interface import Scorer
 from ipucli.engine.compat import keep_sums_as_written, start_xla_quietly, tf
-from ipucli.engine.nn import losses
-from ipucli.engine.onnx.limits import has_onnx
-from ipucli.engine.protocols import Tensor
+from ipucli.engine.inference import Forward, Output, open_forward
 from ipucli.models.operations import BatchNorm
 from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan, Training
@@ -48,12 +41,9 @@ class HostBackend:
             tune_whole_process(plan)
         start_xla_quietly()
         keep_sums_as_written()
-        self._plan, self._group, self._is_fast = plan, group, fast and not on_gpu
-        # Processes that scored in different steps would wait for each other for ever.
+        self._plan, self._group, self.is_fast = plan, group, fast and not on_gpu
+        # Processes that scored in calls of different sizes would wait for each other for ever.
         self._cores = min(group.gather(usable_cores()))
-        is_large = self._is_fast and suits_onnxruntime(plan)
-        in_kernels = is_large and kernels_score_faster(plan.graph, self._cores)
-        self._prefers_onnx = all(group.gather(has_onnx() and not in_kernels))
         self._precision = Precision(plan, native=on_gpu)
         self._placed_on = "/GPU:0" if on_gpu else "/CPU:0"
         self.device = "gpu" if on_gpu else "cpu"
@@ -84,48 +74,25 @@ class HostBackend:
             plan, training, samples, self._placed_on, self._precision, shortcuts, self._group
         )
 
-    def scorer(
-        self,
-        validation: Validation,
-        samples: Samples,
-        measure: Callable[[Tensor, Tensor], Tensor] = losses.scores,
-    ) -> Scorer:
-        """`measure` turns targets and the model's outputs into a row for each image."""
-        plan = self._plan
-        if self._scores_in_onnxruntime():
-            return OnnxScorer(plan, validation, samples, measure)
-        shortcuts = self._shortcuts(validation.batch, 1, training=False)
-        return HostScorer(
-            plan, validation, samples, self._placed_on, self._precision, shortcuts, measure
-        )
+    def scorer(self, validation: Validation, samples: Samples) -> HostScorer:
+        forward = self.open_forward(validation.batch, Output.LOGITS)
+        return HostScorer(self._plan, validation, samples, forward)
 
-    def classifier(self, weights: Mapping[str, Array], images: int) -> HostClassifier | None:
-        """For batches of up to so many `images`, or None where onnxruntime is as fast."""
-        if not (self._is_fast and kernels_score_faster(self._plan.graph, self._cores)):
-            return None
-        shortcuts = self._shortcuts(Batch(images, 1, 1), 1, training=False)
-        return HostClassifier(self._plan, weights, self._precision, shortcuts)
+    def open_forward(self, batch: Batch, output: Output) -> Forward:
+        return open_forward(self._plan, batch, output, lambda: self, self._group)
 
-    def scoring_engine(self, batch: Batch) -> str:
-        """What computes the scores of such batches. Each rounds in its own way."""
-        if self._scores_in_onnxruntime():
-            return "onnxruntime"
-        return "kernels" if self._shortcuts(batch, 1, training=False).has_kernels else "TensorFlow"
+    def forward(self, batch: Batch, output: Output) -> HostForward:
+        shortcuts = self._shortcuts(batch, 1, training=False)
+        return HostForward(self._plan, batch, output, self._placed_on, self._precision, shortcuts)
 
-    def for_part(self, plan: Plan) -> HostBackend:
-        """The same device, for a plan whose graph is a part of this one's."""
-        part = copy.copy(self)
-        part._plan, part._precision = plan, Precision(plan, native=self.device == "gpu")
-        return part
-
-    def _scores_in_onnxruntime(self) -> bool:
-        return self._is_fast and self._prefers_onnx and suits_onnxruntime(self._plan)
+    def has_kernels(self) -> bool:
+        return not load_library().fault
 
     def _training_shortcuts(self) -> Shortcuts:
         return self._shortcuts(self._plan.batch, _pooled_replicas(self._plan), training=True)
 
     def _shortcuts(self, batch: Batch, pooled: int, *, training: bool) -> Shortcuts:
-        if not self._is_fast:
+        if not self.is_fast:
             return no_shortcuts(batch, pooled)
         return choose_shortcuts(
             self._plan.graph, batch, pooled, self._precision, self._cores, training=training

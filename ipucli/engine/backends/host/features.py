@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-import platform
+import math
 import time
 import zlib
+from functools import partial
 from typing import Callable, Iterator, Mapping
 
 import numpy as np
@@ -14,20 +13,18 @@ import numpy as np
 import ipucli
 from ipucli.checkpoints.file import State
 from ipucli.cluster.group import ProcessGroup
-from ipucli.cluster.hardware import usable_cores
+from ipucli.cluster.hardware import cpu_features, usable_cores
 from ipucli.core.arrays import Array
-from ipucli.core.errors import MachineError, RunError
+from ipucli.core.errors import RunError
 from ipucli.core.findings import Finding
-from ipucli.datasets.catalogue import Scaling
-from ipucli.datasets.samples import NO_LABEL, Images, PictureFiles, Samples, TfRecords, Unreadable
+from ipucli.datasets.samples import Images, PictureFiles, Samples, TfRecords
 from ipucli.engine.backends.host.backend import HostBackend
+from ipucli.engine.backends.host.scorer import HostScorer
 from ipucli.engine.backends.interface import AfterExecution, Scorer, Trainer
-from ipucli.engine.compat import tf
-from ipucli.models.graph import INPUT, Graph
+from ipucli.engine.inference import Output, output_layers
 from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan, Training
-from ipucli.storage.atomic import replacing
-from ipucli.storage.cache import cache_folder, fingerprint
+from ipucli.storage.cache import Shelf, fingerprint
 
 # Told how many of how many images are done, and the seconds since the first ones were.
 OnFeatures = Callable[[int, int, float], None]
@@ -42,92 +39,84 @@ class FeatureBackend:
     def __init__(
         self, host: HostBackend, plan: Plan, group: ProcessGroup, tell: OnFeatures
     ) -> None:
-        self.device = host.device
         self._plan, self._group, self._tell = plan, group, tell
-        *frozen, last = plan.graph.layers
-        self._backbone = Graph(plan.graph.input_shape, tuple(frozen))
-        self._extractor = host.for_part(
-            dataclasses.replace(plan, graph=self._backbone, training=None)
-        )
-        shape = frozen[-1].output_shape
-        classifier = dataclasses.replace(
-            plan.graph, input_shape=shape, layers=(last._replace(inputs=(INPUT,)),)
-        )
-        dataset = plan.dataset._replace(image_shape=shape, scaling=Scaling.NONE, native_shape=None)
-        config = dataclasses.replace(plan.config, eight_bit_transfer=False)
-        self._classifier = host.for_part(
-            dataclasses.replace(plan, graph=classifier, dataset=dataset, config=config)
-        )
-        self.description = self._classifier.description
+        self._backbone = output_layers(plan.graph, Output.FEATURES)
         self._batch = Batch(_IMAGES_AT_ONCE, 1, group.size, group.size)
-        self._engine = self._extractor.scoring_engine(self._batch)
-        self.arithmetic = (own := self._classifier.arithmetic) and {**own, "features": self._engine}
+        self._forward = host.open_forward(self._batch, Output.FEATURES)
+        self._classifier = HostBackend(plan.on_features(), group, tune_process=False)
+        self.device, self.description = host.device, self._classifier.description
+        own = self._classifier.arithmetic
+        self.arithmetic = own and {**own, "features": self._forward.runtime}
 
     def trainer(self, training: Training, samples: Samples) -> Trainer:
-        return _FeatureTrainer(
-            self, lambda features: self._classifier.trainer(training, features), samples
-        )
+        return _FeatureTrainer(self, partial(self._classifier.trainer, training), samples)
 
     def scorer(self, validation: Validation, samples: Samples) -> Scorer:
-        return _FeatureScorer(
-            self, lambda features: self._classifier.scorer(validation, features), samples
-        )
+        return _FeatureScorer(self, partial(self._classifier.scorer, validation), samples)
 
     def backbone_weights(self, weights: Mapping[str, Array]) -> dict[str, Array]:
         return {name: weights[name] for name in self._backbone.weights}
 
     def features(self, samples: Samples, weights: Mapping[str, Array]) -> Images:
-        """Those of picture files stay in the cache, for a resumed run or the next one."""
+        """Each picture's stay in the cache, for a resumed run or any other with this backbone."""
         if isinstance(samples, TfRecords):
             raise RunError("the features of TFRecords are not kept")
-        if isinstance(samples, Images):
-            return Images(self._computed(samples, weights), samples.labels, samples.size)
-        path, found = cache_folder("features") / self._key(samples, weights), None
-        with contextlib.suppress(OSError, ValueError, EOFError):
-            found = np.load(path)
-        if not all(self._group.gather(found is not None)) or found is None:
-            found = self._computed(samples, weights)
-        lost = [index for own in self._group.gather([*samples.lost]) for index in own]
-        if not (lost or path.exists()):
-            with contextlib.suppress(OSError, MachineError):  # A read-only cache only costs time.
-                path.parent.mkdir(parents=True, exist_ok=True)
-                with replacing(path) as file:
-                    np.save(file, found)
-        labels = np.where(np.isin(np.arange(samples.size), lost), NO_LABEL, samples.labels)
-        return Images(found, labels, samples.size)
+        digests, group = samples.digests, self._group
+        with Shelf("features", self._key(weights)) as shelf:
+            found = shelf.find(digests)
+            known = {digest for own in group.gather([*found]) for digest in own}
+            new = {digest: index for index, digest in enumerate(digests) if digest not in known}
+            for digest, row in self._computed(samples, [*new.values()], weights):
+                found[digest] = row
+                shelf.add(digest, row)
+        # Of the processes that have a picture's features, the first sends them to the rest.
+        owners = {d: rank for rank, own in [*enumerate(group.gather([*found]))][::-1] for d in own}
+        shape = self._backbone.layers[-1].output_shape
+        blank = bytes(4 * math.prod(shape))
+        content = b"".join(found[d] if owners.get(d) == group.rank else blank for d in digests)
+        rows = group.sum(np.frombuffer(content, np.float32).reshape(-1, *shape))
+        are_there = np.array([digest in owners for digest in digests])
+        return Images(rows, samples.labels, samples.size, are_there)
 
-    def _computed(self, samples: Samples, weights: Mapping[str, Array]) -> Array:
-        plan, instances = self._plan, self._group.size
-        every = Validation(samples.size, self._batch, 1, False)
-        scorer = self._extractor.scorer(every, samples, lambda _, x: tf.cast(x, tf.float32))
-        times = []
+    def _computed(
+        self, samples: Images | PictureFiles, indices: list[int], weights: Mapping[str, Array]
+    ) -> Iterator[tuple[str, bytes]]:
+        """This process's share of these samples: each one's digest, and its features."""
+        if not indices:
+            return
+        wanted, times = samples.only(indices), []
+        every, digests = Validation(wanted.size, self._batch, 1, False), wanted.digests
 
         def progress(micro_batches: int) -> None:
             times.append(time.perf_counter())
-            done = min(micro_batches * every.batch.size, samples.size)
-            self._tell(done, samples.size, times[-1] - times[0])
+            done = min(micro_batches * every.batch.size, wanted.size)
+            self._tell(done, wanted.size, times[-1] - times[0])
 
-        own = scorer.score(weights, progress)
+        places = np.arange(every.batches * every.batch.size)
+        own = iter(places.reshape(every.batches, self._group.size, -1)[:, self._group.rank].ravel())
+        scorer = HostScorer(self._plan, every, wanted, self._forward)
+        for targets, rows in scorer.outputs(weights, progress):
+            if not np.isfinite(rows).all():
+                raise RunError("the frozen layers' outputs are not finite", "try precision: 32.32")
+            for row, weight, place in zip(rows, targets[:, -1], own):
+                if weight and place < wanted.size:
+                    yield digests[place], row.tobytes()
+        samples.lost.update({indices[place]: why for place, why in wanted.lost.items()})
         progress(every.batches)
-        if instances > 1:
-            own = self._group.sum(every.in_global_order(own, plan.launch.instance))
-        if not np.isfinite(own).all():
-            raise RunError("the frozen layers' outputs are not finite", "try precision: 32.32")
-        return own[: samples.size]
 
-    def _key(self, files: PictureFiles, weights: Mapping[str, Array]) -> str:
-        """All that the features depend on, down to their last bits."""
-        config, dataset = self._plan.config, self._plan.dataset
+    def _key(self, weights: Mapping[str, Array]) -> str:
+        """All that the features depend on, down to their last bits. Like nodes share them."""
+        config = self._plan.config
         layers = [
             (x.name, type(x.operation).__name__, vars(x.operation), x.inputs)
             for x in self._backbone.layers
         ]
+        arrays = self.backbone_weights(weights).values()
         return fingerprint(
-            ipucli.__version__, tf.__version__, self.description, platform.node(), usable_cores(),
-            self._group.size, config.precision, config.nanoo, config.eight_bit_transfer,
-            dataset.image_shape, dataset.scaling, dataset.resizing, layers, files.digests,
-            self._engine,
-            [zlib.crc32(np.ascontiguousarray(array).data) for array in weights.values()],
+            ipucli.__version__, self.description, self._forward.runtime, sorted(cpu_features()),
+            usable_cores(), config.precision, config.nanoo, config.eight_bit_transfer,
+            self._plan.dataset.preparation, layers,
+            [zlib.crc32(np.ascontiguousarray(array).data) for array in arrays],
         )  # fmt: skip
 
 
@@ -138,12 +127,12 @@ class _FeatureTrainer:
         self._backend, self._make, self._samples = backend, make, samples
 
     def load(self, state: State) -> None:
-        self._frozen = self._backend.backbone_weights(state.weights)
-        self._trainer = self._make(self._backend.features(self._samples, self._frozen))
+        self._first = state.weights
+        self._trainer = self._make(self._backend.features(self._samples, self._first))
         self._trainer.load(state)
 
     def use(self, samples: Samples) -> None:
-        self._trainer.use(self._backend.features(samples, self._frozen))
+        self._trainer.use(self._backend.features(samples, self._first))
 
     def scale_rates(self, factor: float) -> None:
         self._trainer.scale_rates(factor)
@@ -153,7 +142,7 @@ class _FeatureTrainer:
 
     def state(self) -> State:
         weights, slots = self._trainer.state()
-        return State({**self._frozen, **weights}, slots)
+        return State({**self._first, **weights}, slots)
 
     def findings(self) -> Iterator[Finding]:
         return self._trainer.findings()
@@ -166,14 +155,14 @@ class _FeatureScorer:
         self, backend: FeatureBackend, make: Callable[[Images], Scorer], samples: Samples
     ) -> None:
         self._backend, self._make, self._samples = backend, make, samples
-        self._last: tuple[dict[str, Array], Scorer, dict[int, Unreadable]] | None = None
+        self._last: tuple[dict[str, Array], Scorer] | None = None
 
-    def score(self, weights: Mapping[str, Array], progress: Callable[[int], None]) -> Array:
-        frozen, lost = self._backend.backbone_weights(weights), getattr(self._samples, "lost", {})
+    def score(
+        self, weights: Mapping[str, Array], progress: Callable[[int], None]
+    ) -> Mapping[str, Array]:
+        frozen = self._backend.backbone_weights(weights)
         if not (self._last and all(map(_is_same, frozen.values(), self._last[0].values()))):
-            scorer = self._make(self._backend.features(self._samples, frozen))
-            self._last = frozen, scorer, {**lost}
-        lost.update(self._last[2])
+            self._last = frozen, self._make(self._backend.features(self._samples, weights))
         return self._last[1].score(weights, progress)
 
 

@@ -81,10 +81,16 @@ class ForwardPass:
     """A user's Keras layers read `keras_variables`. All other layers are given their weights."""
 
     def __init__(
-        self, plan: Plan, micro_batch: int, precision: Precision, chains: Sequence[Chain]
+        self,
+        plan: Plan,
+        micro_batch: int,
+        precision: Precision,
+        chains: Sequence[Chain],
+        graph: Graph | None = None,
     ) -> None:
+        """`graph` is the part of the Plan's to compute, if not all of it."""
         self._plan, self._precision = plan, precision
-        self._chains = _in_order(plan.graph, chains)
+        self._chains = _in_order(graph or plan.graph, chains)
         self._keras_layers: dict[str, KerasLayer] = {}
         self.keras_variables: dict[str, Variable] = {}
         self.has_losses = False

@@ -6,11 +6,11 @@ import operator
 from functools import reduce
 from typing import Iterable, Mapping, NamedTuple, Sequence
 
+from ipucli.engine import task
 from ipucli.engine.backends.host.forward import ForwardPass, Shortcuts
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.weights import FlatWeights
 from ipucli.engine.compat import compiled, tf
-from ipucli.engine.nn import losses
 from ipucli.engine.protocols import NamedTensors, Tensor
 from ipucli.planning.plan import Plan
 
@@ -65,11 +65,11 @@ class CohortGradients:
         shares = [lane.shape[0] / plan.batch.micro for lane in targets]
         done = self._forward(images, {**frozen, **weights}, watch, training=True, draws=draws)
         pairs = list(zip(targets, done.logits))
-        own = [tf.reduce_mean(losses.objective(plan, *pair)) for pair in pairs]
+        own = [tf.reduce_mean(task.objective(plan, *pair)) for pair in pairs]
         # Each term is seeded by itself, so that no lane waits for another's loss.
         seeds = [share * scale for share in (*shares, *[1] * len(done.losses))]
         gradients = gradients_in_order([*own, *done.losses], weights, seeds)
-        measures = (losses.measures(plan, done.losses, *pair) for pair in pairs)
+        measures = (task.measures(plan, done.losses, *pair) for pair in pairs)
         sums = {
             "gradient": self._weights.trained.join(gradients),
             "measures": sum_in_order([share * each for share, each in zip(shares, measures)]),

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import os
-from pathlib import Path
 from typing import Callable, Mapping
 
 import numpy as np
 
+from ipucli.cluster.hardware import cpu_features
 from ipucli.engine.compat import compiled, tf, with_gradient
 from ipucli.engine.protocols import Tensor
 from ipucli.planning.plan import Plan
@@ -77,9 +77,7 @@ def _scramble(x: Tensor) -> Tensor:
 @functools.lru_cache(maxsize=None)
 def cpu_has_bfloat16() -> bool:
     """Whether the CPU has the instructions, and TensorFlow has oneDNN to use them."""
-    features = Path("/proc/cpuinfo")
-    has_instructions = features.exists() and _INSTRUCTIONS & {*features.read_text().split()}
-    return bool(has_instructions) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
+    return bool(_INSTRUCTIONS & cpu_features()) and os.environ.get("TF_ENABLE_ONEDNN_OPTS") == "1"
 
 
 def in_bfloat16(product: Callable[[Tensor, Tensor], Tensor], x: Tensor, weights: Tensor) -> Tensor:

@@ -1,74 +1,110 @@
-"""Scores on a host, with many micro batches in each call of a graph."""
+"""Runs a trained model on a host: in TensorFlow, and over all the images of a split."""
 
 from __future__ import annotations
 
-from typing import Callable, Mapping
+from typing import Callable, Iterator, Mapping
 
 import numpy as np
+import tensorflow as tf
 
 from ipucli.core.arrays import Array
 from ipucli.datasets.samples import Samples
+from ipucli.engine import task
 from ipucli.engine.backends.failures import explaining_failures
 from ipucli.engine.backends.host.forward import ForwardPass, Shortcuts
 from ipucli.engine.backends.host.loops import as_arrays, check_overflows, repeat
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.weights import FlatWeights
-from ipucli.engine.compat import tf
-from ipucli.engine.data.validation_images import ValidationImages
-from ipucli.engine.protocols import Batches, NamedTensors, Tensor
-from ipucli.planning.batch import Validation
+from ipucli.engine.data.pipeline import ValidationImages
+from ipucli.engine.data.scaling import as_model_input
+from ipucli.engine.inference import Forward, Output, output_layers
+from ipucli.engine.protocols import NamedTensors, Tensor
+from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan
 
 # A call is short enough to show progress and to stop.
 _IMAGES_PER_CALL, _FLOPS_PER_CALL = 512, 10**11
 
 
-class HostScorer:
-    """`measure` turns targets and the model's outputs into a row for each image."""
+class HostForward:
+    """One call of its graph takes many micro batches in turn."""
 
     def __init__(
-        self, plan: Plan, validation: Validation, samples: Samples, device: str,
-        precision: Precision, shortcuts: Shortcuts,
-        measure: Callable[[Tensor, Tensor], Tensor],
+        self, plan: Plan, batch: Batch, output: Output, device: str, precision: Precision,
+        shortcuts: Shortcuts,
     ) -> None:  # fmt: skip
-        self._plan, self._validation, self._device = plan, validation, device
-        self._precision, self._shortcuts, self._measure = precision, shortcuts, measure
-        with explaining_failures(plan, training=False):
-            self._images = ValidationImages(plan, validation, samples, "float32", shortcuts.cohorts)
+        self._plan, self._output, self._device = plan, output, device
+        self._precision, self._shortcuts = precision, shortcuts
+        self._sizes = shortcuts.lanes * shortcuts.cohorts
+        self.runtime = "kernels" if shortcuts.has_kernels else "TensorFlow"
+        most = min(_IMAGES_PER_CALL, _FLOPS_PER_CALL // (1 + plan.graph.flops))
+        self.images_per_call = max(1, most // sum(self._sizes)) * sum(self._sizes)
         with tf.device(device):
-            self._forward = ForwardPass(plan, validation.batch.micro, precision, shortcuts.chains)
+            layers = output_layers(plan.graph, output)
+            self._forward = ForwardPass(plan, batch.micro, precision, shortcuts.chains, layers)
             self._weights = FlatWeights(plan, precision, self._forward.keras_variables)
-        self._score_steps = tf.function(self._steps, autograph=False)
+        self._traced: Callable[[Tensor], NamedTensors] | None = None
 
-    def score(self, weights: Mapping[str, Array], progress: Callable[[int], None]) -> Array:
-        batch, together = self._validation.batch, self._shortcuts.cohorts
+    def load(self, weights: Mapping[str, Array]) -> None:
         self._weights.load(weights)
-        total = self._validation.batches * batch.local_micro_batches // together
-        flops = 1 + self._plan.graph.flops
-        per_call = max(
-            1, min(_IMAGES_PER_CALL, _FLOPS_PER_CALL // flops) // (batch.micro * together)
-        )
-        with explaining_failures(self._plan, training=False):
-            batches, scores = iter(self._images.for_one_validation()), []
-        for done in range(0, total, per_call):
-            progress(done * together)
-            count = tf.constant(min(per_call, total - done))
-            with explaining_failures(self._plan, training=False):
-                results = as_arrays(self._score_steps(batches, count))
-            check_overflows(self._plan, self._precision, results)
-            scores += [*results["scores"]]
-        return np.concatenate(scores)
 
-    def _steps(self, batches: Batches, count: Tensor) -> NamedTensors:
-        weights, sizes = self._weights, self._shortcuts.lanes * self._shortcuts.cohorts
+    def __call__(self, pixels: Array) -> Array:
+        images, size = len(pixels), sum(self._sizes)
+        if images % size:  # With the last image, since zeros might overflow where it does not.
+            pixels = pixels[np.minimum(np.arange(images + -images % size), images - 1)]
+        turns = tf.constant(pixels.reshape(-1, size, *pixels.shape[1:]))
+        spec = tf.TensorSpec([None, *turns.shape[1:]], turns.dtype)
+        self._traced = self._traced or tf.function(self._turns, [spec], autograph=False)
+        with explaining_failures(self._plan, training=False):
+            results = as_arrays(self._traced(turns))
+        check_overflows(self._plan, self._precision, results)
+        return np.concatenate(results["outputs"])[:images]
+
+    def _turns(self, pixels: Tensor) -> NamedTensors:
+        plan, weights = self._plan, self._weights
         named = {**weights.frozen_for_layers(), **weights.named(weights.for_layers())}
         named.update(weights.moving.split(weights.statistics.read_value()))
 
-        def one(_: Tensor) -> NamedTensors:
-            (images, targets), watch = batches.get_next(), self._shortcuts.watch(self._precision)
-            done = self._forward(tf.split(images, sizes), named, watch, training=False)
-            scores = self._measure(targets, tf.concat(done.logits, 0))
-            return {"scores": scores, **watch.seen()}
+        def one(turn: Tensor) -> NamedTensors:
+            lanes = [
+                as_model_input(plan, x) for x in tf.split(tf.gather(pixels, turn), self._sizes)
+            ]
+            watch = self._shortcuts.watch(self._precision)
+            outputs = tf.concat(self._forward(lanes, named, watch, training=False).logits, 0)
+            if self._output is Output.PROBABILITIES:
+                outputs = task.probabilities(plan.dataset.task, outputs)
+            return {"outputs": tf.cast(outputs, tf.float32), **watch.seen()}
 
         with tf.device(self._device):
-            return repeat(one, count)
+            return repeat(one, tf.shape(pixels)[0])
+
+
+class HostScorer:
+    """Takes this instance's share of some samples through a Forward."""
+
+    def __init__(
+        self, plan: Plan, validation: Validation, samples: Samples, forward: Forward
+    ) -> None:
+        self._plan, self._forward = plan, forward
+        self._together = forward.images_per_call // validation.batch.micro
+        with explaining_failures(plan, training=False):
+            self._images = ValidationImages(plan, validation, samples, None)
+
+    def outputs(
+        self, weights: Mapping[str, Array], progress: Callable[[int], None]
+    ) -> Iterator[tuple[Array, Array]]:
+        """Each call's targets and outputs. Before each, `progress` gets the micro batches done."""
+        self._forward.load(weights)
+        with explaining_failures(self._plan, training=False):
+            calls = self._images.for_one_validation().batch(self._together).prefetch(1)
+            for number, call in enumerate(calls):
+                progress(number * self._together)
+                pixels, targets = (x.numpy().reshape(-1, *x.shape[2:]) for x in call)
+                yield targets, self._forward(pixels)
+
+    def score(
+        self, weights: Mapping[str, Array], progress: Callable[[int], None]
+    ) -> dict[str, Array]:
+        kind, calls = self._plan.dataset.task, self.outputs(weights, progress)
+        rows = [task.score_rows(kind, *map(tf.constant, call)).numpy() for call in calls]
+        return task.named_columns(kind, np.concatenate(rows))

@@ -7,6 +7,7 @@ from typing import Callable, Sequence
 import numpy as np
 
 from ipucli.cluster.group import ProcessGroup
+from ipucli.engine import task
 from ipucli.engine.backends.failures import ALL_REDUCE
 from ipucli.engine.backends.host.forward import ForwardPass, Shortcuts
 from ipucli.engine.backends.host.gradients import CohortGradients, PassSettings, add_up
@@ -14,7 +15,6 @@ from ipucli.engine.backends.host.loss_scale import LossScale
 from ipucli.engine.backends.host.precision import HISTOGRAMS, OverflowWatch, Precision
 from ipucli.engine.backends.host.weights import FlatOptimizer, FlatVector, FlatWeights
 from ipucli.engine.compat import compiled, tf
-from ipucli.engine.nn import losses
 from ipucli.engine.nn.statistics import pool
 from ipucli.engine.nn.update_rules import UpdateRule
 from ipucli.engine.protocols import NamedTensors, Tensor
@@ -39,7 +39,7 @@ class HostUpdate:
         self.weights = FlatWeights(plan, precision, forward.keras_variables)
         self.optimizer = FlatOptimizer(self.rule, precision, self.weights)
         self.loss_scale = LossScale(plan, training)
-        self.extra_names = losses.extra_names(plan, layers_have_losses=forward.has_losses)
+        self.extra_names = task.extra_names(plan, layers_have_losses=forward.has_losses)
         self._gradients = CohortGradients(plan, forward, precision, self.weights, shortcuts)
         self._moving = MovingStatistics(plan, precision, self.weights, shortcuts.pooled)
         self._counts = self.loss_scale.is_automatic and precision.half_weights

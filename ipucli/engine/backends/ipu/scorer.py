@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Callable, Mapping
 
 import numpy as np
 
 from ipucli.core.arrays import Array
 from ipucli.datasets.samples import Samples
+from ipucli.engine import task
 from ipucli.engine.backends.failures import explaining_failures
 from ipucli.engine.backends.ipu.outfeed import Outfeed
 from ipucli.engine.backends.ipu.setup import IpuDevice, build_ipu_model, configure_device
 from ipucli.engine.compat import keras
-from ipucli.engine.data.validation_images import ValidationImages
-from ipucli.engine.nn import losses
+from ipucli.engine.data.pipeline import ValidationImages
 from ipucli.engine.nn.keras_model import assign, named_weights
 from ipucli.engine.protocols import KerasModel
 from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
 from ipucli.planning.sdk import validation_phase
-
-# A row of `losses.scores` that counts as wrong: label 0, predicted -1.
-_UNSCORED = (0, -1, 0, 0, 5)
 
 
 class IpuScorer:
@@ -33,7 +30,9 @@ class IpuScorer:
         self._images = ValidationImages(plan, validation, samples, device.dtype)
         self._phase = validation_phase(plan, validation)
 
-    def score(self, weights: Mapping[str, Array], progress: Callable[[int], None]) -> Array:
+    def score(
+        self, weights: Mapping[str, Array], progress: Callable[[int], None]
+    ) -> Mapping[str, Array]:
         plan, phase = self._plan, self._phase
         with explaining_failures(plan, training=False):
             data = self._images.for_one_validation()
@@ -42,16 +41,16 @@ class IpuScorer:
                 model, outfeed = self._model
                 assign(named_weights(model), weights)
                 model.evaluate(data, steps=phase.steps, verbose=0)
-        rows = phase.steps * phase.micro_batch
+        rows, columns = phase.steps * phase.micro_batch, task.TASKS[plan.dataset.task].columns
         if self._device.gives_results:
-            return outfeed.take(rows, len(_UNSCORED))
-        return np.tile(np.array(_UNSCORED, np.float32), (rows, 1))
+            return task.named_columns(plan.dataset.task, outfeed.take(rows, len(columns)))
+        return {name: np.full(rows, unseen, np.float32) for name, unseen in columns.items()}
 
     @cached_property
     def _model(self) -> tuple[KerasModel, Outfeed]:
         """Not the trainer's, since a model remembers how many replicas it had."""
         model = build_ipu_model(self._plan, self._phase)
-        outfeed = Outfeed(losses.scores)
+        outfeed = Outfeed(partial(task.score_rows, self._plan.dataset.task))
         # With nothing that depends on the output, the compiler would drop the whole model.
         metric = outfeed if self._device.has_outfeed else keras.metrics.CategoricalAccuracy()
         model.compile(metrics=[metric], steps_per_execution=self._phase.steps_per_execution)

@@ -12,6 +12,7 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.core.arrays import Array
 from ipucli.core.findings import Finding
 from ipucli.datasets.samples import Samples
+from ipucli.engine import task
 from ipucli.engine.backends.failures import explaining_failures
 from ipucli.engine.backends.interface import AfterExecution, Execution
 from ipucli.engine.backends.ipu.optimizer import AutomaticLossScaling, IpuOptimizer, for_compiling
@@ -20,7 +21,6 @@ from ipucli.engine.backends.ipu.sdk import sum_over_replicas
 from ipucli.engine.backends.ipu.setup import IpuDevice, build_ipu_model, configure_device
 from ipucli.engine.compat import keras
 from ipucli.engine.data.pipeline import training_input
-from ipucli.engine.nn import losses
 from ipucli.engine.nn.keras_model import assign, named_weights
 from ipucli.engine.protocols import Tensor, Variable
 from ipucli.planning.plan import Plan, Training
@@ -43,9 +43,7 @@ class IpuTrainer:
             configure_device(plan, phase)
         with self._strategy.scope():
             self._model = build_ipu_model(plan, phase)
-            self._extra_names = losses.extra_names(
-                plan, layers_have_losses=bool(self._model.losses)
-            )
+            self._extra_names = task.extra_names(plan, layers_have_losses=bool(self._model.losses))
             self._optimizer = IpuOptimizer(plan, training)
             self._slots = self._optimizer.named_slots(self._model.trainable_variables)
             self._outfeed = Outfeed(self._measure)
@@ -118,10 +116,10 @@ class IpuTrainer:
         return iter(())  # The device does not count what underflows.
 
     def _loss(self, targets: Tensor, logits: Tensor) -> Tensor:
-        return losses.objective(self._plan, targets, logits)
+        return task.objective(self._plan, targets, logits)
 
     def _measure(self, targets: Tensor, logits: Tensor) -> Tensor:
-        row = losses.measures(self._plan, self._model.losses, targets, logits)
+        row = task.measures(self._plan, self._model.losses, targets, logits)
         on_device = self._plan.config.accelerator_side_reduction
         return sum_over_replicas(row) if on_device else row
 

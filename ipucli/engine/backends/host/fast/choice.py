@@ -52,11 +52,6 @@ def choose_shortcuts(
     return _with_kernels(Shortcuts(pooled, lanes, cohorts, chains), graph, precision)
 
 
-def kernels_score_faster(graph: Graph, cores: int) -> bool:
-    """Whether they beat onnxruntime, which is as fast wherever Winograd's method does not apply."""
-    return cores <= FEW_CORES and graph.is_mostly_3x3 and not load_library().fault
-
-
 def _form_of(kind: op.Operation) -> LayerForm | None:
     return forms.patches_form if forms.cuts_patches(kind) else _FORMS.get(type(kind))
 

@@ -1,19 +1,23 @@
-"""Decodes every picture once before a run, so that none fails later."""
+"""Decodes every picture once before a run, and warns of what would give a poor result."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import os
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
 from ipucli.core.errors import MachineError
+from ipucli.core.findings import Finding
+from ipucli.core.text import count, few, listing
 from ipucli.datasets import pictures
+from ipucli.datasets.own_pictures.listing import remark
+from ipucli.datasets.samples import PictureFiles, digest_of
 from ipucli.storage.cache import (
     STAGING_SECONDS,
     OnProgress,
@@ -24,6 +28,8 @@ from ipucli.storage.cache import (
 
 _PER_REPORT = 1000
 _NEARLY_BLACK = 16
+# A class is rare if the largest has this many times its pictures, or it has only one.
+_RARE_RATIO = 10
 
 
 class PictureFacts(NamedTuple):
@@ -67,9 +73,44 @@ def _version(path: str) -> str:
 def _examine(path: str) -> PictureFacts:
     try:
         picture, value_range = pictures.decode_picture(Path(path), 8)
-        digest = hashlib.sha256(Path(path).read_bytes()).hexdigest()[:16]
+        digest = digest_of(Path(path).read_bytes())
     except Exception as error:  # A decoder can raise anything at damaged bytes.
         return PictureFacts(pictures.explain_fault(Path(path), error))
     extremes = np.array(picture.getextrema())
     is_blank = bool(extremes.max() < _NEARLY_BLACK or extremes.min() == 255)
     return PictureFacts(None, digest, str(value_range or ""), is_blank)
+
+
+def doubts_about_pixels(examined: Mapping[str, PictureFacts]) -> Iterator[Finding]:
+    deep = [path for path, each in examined.items() if each.range]
+    ranges = Counter(examined[path].range for path in deep)
+    if ranges:
+        ways = listing(f"{number:,} from {way}" for way, number in ranges.most_common())
+        message = f"pictures of more than 8 bits, such as {deep[0]}, are scaled: {ways}"
+        if len(ranges) == 1 and not next(iter(ranges)).startswith("darkest"):
+            yield remark("deep-pictures", message, is_mild=True)
+        else:
+            hint = "if brightness tells the classes apart, save them all with 8 bits, scaled alike"
+            yield remark("deep-pictures", message, hint)
+    blank = [path for path, each in examined.items() if each.is_blank]
+    if 2 * len(blank) > len(examined):
+        message = f"{len(blank):,} of {len(examined):,} pictures, such as {blank[0]}, are blank"
+        hint = "save them with 8 bits and no transparency, scaled to use the whole range"
+        yield remark("blank-pictures", f"{message}: nearly black, or all white", hint)
+
+
+def doubts_about_classes(
+    training: PictureFiles, validation: PictureFiles | None, names: Sequence[str]
+) -> Iterator[Finding]:
+    sizes = np.bincount(training.labels, minlength=len(names)).tolist()
+    limit = max(max(sizes) // _RARE_RATIO, int(max(sizes) > 1))
+    if rare := sorted((size, name) for name, size in zip(names, sizes) if size <= limit):
+        listed = few(f"{name} has {size:,}" for size, name in rare)
+        message = f"{listed}, where the largest class has {count(max(sizes), 'training picture')}"
+        yield remark("rare-class", message, "add pictures, or remove or merge such classes")
+    if not validation:
+        return
+    scored = set(validation.labels.tolist())
+    if unscored := [name for n, name in enumerate(names) if n not in scored and sizes[n] > limit]:
+        message = f"there is no validation picture of {few(unscored)}"
+        yield remark("rare-class", message, "add some, or the score says nothing of them")

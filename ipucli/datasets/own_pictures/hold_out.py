@@ -1,0 +1,235 @@
+"""Which of a user's pictures a run trains on, and which may be scored.
+
+Nothing that a run has trained on is ever scored, and test pictures never steer a run.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import AbstractSet, Dict, Iterable, Iterator, NamedTuple, Sequence
+
+from ipucli.core.errors import MachineError
+from ipucli.core.findings import Finding, Severity
+from ipucli.core.text import count, quote
+from ipucli.datasets.catalogue import Split
+from ipucli.datasets.own_pictures.listing import remark
+from ipucli.datasets.own_pictures.table import OwnPictures, Picture
+from ipucli.datasets.samples import SplitContents
+
+DEFAULT_SHARE = 0.1
+Splits = Dict[Split, SplitContents]
+
+
+class SeenPictures(NamedTuple):
+    """The digests of all that a run has ever `trained` on, and of what it `validates` on.
+
+    `table` has the run's rows, where they are known. `doubts` say why all this may be wrong.
+    """
+
+    trained: frozenset[str] = frozenset()
+    validates: frozenset[str] = frozenset()
+    table: Sequence[Picture] = ()
+    doubts: Sequence[Finding] = ()
+
+    @classmethod
+    def of(cls, table: Sequence[Picture], earlier: Iterable[str] = ()) -> SeenPictures:
+        trained, validates = (
+            frozenset(picture.digest for picture in table if picture.split is split)
+            for split in (Split.TRAIN, Split.VALIDATION)
+        )
+        return cls(trained.union(earlier), validates, table)
+
+    @property
+    def digests(self) -> dict[str, frozenset[str]]:
+        """As a checkpoint holds them."""
+        by_split = {Split.TRAIN.value: self.trained, Split.VALIDATION.value: self.validates}
+        return {split: digests for split, digests in by_split.items() if digests}
+
+    def are_mostly_among(self, rows: Iterable[Picture]) -> bool:
+        """Whether these rows are the run's own data, wherever that now lies."""
+        return 2 * len(self.trained & {picture.digest for picture in rows}) > len(self.trained)
+
+
+def split_for_training(
+    own: OwnPictures, earlier: SeenPictures, *, validates: bool, steers: bool
+) -> tuple[Splits, SeenPictures]:
+    """Divide the pictures, keeping to the `earlier` part of the run.
+
+    A run `steers` if its scores choose anything. It then needs pictures other than the test's.
+    """
+    before = {(picture.path, picture.digest): picture.split for picture in earlier.table}
+    pool, others = own.rows(Split.TRAIN), [split for split in own.parts if split is not Split.TRAIN]
+    if all((picture.path, picture.digest) in before for picture in pool):
+        table = [picture._replace(split=before[picture.path, picture.digest]) for picture in pool]
+    else:
+        table = _with_hold_out(own, pool, _share(own, steers=steers), earlier)
+    splits = {}
+    for split in (Split.TRAIN, *[Split.VALIDATION] * validates):
+        if rows := [picture for picture in table if picture.split is split]:
+            splits[split] = own.contents(rows, Split.TRAIN, held_out=split is not Split.TRAIN)
+    for source in others if validates else ():
+        rows = own.rows(source)
+        if not all((picture.path, picture.digest) in before for picture in rows):
+            rows = _without_twins(own, rows, {*earlier.trained, *(p.digest for p in table)}, table)
+        split = before.get((rows[0].path, rows[0].digest), source)
+        own.remarks += _shared_groups(own, rows, table)
+        splits[split] = own.contents(rows, source, held_out=False)
+        table += (picture._replace(split=split) for picture in rows)
+    if validates and Split.VALIDATION not in splits and (steers or Split.TEST not in splits):
+        raise _nothing_to_validate_on(own, earlier)
+    return splits, SeenPictures.of(table, earlier.trained)
+
+
+def split_for_scoring(
+    own: OwnPictures, seen: SeenPictures, *, chooses: bool, draws: bool
+) -> Splits:
+    """Score the validation pictures, or else the test's, or else what the run did not train on.
+
+    If the scores are to choose a checkpoint, what the run held out comes before the test. With
+    `draws`, only a share of pictures that are not the run's own is scored.
+    """
+    own.remarks += seen.doubts
+    source = next((each for each in (Split.VALIDATION, Split.TEST) if each in own.parts), None)
+    wants_pool = not source or (chooses and source is Split.TEST and Split.TRAIN in own.parts)
+    pool = own.rows(Split.TRAIN) if wants_pool else []
+    is_own = seen.are_mostly_among(pool)
+    held = [picture for picture in pool if is_own and picture.digest in seen.validates]
+    if source and not held:
+        rows = _without_twins(own, own.rows(source), seen.trained)
+        did_validate = any(picture.digest in seen.validates for picture in rows)
+        split = Split.VALIDATION if did_validate else source
+        return {split: own.contents(rows, source, held_out=False)}
+    message = f"every picture of {own.folder} is scored"
+    if is_own:
+        message = f"the run trained on {own.folder}, so only what it held out is scored"
+        message += ", whatever the share or the seed" * draws
+    elif draws:
+        table = _with_hold_out(own, pool, _share(own, steers=True), seen)
+        if not (held := [picture for picture in table if picture.split is Split.VALIDATION]):
+            raise _nothing_to_validate_on(own, seen)
+        message = f"a share of {own.folder} is scored"
+    own.remarks.append(remark("scored-pictures", message, is_mild=True))
+    groups = {picture.group for picture in pool if picture.digest in seen.trained} - {""}
+    kin = {picture.digest for picture in pool if picture.group in groups}
+    rows = _without_twins(own, held or pool, seen.trained | kin)
+    return {Split.VALIDATION: own.contents(rows, Split.TRAIN, held_out=bool(held))}
+
+
+def describe_groups(own: OwnPictures, seen: SeenPictures) -> str:
+    """For the summary of a run's data. It is empty if there are none."""
+    if not (groups := {picture.group for picture in seen.table} - {""}):
+        return ""
+    is_drawn = Split.VALIDATION not in own.parts and seen.validates
+    return f"{len(groups):,} by {own.grouped_by}" + ", each held out or trained on whole" * bool(
+        is_drawn
+    )
+
+
+def quota(size: int, share: float) -> int:
+    """How many of a class's pictures to hold out. At least one is left to train on."""
+    return min(max(share > 0, round(share * size)), size - 1)
+
+
+def _share(own: OwnPictures, *, steers: bool) -> float:
+    asked = own.dataset.validation_split
+    if part := own.parts.get(Split.VALIDATION):
+        if asked is not None:
+            message = f"validation-split has no effect: validation is {part.place}"
+            hint = "set validation-split: null"
+            own.remarks.append(
+                Finding("no-effect", Severity.WARNING, message, hint, "validation-split")
+            )
+        return 0
+    return DEFAULT_SHARE * (steers or Split.TEST not in own.parts) if asked is None else asked
+
+
+def _with_hold_out(
+    own: OwnPictures, pool: Sequence[Picture], share: float, earlier: SeenPictures
+) -> list[Picture]:
+    """Hold out whole families, in the order of their lots, for as long as that nears the quotas."""
+    left = Counter(picture.labels for picture in pool)
+    wanted = {labels: quota(size, share) for labels, size in left.items()}
+    taken: Counter[tuple[str, ...]] = Counter()
+    held: set[str] = set()
+
+    def place(family: list[Picture]) -> tuple[bool, str]:
+        is_new = earlier.validates.isdisjoint(picture.digest for picture in family)
+        return is_new, own.lot(family[0], own.dataset.split_seed)
+
+    def distance(labels: tuple[str, ...], size: int) -> float:
+        """A class with nothing to score is further off than one with too much."""
+        return abs(size - wanted[labels]) if size or not wanted[labels] else len(pool)
+
+    for family in sorted(_families(pool), key=place) if share else ():
+        sizes = Counter(picture.labels for picture in family)
+        gain = sum(distance(c, taken[c]) - distance(c, taken[c] + n) for c, n in sizes.items())
+        is_spare = all(left[labels] > size for labels, size in sizes.items())
+        if gain > 0 and is_spare and earlier.trained.isdisjoint(p.digest for p in family):
+            left.subtract(sizes)
+            taken.update(sizes)
+            held.update(picture.digest for picture in family)
+    return [p._replace(split=Split.VALIDATION) if p.digest in held else p for p in pool]
+
+
+def _families(pool: Sequence[Picture]) -> Iterable[list[Picture]]:
+    """The pictures that must stay on one side: those of a group, and the copies of any of them."""
+    leaders: dict[str, str] = {}
+
+    def leader(name: str) -> str:
+        while (above := leaders.setdefault(name, name)) != name:
+            leaders[name] = leaders[above]
+            name = above
+        return name
+
+    for picture in (picture for picture in pool if picture.group):
+        leaders[leader(picture.digest)] = leader(f"group {picture.group}")
+    families: dict[str, list[Picture]] = {}
+    for picture in pool:
+        families.setdefault(leader(picture.digest), []).append(picture)
+    return families.values()
+
+
+def _without_twins(
+    own: OwnPictures, rows: list[Picture], used: AbstractSet[str], table: Sequence[Picture] = ()
+) -> list[Picture]:
+    """Leave out the pictures whose digests are `used`, since they would flatter the score."""
+    if not (twins := [picture for picture in rows if picture.digest in used]):
+        return rows
+    same = next((p for p in table if p.digest == twins[0].digest), None)
+    example = own.file(twins[0]) + (f" is the same as {own.file(same)}" if same else "")
+    learns = (
+        f"the run learns from them{' or from their groups' * bool(own.grouped_by and not table)}"
+    )
+    if len(twins) == len(rows):
+        message = f"none of {count(len(rows), 'picture')} can be scored, since {learns}: {example}"
+        raise MachineError(message, "score pictures that it has not seen; `predict` takes any")
+    message = f"{len(twins):,} of {len(rows):,} pictures are not scored, since {learns}: {example}"
+    own.remarks.append(remark("picture-in-both-splits", message, "keep one copy of each"))
+    return [picture for picture in rows if picture.digest not in used]
+
+
+def _shared_groups(
+    own: OwnPictures, rows: Sequence[Picture], table: Sequence[Picture]
+) -> Iterator[Finding]:
+    trained = {picture.group for picture in table if picture.split is Split.TRAIN} - {""}
+    if shared := [picture for picture in rows if picture.group in trained]:
+        message = (
+            f"{len(shared):,} of {count(len(rows), f'{rows[0].split.value} picture')} are in a "
+            f"group that is trained on, which flatters the score: by {own.grouped_by}, "
+            f"{own.file(shared[0])} is in {quote(shared[0].group)}"
+        )
+        yield remark("group-in-both-splits", message, "move each group to one side")
+
+
+def _nothing_to_validate_on(own: OwnPictures, earlier: SeenPictures) -> MachineError:
+    message = f"{own.parts[Split.TRAIN].place} has no validation picture to spare"
+    hint = "add pictures, change validation-split, or set validation: false"
+    if Split.TEST in own.parts:
+        message += ", and the test pictures may not steer the run"
+        hint = "add a val/, raise validation-split, or set validations-per-epoch: 0"
+    if earlier.trained:
+        message += ": the run has trained on them all"
+    elif own.grouped_by and own.dataset.validation_split != 0:
+        message += f": by {own.grouped_by}, each class has only one group"
+        hint = "add other groups, or set group-column: none and group-pattern: null"
+    return MachineError(message, hint)

@@ -1,0 +1,199 @@
+"""A user's own pictures as one table: a row for each, with its digest, labels, group and split."""
+
+from __future__ import annotations
+
+import contextlib
+import csv
+import io
+import os
+import re
+from pathlib import Path
+from typing import Iterable, Iterator, NamedTuple, Sequence
+
+import numpy as np
+
+from ipucli.core.errors import MachineError
+from ipucli.core.findings import Finding
+from ipucli.core.text import count, csv_row, did_you_mean, from_csv_cell, quote
+from ipucli.datasets.catalogue import Dataset, Split
+from ipucli.datasets.own_pictures.checks import doubts_about_pixels, examine_all
+from ipucli.datasets.own_pictures.layout import arrange
+from ipucli.datasets.own_pictures.listing import Labelled, Purpose, plain_name, remark
+from ipucli.datasets.samples import PictureFiles, SplitContents
+from ipucli.storage.cache import OnProgress, fingerprint
+
+NO_GROUPS = "none"
+TABLE_HEADING = b"path,digest,label,group,split\n"
+_SPLITS = dict(zip((Purpose.TRAINING, Purpose.VALIDATION, Purpose.TEST), Split))
+
+
+class Picture(NamedTuple):
+    """`path` is from the data's folder. `group` is empty for a picture that is in none."""
+
+    path: str
+    digest: str
+    labels: tuple[str, ...]
+    group: str
+    split: Split
+
+
+class OwnPictures:
+    """The table as the layout fills it. A split's pictures are examined when first asked for.
+
+    `remarks` grow as they are.
+    """
+
+    def __init__(self, dataset: Dataset, folder: Path, progress: OnProgress) -> None:
+        self.dataset, self.folder, self.progress = dataset, folder, progress
+        self._root = folder.parent if folder.is_file() else folder
+        given = tuple(map(plain_name, dataset.class_names))
+        parts, self.remarks = arrange(folder, given, dataset.columns)
+        self.parts = {split: parts[each] for each, split in _SPLITS.items() if each in parts}
+        self._names = given or tuple(next(iter(self.parts.values())).by_class)
+        self._labels: dict[str, int] = {}
+        self._rows: dict[Split, list[Picture]] = {}
+        self._faults: dict[Split, list[str]] = {}
+        self._leave_out_a_strange_test()
+
+    def rows(self, split: Split) -> list[Picture]:
+        """The pictures that the layout puts in this split, and that can be read."""
+        if split not in self._rows:
+            self._rows[split] = self._read(split)
+        return self._rows[split]
+
+    @property
+    def grouped_by(self) -> str:
+        """What gives the groups, in words. It is empty if nothing does."""
+        if pattern := self.dataset.columns.group_pattern:
+            return f"the pattern '{pattern}'"
+        columns = (part.grouped_by for part in self.parts.values() if part.grouped_by)
+        return next((f"the column {quote(name)}" for name in columns), "")
+
+    def file(self, picture: Picture) -> str:
+        return _prefix(self._root) + picture.path if picture.path[0] != "/" else picture.path
+
+    def lot(self, picture: Picture, seed: int) -> str:
+        """Its place in the draw for the hold-out, which is the same on any machine."""
+        start = len(_prefix(self.parts[Split.TRAIN].root))
+        return fingerprint(seed, plain_name(self.file(picture)[start:]))
+
+    def contents(self, rows: Sequence[Picture], source: Split, *, held_out: bool) -> SplitContents:
+        """These rows of the layout's split `source`, as samples."""
+        part, labels = self.parts[source], np.array([self._labels[p.labels[0]] for p in rows])
+        files = PictureFiles([*map(self.file, rows)], labels, [p.digest for p in rows], {})
+        how = f", labelled by {part.how}" if part.how else ""
+        where = f"held out of {part.place}" if held_out else f"in {part.place}{how}"
+        names = self.dataset.class_names or self._names
+        return SplitContents(files, self.folder, names, self._faults[source], where, part.ignored)
+
+    def _read(self, split: Split) -> list[Picture]:
+        if not (part := self.parts.get(split)):
+            raise MachineError(f"{self.folder} has no training pictures", "add a train/ folder")
+        self._labels.update(_labels(part, self._names))
+        facts = examine_all(self._root, part.paths, self.progress)
+        faults = [*part.faults, *(f"{path} {f.fault}" for path, f in facts.items() if f.fault)]
+        self._faults[split] = faults
+        rows = [
+            Picture(
+                own := self._relative(path), digest, (name,), self._group(part, path, own), split
+            )
+            for name, paths in part.by_class.items()
+            for path in paths
+            if (digest := facts[path].digest)
+        ]
+        if not rows:
+            message = f"{part.place} has no {split.value} picture that can be read"
+            raise MachineError(f"{message}; the first, {faults[0]}")
+        self.remarks += [*_unlabelled(part), *doubts_about_pixels(facts)]
+        self.remarks += self._ungrouped(rows) if split is Split.TRAIN else ()
+        return rows
+
+    def _relative(self, path: str) -> str:
+        prefixes = (_prefix(self._root.absolute()) if path[0] == "/" else "", _prefix(self._root))
+        return next(
+            (path[len(each) :] for each in prefixes if each and path.startswith(each)), path
+        )
+
+    def _group(self, part: Labelled, path: str, relative: str) -> str:
+        if not (pattern := self.dataset.columns.group_pattern):
+            return part.groups.get(path, "")
+        found = re.search(pattern, plain_name(relative))
+        return (found[min(1, found.re.groups)] or "") if found else ""
+
+    def _ungrouped(self, rows: list[Picture]) -> Iterator[Finding]:
+        _, column, pattern = self.dataset.columns
+        if column and column.lower() != NO_GROUPS and not self.grouped_by:
+            message = f"group-column is {quote(column)}, but no table in {self.folder} has it"
+            raise MachineError(message, "check the heading, or use group-pattern")
+        alone = [picture.path for picture in rows if not picture.group]
+        if pattern and len(alone) == len(rows):
+            message = f"group-pattern finds nothing in any picture's path, such as {alone[0]}"
+            raise MachineError(message, "write a regular expression, such as 'patient\\d+'")
+        if alone and self.grouped_by:
+            pictures = f"{count(len(alone), 'picture')}, such as {alone[0]}"
+            message = f"{self.grouped_by} gives no group to {pictures}"
+            yield remark("ungrouped-pictures", message, "each of them is held out or not by itself")
+
+    def _leave_out_a_strange_test(self) -> None:
+        """A run that has validation pictures need not be refused for its test's classes."""
+        if len(self.parts) == len(Split):
+            try:
+                _labels(self.parts[Split.TEST], self._names)
+            except MachineError as error:
+                del self.parts[Split.TEST]
+                message = f"the test pictures are left out: {error.message}"
+                self.remarks.append(remark("folder-left-out", message, error.hint))
+
+
+def table_as_csv(rows: Iterable[Picture]) -> Iterator[bytes]:
+    yield TABLE_HEADING
+    for path, digest, (label,), group, split in rows:
+        yield csv_row([path, digest, label, group, split.value]).encode(errors="surrogateescape")
+
+
+def table_from_csv(content: bytes) -> list[Picture]:
+    """A row that is not as `table_as_csv` wrote it is passed over."""
+    rows = []
+    with contextlib.suppress(csv.Error):
+        for cells in csv.reader(io.StringIO(content.decode(errors="surrogateescape"), newline="")):
+            with contextlib.suppress(ValueError):
+                path, digest, label, group, split = map(from_csv_cell, cells)
+                rows.append(Picture(path, digest, (label,), group, Split(split)))
+    return rows
+
+
+def _prefix(folder: Path) -> str:
+    return os.path.join(folder, "") if folder.parts else ""  # noqa: PTH118
+
+
+def _unlabelled(part: Labelled) -> Iterator[Finding]:
+    if part.unlabelled:
+        pictures = count(len(part.unlabelled), "picture")
+        message = f"{part.place} gives no class to {pictures}, such as {part.unlabelled[0]}"
+        hint, are_few = (
+            "only pictures with a class are used",
+            10 * len(part.unlabelled) <= len(part.paths),
+        )
+        yield remark("unlabelled-pictures", message, hint, is_mild=are_few)
+
+
+def _labels(part: Labelled, names: tuple[str, ...]) -> dict[str, int]:
+    if len(names) < 2:
+        hint = "a classifier needs pictures of two classes or more"
+        raise MachineError(f"{part.place} has only the class {quote(names[0])}", hint)
+    labels = {name: label for label, name in enumerate(names)}
+    if not labels.keys() >= part.by_class.keys():
+        labels = {**_published_labels(part, names), **labels}
+    if strange := [name for name in part.by_class if name not in labels]:
+        message = f"{part.place} has the class {quote(strange[0])}, which training does not"
+        guess = did_you_mean(strange[0], names, least=0.75)
+        raise MachineError(message, f"{guess} If so, rename it" if guess else "move it away")
+    return labels
+
+
+def _published_labels(part: Labelled, names: tuple[str, ...]) -> dict[str, int]:
+    """ImageNet's folders are named by WordNet ids, which sort in the order of its labels."""
+    are_ids = all(re.fullmatch(r"n\d{8}", name) for name in part.by_class)
+    if are_ids and len(part.by_class) == len(names) == 1000:
+        return {name: label for label, name in enumerate(sorted(part.by_class))}
+    return {}

@@ -1,0 +1,157 @@
+"""The one way from a batch of pixels to a model's output, and the choice of what computes it."""
+
+from __future__ import annotations
+
+import dataclasses
+from concurrent.futures import ThreadPoolExecutor
+from enum import Enum, auto
+from typing import Callable, Mapping, Protocol
+
+import numpy as np
+
+from ipucli.cluster.group import ProcessGroup
+from ipucli.cluster.hardware import FEW_CORES, usable_cores
+from ipucli.core.arrays import Array
+from ipucli.core.errors import CheckError, IpucliError, MachineError, install_hint, is_importable
+from ipucli.models.graph import Graph
+from ipucli.models.operations import Conv, Opaque
+from ipucli.planning.batch import Batch
+from ipucli.planning.plan import Plan
+
+# For each image. A smaller model is about as fast in TensorFlow, once that has loaded.
+LEAST_FLOPS_FOR_ONNX = 5 * 10**8
+# About 15 s of onnxruntime's time on two cores, or 550 pictures for ResNet-18.
+_FLOPS_THAT_REPAY_LOADING = 2 * 10**12
+# One file holds 2 GiB.
+_MOST_ONNX_PARAMETERS = 500_000_000
+_IMAGES_PER_ONNX_CALL, _PIXELS_PER_PIECE = 32, 2**16
+
+
+class Output(Enum):
+    FEATURES = auto()  # What the last layer takes.
+    LOGITS = auto()
+    PROBABILITIES = auto()
+
+
+class Forward(Protocol):
+    """A model on a host. Each `runtime` rounds in its own way.
+
+    A call is best given `images_per_call`, which is a whole number of micro batches.
+    """
+
+    runtime: str
+    images_per_call: int
+
+    def load(self, weights: Mapping[str, Array]) -> None: ...
+
+    def __call__(self, pixels: Array) -> Array:
+        """A row for each of any number of images, whose pixels go from 0 to 255."""
+
+
+class Host(Protocol):
+    """TensorFlow on this machine. If it `is_fast`, it is on a CPU and may take shortcuts."""
+
+    is_fast: bool
+
+    def has_kernels(self) -> bool: ...
+
+    def forward(self, batch: Batch, output: Output) -> Forward: ...
+
+
+def open_forward(
+    plan: Plan,
+    batch: Batch,
+    output: Output,
+    host: Callable[[], Host],
+    group: ProcessGroup,
+    images: int | None = None,
+) -> Forward:
+    """Choose the fastest runtime. All processes choose together, so that they keep in step.
+
+    A caller that has yet to load TensorFlow says how many `images` there are, since calling
+    `host` then takes seconds.
+    """
+    config, graph = plan.config, plan.graph
+    is_fp32 = config.precision == "32.32" and not (config.fp_exceptions or config.bfloat16)
+    # The kernels beat onnxruntime only where Winograd's method applies.
+    suits_kernels = usable_cores() <= FEW_CORES and _is_mostly_3x3(graph)
+    if not is_fp32 or onnx_fault(graph):
+        in_onnx = False
+    elif images is None:
+        is_large = host().is_fast and graph.flops >= LEAST_FLOPS_FOR_ONNX
+        in_onnx = is_large and not (suits_kernels and host().has_kernels())
+    else:
+        repays = images * graph.flops >= _FLOPS_THAT_REPAY_LOADING and is_importable("tensorflow")
+        in_onnx = not (repays and suits_kernels and host().has_kernels())
+    if all(group.gather(in_onnx)):
+        return OnnxForward(plan, batch, output)
+    return host().forward(batch, output)
+
+
+def output_layers(graph: Graph, output: Output) -> Graph:
+    """The part of the graph that gives this output."""
+    return (
+        dataclasses.replace(graph, layers=graph.layers[:-1]) if output is Output.FEATURES else graph
+    )
+
+
+def onnx_fault(graph: Graph) -> IpucliError | None:
+    if graph.has(Opaque):
+        hint = "export a SavedModel, and convert that with tf2onnx"
+        return CheckError("a Keras model of your own cannot be written as ONNX", hint)
+    if graph.parameters > _MOST_ONNX_PARAMETERS:
+        return CheckError("the model is too large for one ONNX file", "export a SavedModel")
+    if not (is_importable("onnx") and is_importable("onnxruntime")):
+        return MachineError("ONNX needs onnx and onnxruntime", install_hint("onnx"))
+    return None
+
+
+class OnnxForward:
+    """onnxruntime folds norms into convolutions, and packs each weight once."""
+
+    runtime = "onnxruntime"
+
+    def __init__(self, plan: Plan, batch: Batch, output: Output) -> None:
+        self._plan, self._output = plan, output
+        self.images_per_call = _IMAGES_PER_ONNX_CALL + -_IMAGES_PER_ONNX_CALL % batch.micro
+        self._function: OnnxFunction | None = None
+
+    def load(self, weights: Mapping[str, Array]) -> None:
+        from ipucli.engine.onnx.model import graph_in_onnx
+
+        graph, dataset = output_layers(self._plan.graph, self._output), self._plan.dataset
+        activation = dataset.task.activation if self._output is Output.PROBABILITIES else None
+        self._function = OnnxFunction(graph_in_onnx(graph, dataset.scaling, weights, activation))
+
+    def __call__(self, pixels: Array) -> Array:
+        assert self._function, "it has no weights"
+        pixels = pixels.astype(np.uint8) if self._plan.config.eight_bit_transfer else pixels
+        return self._function(pixels.astype(np.float32, copy=False))
+
+
+class OnnxFunction:
+    """Call it with a batch of `images`. `model` is its bytes or its path."""
+
+    def __init__(self, model: bytes | str) -> None:
+        import onnxruntime
+
+        cores, options = usable_cores(), onnxruntime.SessionOptions()
+        self._lanes = cores if cores <= FEW_CORES else 1
+        options.intra_op_num_threads, options.log_severity_level = cores // self._lanes, 3
+        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+
+    def __call__(self, images: Array) -> Array:
+        if self._lanes == 1:
+            return self._run(images)
+        pieces = min(len(images), max(self._lanes, images[..., 0].size // _PIXELS_PER_PIECE))
+        with ThreadPoolExecutor(self._lanes) as pool:
+            return np.concatenate([*pool.map(self._run, np.array_split(images, pieces))])
+
+    def _run(self, images: Array) -> Array:
+        return np.asarray(self._session.run(None, {"images": images})[0])
+
+
+def _is_mostly_3x3(graph: Graph) -> bool:
+    """Whether over half of the FLOPs are in 3x3 convolutions of stride 1."""
+    convs = ((x.flops, x.operation) for x in graph.layers if isinstance(x.operation, Conv))
+    return 2 * sum(n for n, conv in convs if (conv.kernel, conv.stride) == (3, 1)) > graph.flops

@@ -1,0 +1,132 @@
+"""Each task's targets, its loss, and what is measured of each image. Always in fp32.
+
+An image's target is a row with a number for each class, and last the image's weight. One that
+cannot be read has the weight 0, and counts for nothing.
+"""
+
+from __future__ import annotations
+
+from typing import Callable, Mapping, Sequence
+
+from ipucli.core.arrays import Array
+from ipucli.core.errors import ModelError
+from ipucli.engine.compat import tf
+from ipucli.engine.protocols import NamedTensors, Tensor
+from ipucli.models.graph import Measures
+from ipucli.models.task import ONE_LABEL, Task
+from ipucli.planning.plan import Plan
+
+
+class OneLabel:
+    """A target is a distribution over the classes. Its label is the class that has most of it."""
+
+    # What `scores` gives for each image. These are the values for one that is not seen at all.
+    columns: Mapping[str, float] = {
+        "label": 0, "predicted": -1, "confidence": 0, "loss": 0, "rank": 5, "weight": 1,
+    }  # fmt: skip
+
+    def encode(self, labels: Tensor, classes: int) -> Tensor:
+        return tf.one_hot(labels, classes)
+
+    def labels(self, wanted: Tensor) -> Tensor:
+        return _likeliest(wanted)
+
+    def loss(self, wanted: Tensor, logits: Tensor, smoothing: float | None = None) -> Tensor:
+        """Of each image: -sum(wanted log p), with a share `smoothing` of it spread evenly."""
+        wanted = tf.cast(wanted, tf.float32)
+        if smoothing:
+            spread = smoothing / logits.shape[-1]
+            others = tf.reduce_sum(wanted, axis=-1, keepdims=True) - wanted
+            wanted = wanted * (1 - smoothing + spread) + others * spread
+        return -tf.reduce_sum(wanted * tf.nn.log_softmax(tf.cast(logits, tf.float32)), axis=-1)
+
+    def is_right(self, wanted: Tensor, logits: Tensor) -> Tensor:
+        return tf.cast(tf.equal(_likeliest(logits), _likeliest(wanted)), tf.float32)
+
+    def scores(self, wanted: Tensor, logits: Tensor, probabilities: Tensor) -> NamedTensors:
+        """For the rank, a tie goes to the lower class, as it does for the prediction."""
+        label, classes, wide = _likeliest(wanted), logits.shape[-1], tf.cast(logits, tf.float32)
+        right = tf.reduce_sum(tf.one_hot(label, classes) * wide, axis=-1, keepdims=True)
+        ahead = (wide > right) | (tf.equal(wide, right) & (tf.range(classes) < label[:, None]))
+        return {
+            "label": label,
+            "predicted": _likeliest(logits),
+            "confidence": tf.reduce_max(probabilities, axis=-1),
+            "loss": self.loss(wanted, logits),
+            "rank": tf.reduce_sum(tf.cast(ahead, tf.float32), axis=-1),
+        }
+
+
+TASKS = {ONE_LABEL: OneLabel()}
+
+
+def with_weights(wanted: Tensor, weights: Tensor) -> Tensor:
+    """Targets are one tensor, since that is all that Keras hands to a loss on an IPU."""
+    return tf.concat([wanted, weights[:, None]], axis=-1)
+
+
+def probabilities(task: Task, logits: Tensor) -> Tensor:
+    activation: Callable[[Tensor], Tensor] = getattr(tf.nn, task.activation.lower())
+    return activation(tf.cast(logits, tf.float32))
+
+
+def objective(plan: Plan, targets: Tensor, logits: Tensor) -> Tensor:
+    """For each image, what training minimises, but for the losses of Keras's own layers."""
+    task, (wanted, weights) = plan.dataset.task, _parts(targets)
+    own = _means(task, plan.graph.losses, wanted, logits)
+    return sum(own, TASKS[task].loss(wanted, logits, plan.config.label_smoothing)) * weights
+
+
+def extra_names(plan: Plan, *, layers_have_losses: bool) -> list[str]:
+    names = [name for name, _ in (*plan.graph.losses, *plan.graph.metrics)]
+    return [*names, "regularization"] if layers_have_losses else names
+
+
+def measures(plan: Plan, of_layers: Sequence[Tensor], targets: Tensor, logits: Tensor) -> Tensor:
+    """A micro batch's loss, its accuracy, and then the extras."""
+    task, (wanted, weights) = plan.dataset.task, _parts(targets)
+    loss = TASKS[task].loss(wanted, logits, plan.config.label_smoothing)
+    means = (tf.reduce_mean(x * weights) for x in (loss, TASKS[task].is_right(wanted, logits)))
+    own = _means(task, (*plan.graph.losses, *plan.graph.metrics), wanted, logits)
+    layers = [sum(tf.cast(each, tf.float32) for each in of_layers)] if of_layers else []
+    return tf.stack([*means, *own, *layers])
+
+
+def score_rows(task: Task, targets: Tensor, logits: Tensor) -> Tensor:
+    """A row for each image, which `named_columns` takes apart again."""
+    wanted, weights = _parts(targets)
+    found = {**TASKS[task].scores(wanted, logits, probabilities(task, logits)), "weight": weights}
+    return tf.stack([tf.cast(found[name], tf.float32) for name in TASKS[task].columns], axis=-1)
+
+
+def named_columns(task: Task, rows: Array) -> dict[str, Array]:
+    return dict(zip(TASKS[task].columns, rows.T))
+
+
+def check_measures(functions: Measures, classes: int) -> None:
+    """Trace a user's losses and metrics, so that a fault in one shows before a run."""
+    spec = tf.TensorSpec([2, classes])
+    traced = tf.function(lambda *pair: _means(ONE_LABEL, functions, *pair), autograph=False)
+    traced.get_concrete_function(spec, spec)
+
+
+def _parts(targets: Tensor) -> tuple[Tensor, Tensor]:
+    wanted, weights = tf.split(tf.cast(targets, tf.float32), [targets.shape[-1] - 1, 1], axis=-1)
+    return wanted, tf.reshape(weights, [-1])
+
+
+def _likeliest(distributions: Tensor) -> Tensor:
+    return tf.argmax(distributions, axis=-1, output_type=tf.int32)
+
+
+def _means(task: Task, functions: Measures, wanted: Tensor, logits: Tensor) -> list[Tensor]:
+    means = []
+    for name, function in functions:
+        try:
+            values = function(TASKS[task].labels(wanted), probabilities(task, logits))
+            means.append(tf.reduce_mean(tf.cast(values, tf.float32)))
+        except Exception as error:  # It is the user's code, and can raise anything.
+            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            hint = "it gets tensors of a graph, so write it with TensorFlow's operations"
+            raise ModelError(f"the model's {name} failed: {cause}", hint) from error
+    return means

@@ -1,0 +1,75 @@
+# The effective config of this run, written by ipucli.
+model-name: toy_model
+norm-layer:
+  name: custom_batch_norm
+  momentum: 0.97
+dbn-replica-group-size: 1
+stable-norm: false
+dataset: folder
+dataset-path: /tmp/pets/data
+download: false
+staging-time-limit: 7200.0
+image-size: 28
+split-seed: 0
+class-names: [cat, dog]
+train-size: 36
+validation-size: 4
+shuffle: true
+seed: 1
+deterministic: false
+accelerator-side-preprocess: false
+eight-bit-transfer: false
+fused-preprocessing: false
+pipeline-num-parallel: 48
+prefetch-depth: 1
+training: true
+micro-batch-size: 2
+num-replicas: 1
+global-batch-size: 2
+num-epochs: 1
+weight-updates-per-epoch: -1
+optimizer: sgd
+optimizer-params:
+  momentum: 0.0
+  nesterov: false
+lr-schedule: const
+lr-schedule-params:
+  initial_learning_rate: 0.0001
+lr-staircase: false
+weight-decay: 0.0
+l2-regularization: 0.0
+precision: '32.32'
+loss-scaling: 0.0
+auto-loss-scaling: false
+stochastic-rounding: 'ON'
+half-partials: false
+fp-exceptions: false
+nanoo: false
+pipeline-splits: []
+pipeline-schedule: Grouped
+recomputation: false
+optimizer-state-offloading: true
+available-memory-proportion: []
+validation: true
+validations-per-epoch: 0
+pipeline-validation-model: false
+ckpts-per-epoch: 1
+first-ckpt-epoch: 0.0
+ckpt-all-instances: false
+clean-dir: false
+logs-per-epoch: 1
+accelerator-side-reduction: false
+wandb: false
+mlperf-logging: false
+sweep: false
+target-accuracy: 0.759
+backend: cpu
+chip: mk2
+on-demand: true
+compile-only: false
+scheduling-algorithm: CHOOSE_BEST
+max-cross-replica-buffer-size: 0
+max-reduce-many-buffer-size: 0
+min-remote-tensor-size: 128
+conv-dithering: false
+gather-conv-output: false
