@@ -1,8 +1,8 @@
-"""Trains r50 with whichever ipucli this Python has, and ends some way into the first update.
+"""Trains r50, and ends some way into the first update.
 
     python _first_micro_batch.py ACCUMULATION REPLICAS SECONDS_OF_COMPUTING
 
-When the first step through the layers is done, it prints how many images that had. After computing
+When the first pass through the layers is done, it prints how many images that had. After computing
 for those further seconds, it prints its peak memory in megabytes.
 """
 
@@ -16,18 +16,7 @@ import resource
 import runpy
 import sys
 import threading
-from typing import Any, NoReturn
-
-
-def input_module_and_tensorflow() -> tuple[Any, Any]:
-    """The module in which the host's trainer looks up `training_input`."""
-    try:
-        from ipucli.engine.backends.host import trainer as module
-        from ipucli.engine.compat import tf
-    except ImportError:  # An older version, from before the engine was rearranged.
-        from ipucli.engine.compat import tf
-
-    return module, tf
+from typing import NoReturn
 
 
 def end() -> NoReturn:
@@ -42,7 +31,9 @@ def end() -> NoReturn:
 
 def train(accumulation: int, replicas: int, seconds_of_computing: int) -> None:
     os.environ.setdefault("TF_USE_LEGACY_KERAS", "1")  # As the command does, before the import.
-    module, tf = input_module_and_tensorflow()
+    from ipucli.engine.backends.host import trainer as module
+    from ipucli.engine.compat import tf
+
     plain, taken = module.training_input, itertools.count(1)
 
     def note(images: int) -> bool:

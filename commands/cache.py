@@ -5,6 +5,7 @@ from enum import Enum
 import typer
 
 from ipucli.core.errors import UsageError
+from ipucli.core.text import disk_text
 
 from .render.console import out
 from .shared import FORMAT, Format, print_json
@@ -32,8 +33,6 @@ def cache(
     IPUCLI_CACHE_GB sets the size limit. Past it, what was used longest ago is deleted.
     """
     from ipucli.storage.cache import KINDS, cache_folder, clean, size_limit, size_of
-
-    from .render.forecast import disk_text
 
     if everything and action is CacheAction.SHOW:
         raise UsageError("--all is for cleaning", "write `ipucli cache clean --all`")

@@ -163,13 +163,13 @@ def export(
     from ipucli.checkpoints.lookup import read_title
     from ipucli.engine.export import export as write_model
     from ipucli.engine.export import format_for
-    from ipucli.engine.prepare import prepare_model
+    from ipucli.engine.inference import open_model
 
     from .render.findings import show_findings
     from .render.progress import WaitDisplay
 
     kind = format_for(target)
-    model = prepare_model(path, config_flags(ctx), WaitDisplay(), best=best)
+    model = open_model(path, config_flags(ctx), WaitDisplay(), best=best)
     show_findings(err, model.notes)
     apart, shape = write_model(model, target), [None, *model.plan.dataset.image_shape]
     if output_format is Format.JSON:

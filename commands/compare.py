@@ -7,9 +7,8 @@ import typer
 
 from ipucli.runs.comparison import compare_runs
 
-from .render.comparison import show_ranking
+from .render.comparison import draw_curves, show_curves, show_ranking
 from .render.console import err, out
-from .render.curves import draw_curves, show_curves
 from .shared import FORMAT, Format, print_json
 
 

@@ -13,11 +13,10 @@ from ipucli.config.files import SUFFIXES, ConfigFile, UnusableError, preset_path
 from ipucli.config.flags import parse_flags
 from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolver
-from ipucli.core.errors import IpucliError, UsageError
-from ipucli.core.findings import COMMAND_LINE
+from ipucli.core.errors import COMMAND_LINE, IpucliError, UsageError
 from ipucli.models.builder import NORMS
 from ipucli.planning.draft import Draft, UndecidableError
-from ipucli.schedules.shaping import WARMUP
+from ipucli.schedules.curve import WARMUP
 from ipucli.storage.atomic import write_output, writing
 
 from .render.console import out

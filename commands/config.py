@@ -6,16 +6,15 @@ from typing import List, Optional
 
 import typer
 
-from ipucli.config import plugins
+from ipucli.config import catalogue
 from ipucli.config.copying import copy_resolved
 from ipucli.config.files import UnusableError, preset_paths, preset_purpose
-from ipucli.config.keywords import keyword_layer
+from ipucli.config.flags import keyword_layer
 from ipucli.config.points import points_of
 from ipucli.config.resolve import Resolver
 from ipucli.config.schema import json_schema
 from ipucli.config.yaml_tree import Node
-from ipucli.core.errors import ConfigError, UsageError
-from ipucli.core.findings import COMMAND_LINE, passes
+from ipucli.core.errors import COMMAND_LINE, ConfigError, UsageError, passes
 from ipucli.core.text import did_you_mean, quote
 from ipucli.planning.planner import preview
 from ipucli.planning.records import differences, listing_record, origins_record, validate_record
@@ -125,7 +124,7 @@ def schema(plugin: Optional[List[Path]] = PLUGIN) -> None:
     Examples:
       ipucli config schema > ipucli.schema.json
     """
-    plugins.load_entry_points()
+    catalogue.load_entry_points()
     for path in plugin or ():
-        plugins.load_file(path)
-    print(json.dumps(json_schema(plugins.CATALOGUE), indent=2))
+        catalogue.load_file(path)
+    print(json.dumps(json_schema(catalogue.CATALOGUE), indent=2))

@@ -6,7 +6,7 @@ import errno
 import io
 import os
 import sys
-from typing import Any, Iterable
+from typing import Any
 
 
 class Outlet(io.RawIOBase):
@@ -59,11 +59,3 @@ def is_read() -> bool:
     """Whether anybody still reads standard output."""
     outlet = getattr(getattr(sys.stdout, "buffer", None), "raw", None)
     return not (isinstance(outlet, Outlet) and outlet.is_lost)
-
-
-def stream_out(pieces: Iterable[str]) -> None:
-    """Print them, but make no more once nobody reads."""
-    for piece in pieces:
-        sys.stdout.write(piece)
-        if not is_read():
-            return

@@ -7,8 +7,7 @@ from typing import List, Optional
 
 import typer
 
-from ipucli.core.errors import CheckError, ConfigError, UsageError
-from ipucli.core.findings import passes
+from ipucli.core.errors import CheckError, ConfigError, UsageError, passes
 from ipucli.core.kinds import literal_path
 from ipucli.planning.forecast import Trial
 from ipucli.planning.plan import Plan

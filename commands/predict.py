@@ -32,14 +32,14 @@ def predict(
     A picture that cannot be read gets its reason, the rest go on, and the status is then 1.
     """
     from ipucli.checkpoints.lookup import read_title
+    from ipucli.engine.inference import open_model
     from ipucli.engine.predict import list_pictures
     from ipucli.engine.predict import predict as classify
-    from ipucli.engine.prepare import prepare_model
 
     from .render.predictions import show_predictions
     from .render.progress import WaitDisplay
 
-    model = prepare_model(run, config_flags(ctx), WaitDisplay(), best=best)
+    model = open_model(run, config_flags(ctx), WaitDisplay(), best=best)
     err.say(("Checkpoint  ", "bold"), read_title(model.source))
     show_findings(err, model.notes)
     wanted, top = [*list_pictures(images)], min(top, model.plan.dataset.classes)

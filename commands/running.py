@@ -11,7 +11,8 @@ from typing import Iterator, NoReturn
 
 import typer
 
-from ipucli.cluster import ending, mpi
+from ipucli.cluster import mpi
+from ipucli.cluster.group import end_job, wait_for_turn
 from ipucli.cluster.launch import Launch, from_environment
 from ipucli.core.errors import ConfigError, InputError, IpucliError
 from ipucli.engine.events import Emit
@@ -41,7 +42,7 @@ def as_one_job(output_format: Format) -> Iterator[None]:
             raise typer.Exit(stopped.exit_status) from None
         raise
     except IpucliError as error:
-        ending.wait_for_turn(launch)
+        wait_for_turn(launch)
         if isinstance(error, ConfigError) and output_format is Format.JSON:
             print_json({"ok": False, "findings": [finding.record() for finding in error.findings]})
         if launch.instances > 1:
@@ -49,9 +50,9 @@ def as_one_job(output_format: Format) -> Iterator[None]:
         raise
     except Exception:
         if launch.instances > 1:
-            ending.wait_for_turn(launch)
+            wait_for_turn(launch)
             traceback.print_exc()
-            ending.end_job(IpucliError.exit_status)
+            end_job(IpucliError.exit_status)
         raise
 
 
@@ -70,7 +71,7 @@ def _end_job(error: IpucliError) -> NoReturn:
     if instance := _launch().instance:
         error.message = f"process {instance}: {error.message}"
     show_error(error)
-    ending.end_job(error.exit_status)
+    end_job(error.exit_status)
 
 
 def _launch() -> Launch:

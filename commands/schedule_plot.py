@@ -1,13 +1,15 @@
 """`ipucli schedule-plot`"""
 
+import json
+import sys
 from enum import Enum
+from itertools import takewhile
 from pathlib import Path
 from typing import Iterable, List, Optional, Sequence
 
 import typer
 
-from ipucli.core.errors import CheckError, UsageError
-from ipucli.core.findings import passes
+from ipucli.core.errors import CheckError, UsageError, passes
 from ipucli.core.kinds import literal_path
 from ipucli.planning.planner import Verdict
 from ipucli.planning.records import validate_record
@@ -16,12 +18,11 @@ from ipucli.runs.metrics import TrainRecord, as_json, read_records
 from ipucli.storage.atomic import write_output
 
 from .command import config_flags
-from .output import stream_out
+from .output import is_read
 from .render.console import err, out
 from .render.findings import Report, show_findings
 from .render.pictures import PICTURES
-from .render.rates import csv_pieces, json_pieces
-from .render.schedule import Axes, Line, draw_plot, in_words, show_plot
+from .render.schedule import Axes, Line, draw_plot, in_words, rates_as_csv, show_plot
 from .shared import ALL, CHECK_DATA, IGNORE, POPRUN, STRICT, TableFormat, verdicts
 
 _ABOUT_THE_RATE = ("lr-", "max-steps", "num-epochs", "global-batch-size", "ignore")
@@ -82,9 +83,9 @@ def schedule_plot(
     axes = Axes(axis is Unit.EPOCHS, logarithmic)
 
     if output_format is TableFormat.JSON:
-        stream_out(_json(judged, used, strict))
+        sys.stdout.writelines(_json(judged, used, strict))
     elif output_format is TableFormat.CSV:
-        stream_out(csv_pieces(lines))
+        sys.stdout.writelines(takewhile(lambda _: is_read(), rates_as_csv(lines)))
     elif lines and not output:
         show_plot(out, lines, axes)
     if output and lines:
@@ -117,14 +118,16 @@ def _json(
         record = validate_record(verdict, strict=strict)
         if records:
             record["run"] = [as_json(each) for each in records]
-        yield from json_pieces(record, verdict.plan.training if verdict.plan else None)
+        training = verdict.plan and verdict.plan.training
+        rates = training and [*map(training.curve.rate, range(training.steps.total_updates))]
+        yield json.dumps({**record, "lr": rates}) + "\n"
 
 
-def _write(path: Path, lines: Sequence[Line], axes: Axes, json: Iterable[str]) -> None:
+def _write(path: Path, lines: Sequence[Line], axes: Axes, as_json_lines: Iterable[str]) -> None:
     if path.suffix.lower() in PICTURES:
         draw_plot(lines, axes, path)
     else:
-        pieces = csv_pieces(lines) if path.suffix.lower() == ".csv" else json
+        pieces = rates_as_csv(lines) if path.suffix.lower() == ".csv" else as_json_lines
         write_output(path, (piece.encode() for piece in pieces))
     for line in lines:
         err.hang(f"{line.name} ", "bold", in_words(line), indent=2)

@@ -14,7 +14,7 @@ from ipucli.config.layer import ConfigLayer
 from ipucli.config.points import points_of
 from ipucli.config.resolve import Resolved, Resolver
 from ipucli.config.yaml_tree import Node
-from ipucli.core.findings import COMMAND_LINE
+from ipucli.core.errors import COMMAND_LINE
 from ipucli.planning.planner import Verdict, preview
 
 from .command import config_flags

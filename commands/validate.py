@@ -7,14 +7,12 @@ from typing import List, Optional, Union
 import typer
 
 from ipucli.config.files import SUFFIXES
-from ipucli.core.errors import UsageError
-from ipucli.core.findings import Finding, Severity, passes
+from ipucli.core.errors import Finding, Severity, UsageError, passes
 from ipucli.planning.records import validate_record
 
 from .command import config_flags
 from .render.console import out
-from .render.findings import Report
-from .render.github import Annotations
+from .render.findings import Annotations, Report
 from .shared import ALL, CHECK_DATA, IGNORE, POPRUN, STRICT, print_json, verdicts
 
 _NOTHING_NAMED = Finding(

@@ -11,7 +11,7 @@ from ipucli.commands.shells.scripts import FILE_NAMES, script
 from ipucli.config.files import preset_paths, preset_purpose
 from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
-from ipucli.core.findings import Severity
+from ipucli.core.errors import Severity
 from ipucli.core.kinds import ListOf, Number
 from ipucli.planning.rules import ALL_RULES
 from ipucli.planning.rules.names import DISK_RULES, READING_RULES

@@ -16,8 +16,8 @@ import os
 from pathlib import Path
 from typing import Any, Callable, Iterable, Mapping
 
-from ipucli.config import plugins
-from ipucli.config.keywords import keyword_layer
+from ipucli.config import catalogue
+from ipucli.config.flags import keyword_layer
 from ipucli.config.points import points_of
 from ipucli.config.resolve import Resolver
 from ipucli.core.errors import ConfigError, InputError, IpucliError, UsageError
@@ -117,11 +117,11 @@ def predict(
     A picture that cannot be read is no exception: its record has a `problem`.
     """
     from ipucli.engine import predict as naming
-    from ipucli.engine.prepare import prepare_model
+    from ipucli.engine.inference import open_model
 
     if top < 1:
         raise UsageError(f"top is {top}", "ask for at least one class")
-    model = prepare_model(os.fspath(run), keyword_layer(options), best=best)
+    model = open_model(os.fspath(run), keyword_layer(options), best=best)
     return [*map(dict, naming.predict(model, [*naming.list_pictures(_paths(images))], top))]
 
 
@@ -142,13 +142,13 @@ def register_scheduler(
     Each parameter's type is its annotation, or its value in `parameters`. Raises IpucliError if
     the name is taken.
     """
-    plugins.add_schedule(name, custom.from_function(name, function, parameters))
+    catalogue.add_schedule(name, custom.from_function(name, function, parameters))
 
 
 def get_scheduler(name: str) -> Callable[..., float]:
     """A built-in or registered schedule, as `function(update, run, **parameters)`."""
-    if name not in (schedules := plugins.CATALOGUE.schedules):
-        plugins.load_entry_points()
+    if name not in (schedules := catalogue.CATALOGUE.schedules):
+        catalogue.load_entry_points()
     try:
         name = Choice(schedules).read_text(name)
     except InputError as error:
@@ -171,7 +171,7 @@ def register_model(
     """
     from ipucli.engine.nn.own_models import own_model
 
-    plugins.add_model(name, own_model(name, function, losses or {}, metrics or {}))
+    catalogue.add_model(name, own_model(name, function, losses or {}, metrics or {}))
 
 
 def keras() -> Any:

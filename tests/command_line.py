@@ -13,7 +13,7 @@ import pytest
 from ipucli.commands import main
 from ipucli.commands.render import console, findings
 
-from ipucli.config import plugins
+from ipucli.config import catalogue
 from ipucli.config.catalogue import BUILT_IN
 from tests.helpers import IPUCLI
 
@@ -59,9 +59,9 @@ def _as_a_new_process(words, env):
 
 @contextlib.contextmanager
 def without_plugins():
-    with mock.patch.dict(plugins.CATALOGUE.models, BUILT_IN.models, clear=True), mock.patch.dict(
-        plugins.CATALOGUE.schedules, BUILT_IN.schedules, clear=True
-    ), mock.patch.object(plugins, "_loaded", set()):
+    with mock.patch.dict(catalogue.CATALOGUE.models, BUILT_IN.models, clear=True), mock.patch.dict(
+        catalogue.CATALOGUE.schedules, BUILT_IN.schedules, clear=True
+    ), mock.patch.object(catalogue, "_loaded", set()):
         yield
 
 

@@ -9,7 +9,7 @@ from typing import Mapping, Sequence
 from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.config.writer import value_text
-from ipucli.core.findings import Severity
+from ipucli.core.errors import Severity
 from ipucli.planning.planner import Verdict
 from ipucli.planning.records import differences, origins_record
 

@@ -6,14 +6,13 @@ from typing import Sequence
 
 from ipucli.config.names import short_names
 from ipucli.config.writer import value_text
-from ipucli.core.findings import passes
-from ipucli.core.text import count, rough_duration
+from ipucli.core.errors import passes
+from ipucli.core.text import count, disk_text, rough_duration
 from ipucli.planning.forecast import disk_bytes
 from ipucli.planning.memory import fullest
 from ipucli.planning.plan_answer import Answer
 
 from .console import Terminal
-from .forecast import disk_text
 from .summary import show_row
 
 

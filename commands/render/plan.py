@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import shlex
-from typing import NamedTuple, Sequence
+from typing import Iterator, Mapping, NamedTuple, Sequence
 
-from ipucli.core.findings import passes
+from ipucli.core.errors import passes
+from ipucli.core.text import count, disk_text, duration, rough_duration, two_figures
+from ipucli.planning.forecast import Forecast, Times, disk_bytes
+from ipucli.planning.ipu_speed import Workload, why_no_rate
 from ipucli.planning.plan import Plan
 from ipucli.planning.plan_answer import Answer
+from ipucli.planning.sdk import Phase, sdk_settings
 
 from . import layouts, pipeline
 from .console import Terminal, out
 from .findings import Report, gist, show_findings
-from .forecast import forecast_rows
-from .sdk import show_sdk_settings
 from .summary import LABEL_WIDTH, show_row, show_summary
 
 
@@ -134,3 +136,84 @@ def _show_launch(answer: Answer, title: str) -> None:
     out.say()
     for number, line in enumerate(lines):
         out.say((("" if number else title).ljust(LABEL_WIDTH), "bold"), line)
+
+
+def forecast_rows(plan: Plan, speed: Forecast | None) -> Iterator[tuple[str, str]]:
+    if not plan.training:
+        return
+    if not speed:
+        is_modelled = plan.backend.has_tiles
+        why = why_no_rate(Workload.of(plan)) if is_modelled else "it depends on the machine"
+        yield "Speed", f"unknown: {why}; --like RUN takes it from a short trial"
+    else:
+        rate, low, high = map(two_figures, speed.rate[:3])
+        yield "Speed", f"about {rate} images/s ({low} to {high}), {speed.rate.why}"
+        yield from _time_rows(plan, speed, speed.times) if speed.times else ()
+    if "train-size" not in plan.dataset.assumed:
+        at_risk = speed and speed.times and rough_duration(speed.times.at_risk)
+        loss = f"; a kill loses up to {at_risk} of work" if at_risk else ""
+        yield "Disk", f"up to {disk_text(disk_bytes(plan))}{loss}"
+
+
+def _time_rows(plan: Plan, speed: Forecast, times: Times) -> Iterator[tuple[str, str]]:
+    fastest = speed.rate.images_per_second / speed.rate.high
+    run, least, most = (rough_duration(times.run * each) for each in (1, fastest, speed.slowest))
+    text = f"about {run} ({least} to {most}), {rough_duration(times.epoch)} an epoch"
+    hours = (
+        f", {two_figures(times.run * plan.ipus / 3600)} IPU-hours" if plan.backend.has_tiles else ""
+    )
+    yield "Time", text + hours
+    if limit := plan.config.time_limit:
+        jobs, starting = speed.jobs(limit), duration(speed.backend.seconds_to_start)
+        text = f"{count(jobs, 'job')} of {duration(limit)}" if jobs else "none may get anywhere"
+        yield "Jobs", f"{text}, with {starting} in each for starting"
+
+
+def show_sdk_settings(terminal: Terminal, plan: Plan) -> None:
+    settings = sdk_settings(plan)
+    process = {
+        "TF_POPLAR_FLAGS": " ".join([*settings.poplar_flags, "--executable_cache_path=..."]),
+        "strategy": settings.strategy,
+        "set_global_policy": settings.dtype_policy,
+        "reset_ipu_seed": "drawn for each run" if settings.seed is None else settings.seed,
+    }
+    sections: dict[str, Mapping[str, object] | None] = {
+        "Process": process,
+        "Gradients": settings.gradients._asdict() if settings.gradients else None,
+    }
+    for name, phase in (("Training", settings.training), ("Validation", settings.validation)):
+        if phase:
+            sections.update((f"{name}: {call}", values) for call, values in _calls(plan, phase))
+    for title, values in sections.items():
+        if values:
+            terminal.say()
+            terminal.say((title, "bold"))
+            _show_values(terminal, values, "  ")
+
+
+def _calls(plan: Plan, phase: Phase) -> Iterator[tuple[str, Mapping[str, object] | None]]:
+    yield "IPUConfig", phase.ipu_config
+    if plan.launch.poprun:
+        given = {"ipus_per_replica": phase.ipus_per_replica}
+        given["configure_device"] = phase.popdist_picks_device
+        yield "popdist.tensorflow.set_ipu_config", given
+    starts = {
+        f"stage {number}": f"from {name}" for number, name in enumerate(phase.stage_starts, 1)
+    }
+    yield "set_pipeline_stage_assignment", starts
+    yield "set_pipelining_options", phase.pipelining_options
+    yield "set_gradient_accumulation_options", phase.gradient_accumulation_options
+    yield "set_infeed_queue_options", phase.infeed_queue_options
+    counts = {"batch_size": phase.micro_batch, "steps_per_execution": phase.steps_per_execution}
+    yield "steps, in micro batches", {**counts, "steps of one instance": phase.steps}
+
+
+def _show_values(terminal: Terminal, values: Mapping[str, object], indent: str) -> None:
+    for name, value in values.items():
+        if isinstance(value, list) and isinstance(value[0], dict):
+            value = {f"stage {number}": item for number, item in enumerate(value)}
+        if isinstance(value, dict) and value:
+            terminal.say(f"{indent}{name}")
+            _show_values(terminal, value, indent + "  ")
+        else:
+            terminal.say(f"{indent}{name} = ", (str(value), "cyan"))

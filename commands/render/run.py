@@ -10,11 +10,11 @@ from typing import Iterator
 
 from ipucli.checkpoints.lookup import read_title
 from ipucli.checkpoints.names import checkpoint_title
-from ipucli.core.findings import Finding
+from ipucli.core.errors import Finding
 from ipucli.core.text import duration, figure, update_and_epoch
 from ipucli.engine import events
 from ipucli.engine.prepare import Job
-from ipucli.reporting.mistakes import ClassBreakdown
+from ipucli.reporting.predictions import ClassBreakdown
 from ipucli.runs.metrics import RECORDS, EvalRecord, TargetRecord, TrainRecord, as_json
 
 from ..shared import Format, print_json

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from pathlib import Path
-from typing import NamedTuple, Sequence
+from typing import Iterator, NamedTuple, Sequence
 
-from ipucli.core.text import count
+from ipucli.core.text import count, csv_row
 from ipucli.planning.plan import Training
 from ipucli.runs.metrics import TrainRecord
-from ipucli.schedules.sampling import outline
+from ipucli.schedules.curve import outline
 
 from .console import Terminal, visible
 from .pictures import COLOURS, new_figure, save
@@ -146,3 +146,12 @@ def draw_plot(lines: Sequence[Line], axes: Axes, path: Path) -> None:
         legend.values(), legend.keys(), frameon=False, loc="upper left", bbox_to_anchor=(1, 1)
     )
     save(drawing, path)
+
+
+def rates_as_csv(lines: Sequence[Line]) -> Iterator[str]:
+    has_run = any(line.used for line in lines)
+    yield csv_row(["config", "update", "epoch", "lr", *["used"] * has_run])
+    for name, (steps, curve, *_), records in lines:
+        used = {record.update - 1: record.lr for record in records}
+        for t in range(steps.total_updates):
+            yield csv_row([name, t, steps.epoch(t), curve.rate(t), *[used.get(t)] * has_run])

@@ -12,7 +12,7 @@ from ipucli.config.files import preset_paths
 from ipucli.config.option import Use
 from ipucli.config.options import OPTIONS
 from ipucli.core.kinds import Boolean, Choice, Kind, ListOf, PathText
-from ipucli.planning.rules.names import RULE_NAMES
+from ipucli.planning.rules.names import rule_names
 
 from ..command import ConfigCommand, choices, is_argument, value_type
 from ..main import app
@@ -24,7 +24,7 @@ _BY_METAVAR = {
     "FILE": FILES,
     "RUN": FILES,
     "IMAGE": FILES,
-    "RULE": " ".join(RULE_NAMES),
+    "RULE": " ".join(rule_names()),
 }
 
 

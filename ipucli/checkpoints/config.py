@@ -2,16 +2,27 @@
 
 from __future__ import annotations
 
+from typing import Sequence
+
 import yaml
 
 from ipucli.checkpoints.lookup import Checkpoint
 from ipucli.config.files import ConfigFile, UnusableError
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.library import read_layer
+from ipucli.config.option import Use
 from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolved, Resolver
-from ipucli.core.errors import CheckError, ConfigError, DamageError, InputError, UsageError
-from ipucli.core.findings import Finding, Origin, Severity
+from ipucli.core.errors import (
+    CheckError,
+    ConfigError,
+    DamageError,
+    Finding,
+    InputError,
+    Origin,
+    Severity,
+    UsageError,
+)
 from ipucli.core.kinds import PathText
 
 
@@ -83,3 +94,20 @@ def _layer_for_scoring(checkpoint: Checkpoint, flags: ConfigLayer) -> ConfigLaye
         )
     layer.settings = [setting for setting in layer.settings if setting.name in kept]
     return layer
+
+
+def idle_flags(flags: ConfigLayer, use: Use, findings: Sequence[Finding]) -> list[Finding]:
+    """Warn of each flag that this use does not read, or that the rules have found idle."""
+    by_rules = {each.option: each for each in findings if each.rule == "no-effect"}
+    given = {x.name: x.origin for x in flags.settings if x.name in OPTIONS and x.value is not None}
+    idle = []
+    for name, origin in given.items():
+        is_read = OPTIONS[name].use <= use
+        if name in by_rules and (is_read or use is Use.SCORING):
+            idle.append(by_rules[name])
+        elif not is_read:
+            message = f"{name} has no effect on this command"
+            idle.append(
+                Finding("no-effect", Severity.WARNING, message, "leave it out", name, origin)
+            )
+    return idle

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, Mapping
 from ipucli.config.options import Config
 from ipucli.config.renames import renamed_layers
 from ipucli.core.arrays import Array
-from ipucli.core.errors import CheckError, MachineError
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.errors import CheckError, Finding, MachineError, Severity
 from ipucli.datasets.catalogue import ColumnChoices, Split
 from ipucli.models.graph import Graph
 

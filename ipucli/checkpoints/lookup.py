@@ -18,7 +18,7 @@ from ipucli.core.text import few
 from ipucli.models.graph import Graph
 from ipucli.models.pretrained.known import HUB_PREFIX, KNOWN
 from ipucli.storage.cache import OnProgress
-from ipucli.storage.staging import on_this_machine
+from ipucli.storage.remote import on_this_machine
 
 _RANK = re.compile(r"rank([0-9]+)")
 _SUFFIXES = (".h5", ".hdf5")

@@ -6,13 +6,13 @@ import contextlib
 from pathlib import Path
 
 from ipucli.checkpoints.file import Header, Progress, State, checkpoint_content
-from ipucli.config.keywords import keyword_layer
+from ipucli.config.flags import keyword_layer
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.resolve import Resolver
 from ipucli.config.writer import config_yaml
-from ipucli.core.errors import CheckError, ConfigError, IpucliError
+from ipucli.core.errors import CheckError, IpucliError
 from ipucli.models.pretrained import hub
-from ipucli.models.pretrained.files import class_names, describe
+from ipucli.models.pretrained.hub import class_names, describe
 from ipucli.models.pretrained.weights import published_weights
 from ipucli.planning.planner import preview
 from ipucli.storage.cache import OnProgress, cached_file, fingerprint
@@ -35,9 +35,7 @@ def published_checkpoint(name: str, flags: ConfigLayer, progress: OnProgress) ->
     }  # fmt: skip
 
     def convert() -> bytes:
-        verdict = preview(Resolver(keyword_layer(options)).one())
-        if not (plan := verdict.plan):
-            raise ConfigError(verdict.findings)
+        plan = preview(Resolver(keyword_layer(options)).one()).sound_plan()
         weights = published_weights(published, folder, plan.graph, with_classifier=True)
         state = State({key: weights[key] for key in plan.graph.weights}, {})
         return checkpoint_content(Header(config_yaml(plan.config), Progress(0, 0, 0.0)), state)

@@ -1,13 +1,18 @@
-"""The processes of one job, and what they can do together."""
+"""The processes of one job: what they can do together, and how one ends them all."""
 
 from __future__ import annotations
 
-from typing import Callable, TypeVar
+import os
+import sys
+import time
+from typing import Callable, NoReturn, TypeVar
 
+from ipucli.cluster.launch import Launch
 from ipucli.core.arrays import Array
 from ipucli.core.errors import IpucliError, MachineError
 
 Value = TypeVar("Value")
+_MOST_SECONDS = 15
 
 
 class ProcessGroup:
@@ -45,3 +50,23 @@ class ProcessGroup:
 
     def watch(self, on_loss: Callable[[IpucliError], None]) -> None:
         """From now on, call `on_loss` from another thread if a process stops answering."""
+
+
+def wait_for_turn(launch: Launch) -> None:
+    """Give each process before this one the time to fail first.
+
+    Most errors strike every process alike. Whoever speaks then ends the others, so the user
+    reads one message, and no process needs the others' help to report its own.
+    """
+    if launch.instance:
+        time.sleep(min(3 + launch.instance / 4, _MOST_SECONDS))
+
+
+def end_job(status: int) -> NoReturn:
+    """Leave without shutting MPI down in order: that would wait for processes that wait for us."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    mpi = sys.modules.get("mpi4py.MPI")
+    if mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized():
+        mpi.COMM_WORLD.Abort(status)  # srun, unlike mpirun, lets the others run on otherwise.
+    os._exit(status)

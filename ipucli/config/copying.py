@@ -12,8 +12,7 @@ from ipucli.config.option import Heading
 from ipucli.config.options import EITHER_OR, OPTIONS
 from ipucli.config.resolve import Resolved
 from ipucli.config.writer import plain, yaml_text
-from ipucli.core.errors import CheckError
-from ipucli.core.findings import COMMAND_LINE
+from ipucli.core.errors import COMMAND_LINE, CheckError
 from ipucli.core.kinds import PathText, Text, literal_path
 from ipucli.core.text import quote
 from ipucli.storage.atomic import write_output

@@ -12,11 +12,8 @@ from ipucli.config import yaml_tree
 from ipucli.config.names import INHERITED_KEYS, NEMO_BLOCK, OWN_KEYS, split_key
 from ipucli.config.options import OPTIONS
 from ipucli.config.renames import OLD_OPTIONS
-from ipucli.config.text import as_seen
-from ipucli.config.yaml_errors import as_pair
-from ipucli.config.yaml_tree import Node, Pair
-from ipucli.core.errors import InputError
-from ipucli.core.findings import Finding, Origin
+from ipucli.config.yaml_tree import Node, Pair, as_pair, as_seen
+from ipucli.core.errors import Finding, InputError, Origin
 from ipucli.core.kinds import Parameters
 from ipucli.core.text import decode
 

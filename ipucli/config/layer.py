@@ -10,8 +10,7 @@ from ipucli.config.options import EITHER_OR, OPTIONS
 from ipucli.config.renames import OLD_OPTIONS, OLD_VALUES, old_spelling
 from ipucli.config.writer import value_text
 from ipucli.config.yaml_tree import Node
-from ipucli.core.errors import InputError
-from ipucli.core.findings import Finding, Origin, Severity
+from ipucli.core.errors import Finding, InputError, Origin, Severity
 from ipucli.core.kinds import Boolean, Parameters, Raw
 from ipucli.core.text import quote
 

@@ -14,11 +14,8 @@ from ipucli.config.names import INHERITED_KEYS, OWN_KEYS, option_name, split_key
 from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.config.renames import REMOVED_RECIPES, RENAMED_RECIPES, old_spelling
-from ipucli.config.text import as_seen
-from ipucli.config.yaml_errors import as_pair
-from ipucli.config.yaml_tree import Node, Pair
-from ipucli.core.errors import InputError
-from ipucli.core.findings import Finding, Origin, Severity
+from ipucli.config.yaml_tree import Node, Pair, as_pair, as_seen
+from ipucli.core.errors import Finding, InputError, Origin, Severity
 from ipucli.core.kinds import Boolean, PathText, Text
 from ipucli.core.text import did_you_mean, quote
 

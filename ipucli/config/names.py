@@ -8,12 +8,11 @@ from typing import Sequence
 from ipucli.config.catalogue import BUILT_IN
 from ipucli.config.options import OPTIONS
 from ipucli.config.renames import OLD_OPTIONS
-from ipucli.config.text import with_plain_dashes
-from ipucli.core.errors import InputError
-from ipucli.core.findings import Finding
+from ipucli.config.yaml_tree import with_plain_dashes
+from ipucli.core.errors import Finding, InputError
 from ipucli.core.parameters import Signature
 from ipucli.core.text import did_you_mean, listing, quote
-from ipucli.schedules.shaping import WARMUP
+from ipucli.schedules.curve import WARMUP
 
 # What an entry may hold beside options. The first two are inherited like options.
 INHERITED_KEYS = ("poprun", "ignore")

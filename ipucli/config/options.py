@@ -10,7 +10,7 @@ from ipucli.cluster.hardware import BACKENDS, CHIPS
 from ipucli.config.catalogue import Named
 from ipucli.config.ipu_options import ROUNDING, SCHEDULING, SIZE
 from ipucli.config.option import ALWAYS, Heading, Option, Stored, Use, When, option
-from ipucli.core.findings import DEFAULT, Origin
+from ipucli.core.errors import DEFAULT, Origin
 from ipucli.core.kinds import (
     INT32_MAX,
     Boolean,

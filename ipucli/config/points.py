@@ -8,15 +8,15 @@ import zlib
 from collections import Counter
 from typing import Iterator, Mapping, Sequence
 
-from ipucli.config.keywords import keyword_layer
+from ipucli.config.flags import keyword_layer
 from ipucli.config.layer import ConfigLayer, Merged, Setting
-from ipucli.config.matrix import Axis, read_axes
 from ipucli.config.names import short_names
 from ipucli.config.option import Heading
 from ipucli.config.options import EITHER_OR, OPTIONS
 from ipucli.config.resolve import Point, Resolved
+from ipucli.config.typed import Axis, read_axes
 from ipucli.config.writer import value_text, yaml_text
-from ipucli.core.findings import COMMAND_LINE, Finding, Severity
+from ipucli.core.errors import COMMAND_LINE, Finding, Severity
 from ipucli.core.kinds import Raw
 
 _LONGEST_VALUE, _LONGEST_NAME = 40, 160

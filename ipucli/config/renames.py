@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from typing import Callable, Dict
 
-from ipucli.core.errors import InputError
-from ipucli.core.findings import Finding, Origin, Severity
+from ipucli.core.errors import Finding, InputError, Origin, Severity
 from ipucli.core.kinds import Boolean, Raw
 from ipucli.core.text import did_you_mean, listing, quote
 from ipucli.models.graph import Graph

@@ -9,17 +9,23 @@ from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 from ipucli.cluster import launch
 from ipucli.cluster.launch import Launch
-from ipucli.config import plugins
-from ipucli.config.catalogue import Catalogue
+from ipucli.config.catalogue import CATALOGUE, Catalogue, load_file
 from ipucli.config.files import ConfigFile, Entry, UnusableError, preset_paths
-from ipucli.config.keywords import keyword_layer
+from ipucli.config.flags import keyword_layer
 from ipucli.config.layer import ConfigLayer, Merged
 from ipucli.config.library import Library, is_abstract, renaming_note
 from ipucli.config.names import with_rate_hint
 from ipucli.config.options import OPTIONS, Config
 from ipucli.config.typed import read_config, read_value
-from ipucli.core.errors import CheckError, InputError, UsageError
-from ipucli.core.findings import COMMAND_LINE, Finding, Origin, Severity
+from ipucli.core.errors import (
+    COMMAND_LINE,
+    CheckError,
+    Finding,
+    InputError,
+    Origin,
+    Severity,
+    UsageError,
+)
 from ipucli.core.kinds import ListOf, PathText, Raw, Text, Words
 
 PATH_VARIABLE = "IPUCLI_CONFIG_PATH"
@@ -120,7 +126,7 @@ class Resolver:
     def __init__(
         self,
         flags: ConfigLayer,
-        catalogue: Catalogue = plugins.CATALOGUE,
+        catalogue: Catalogue = CATALOGUE,
         base: Sequence[ConfigLayer] = (),
         ignore: Sequence[str] = (),
     ) -> None:
@@ -248,7 +254,7 @@ def _load_plugins(paths: Sequence[str]) -> list[ConfigLayer]:
     failures = []
     for path in paths:
         try:
-            plugins.load_file(Path(path))
+            load_file(Path(path))
         except CheckError as error:
             fault = InputError("plugin-failed", error.message, error.hint)
             failures.append(ConfigLayer())

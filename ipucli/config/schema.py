@@ -13,7 +13,7 @@ from ipucli.config.writer import plain
 from ipucli.core.kinds import Boolean, Choice, Integer, Kind, ListOf, Number, Parameters, Ratio
 from ipucli.core.parameters import Parameter, Signature
 from ipucli.models.builder import NORMS
-from ipucli.schedules.shaping import WARMUP
+from ipucli.schedules.curve import WARMUP
 
 Schema = Dict[str, Any]
 

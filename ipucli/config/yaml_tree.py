@@ -1,31 +1,86 @@
-"""YAML as a tree of text with line numbers.
-
-The tree is built from the parser's events, so nothing is constructed, no tag is obeyed, and
-limits apply before a file can exhaust the stack or the memory.
-"""
+"""Reads YAML as its user saw it, with line numbers, and names the mistake where it cannot."""
 
 from __future__ import annotations
 
+import bisect
+import re
 import sys
 from typing import Any, Iterator, NamedTuple
 
 import yaml
 
-from ipucli.config.text import QuotedValues, without_curly_quotes
-from ipucli.config.yaml_errors import explain, invalid_file
 from ipucli.core.errors import InputError
 from ipucli.core.kinds import QuotedText, Raw
 from ipucli.core.text import did_you_mean, quote
 
+# Byte-order marks end up inside a file when files are joined; the rest come from web pages.
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060\u00ad"))
+_SPACES = dict.fromkeys(map(ord, "\u00a0\u2002\u2003\u2007\u2009\u202f"), " ")
+# YAML ends a line at these and editors do not, so half a comment would become a key.
+_FALSE_BREAKS = dict.fromkeys(map(ord, "\u0085\u2028\u2029\f"), " ")
+AS_SEEN = {**_INVISIBLE, **_SPACES, **_FALSE_BREAKS}
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
+_TABS_ALONE = re.compile(r"^[ \t]*\t(?=[ \t]*(#|$))", re.MULTILINE)
+_CURLY_QUOTES = re.compile("[\u201c\u201e](.*)[\u201d\u201c]|\u2018(.*)\u2019")
+_DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2013\u2212"), "-")
+_QUOTED = re.compile(r"""(?s)"(?:[^"\\]|\\.)*"|'(?:[^']|'')*'""")
+# YAML refuses or folds some of these characters, so they pass through it as private-use ones.
+_DISGUISE = {code: 0xF0000 + code for code in AS_SEEN}
+_UNDISGUISE = {private: code for code, private in _DISGUISE.items()}
 MOST_BYTES = 32 * 2**20
 MOST_DEPTH = 100
 MOST_VALUES_IN_ENTRY = 100_000
 MOST_ALIASED_VALUES = 10_000_000
 MERGE_KEY = "<<"
-
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _NULLS = {"", "~", "null", "Null", "NULL"}
 _PLAIN_TAGS = {f"tag:yaml.org,2002:{t}" for t in ("str", "int", "float", "bool", "seq", "map")}
+_CONFLICT = re.compile(r"^<{7}( |$)", re.MULTILINE)
+_NOT_TEXT = re.compile(r"[\x00-\x08\x0b\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
+_EQUALS = re.compile(r"\s*(?:--)?([\w.-]+)\s*=\s*(\S.*)")
+_TIGHT_COLON = re.compile(r"\s*([\w.-]+):(\S.*)")
+_FLAG = re.compile(r"\s*--([\w.-]+) +([^\\]*[^\\ ])[\\ ]*")
+
+
+def as_seen(text: str) -> str:
+    """Remove what a web page or a word processor left in the text, and an editor does not show."""
+    text = text.rstrip("\0\x1a")  # Padding, and the end-of-file mark of `copy a+b`.
+    if not text.isascii() or "\f" in text:
+        text = text.translate(AS_SEEN)
+    if "\t" in text:
+        text = _TABS_ALONE.sub("", text)
+    return _FENCE.sub("", text) if "```" in text else text
+
+
+def without_curly_quotes(word: str) -> str:
+    """A word processor's quotes are meant as quotes."""
+    quoted = _CURLY_QUOTES.fullmatch(word)
+    return word if quoted is None else quoted.group(1) or quoted.group(2) or ""
+
+
+def with_plain_dashes(name: str) -> str:
+    return name if name.isascii() else name.translate(_DASHES)
+
+
+class QuotedValues:
+    """Tidying neither adds nor removes a quotation mark, so those of the two texts pair up."""
+
+    def __init__(self, written: str, seen: str) -> None:
+        self._written = written.translate(_DISGUISE)
+        self._written_marks, self._seen_marks = _places("[\"']", written), _places("[\"']", seen)
+        self._seen_lines = _places("(?m)^", seen)
+
+    def as_written(self, line: int, column: int) -> str | None:
+        """The value that begins at this place of the tidied text, or None if the two agree."""
+        mark = bisect.bisect_left(self._seen_marks, self._seen_lines[line] + column)
+        quoted = _QUOTED.match(self._written, self._written_marks[mark])
+        if not quoted or quoted[0] == quoted[0].translate(_UNDISGUISE):
+            return None
+        return str(yaml.load(quoted[0], yaml.BaseLoader)).translate(_UNDISGUISE)
+
+
+def _places(pattern: str, text: str) -> list[int]:
+    return [found.start() for found in re.finditer(pattern, text)]
 
 
 class Node(NamedTuple):
@@ -184,3 +239,53 @@ class _TreeBuilder:
 def _check_depth(depth: int, line: int) -> None:
     if depth > MOST_DEPTH:
         raise invalid_file(f"this is nested more than {MOST_DEPTH} deep", "flatten it", line)
+
+
+def invalid_file(message: str, hint: str, line: int | None) -> InputError:
+    return InputError("invalid-file", message, hint, line)
+
+
+def explain(error: yaml.YAMLError, text: str) -> InputError:
+    if text.startswith("{\\rtf"):
+        return invalid_file("this is rich text", "save it as plain text", 1)
+    if conflict := _CONFLICT.search(text):
+        hint = "keep one side, and remove the markers"
+        return invalid_file("a merge conflict begins here", hint, _line_of(conflict))
+    if not isinstance(error, yaml.MarkedYAMLError) or error.problem_mark is None:
+        found = _NOT_TEXT.search(text)
+        message = f"{found.group()!r} is not text" if found else "this is not text"
+        hint = "save the file as plain text, in UTF-8"
+        return invalid_file(message, hint, _line_of(found) if found else None)
+
+    lines, context = text.split("\n"), error.context or ""
+    index = min(error.problem_mark.line, len(lines) - 1)
+    began = min(error.context_mark.line, index) if error.context_mark else index
+    if "\t" in lines[index][: len(lines[index]) - len(lines[index].lstrip())]:
+        return invalid_file("this line is indented with a tab", "indent with spaces", index + 1)
+    if "escape" in (error.problem or "") or "hexdecimal" in (error.problem or ""):
+        message = "between double quotes, a backslash begins an escape"
+        return invalid_file(message, "use single quotes", index + 1)
+    if "quoted" in context:
+        return invalid_file("a quote is not closed", "close it", began + 1)
+    if "flow" in context:
+        hint = "close it, and put a comma between its items"
+        return invalid_file("a [ or { is not closed", hint, began + 1)
+    # A line with no key runs on into the next, where the parser then stumbles.
+    for suspect in (began if "simple key" in context else index, max(index - 1, 0)):
+        if mended := as_pair(lines[suspect]):
+            return invalid_file("this line is not `key: value`", f"write {mended}", suspect + 1)
+    hint = "check the indentation, and that each key is followed by a colon and a space"
+    at = began if "simple key" in context else index
+    return invalid_file(f"this is not YAML: {error.problem}", hint, at + 1)
+
+
+def as_pair(line: str) -> str | None:
+    """`key: value` for a line that says so in the syntax of something else."""
+    for form in (_EQUALS, _TIGHT_COLON, _FLAG):
+        if match := form.fullmatch(line[:200]):
+            return f"{match.group(1)}: {match.group(2)}"
+    return None
+
+
+def _line_of(match: re.Match[str]) -> int:
+    return match.string.count("\n", 0, match.start()) + 1

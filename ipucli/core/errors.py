@@ -1,11 +1,73 @@
-"""Failures that a user can act on. Each carries the exit status that scripts rely on."""
+"""What a check says about a config, and the failures that a user can act on."""
 
 from __future__ import annotations
 
 import importlib.util
-from typing import Any, Sequence
+from enum import Enum
+from pathlib import Path
+from typing import Any, Iterable, NamedTuple, Sequence
 
-from ipucli.core.findings import Finding, Origin, Severity
+
+class Severity(str, Enum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+
+class Origin(NamedTuple):
+    """Where a value was set. `place` reads well after "from": "the command line".
+
+    `columns` count from 0, and the second is the first one after the setting.
+    """
+
+    place: str
+    file: str | None = None
+    line: int | None = None
+    columns: tuple[int, int] | None = None
+    in_preset: bool = False
+
+    def at(self, line: int, columns: tuple[int, int] | None = None) -> Origin:
+        """Another line of the same file, if this is in one."""
+        return Origin(self.place, self.file, line, columns, self.in_preset) if self.file else self
+
+    def __str__(self) -> str:
+        if self.file is None:
+            return self.place
+        name = self.place if self.in_preset else self.file
+        return name if self.line is None else f"{name}:{self.line}"
+
+
+DEFAULT = Origin("the defaults")
+COMMAND_LINE = Origin("the command line")
+
+
+class Finding(NamedTuple):
+    """`inherited` says that the value comes from another entry than the one being judged."""
+
+    rule: str
+    severity: Severity
+    message: str
+    hint: str | None = None
+    option: str | None = None
+    origin: Origin = DEFAULT
+    inherited: bool = False
+
+    def record(self) -> dict[str, object]:
+        return {
+            "rule": self.rule,
+            "severity": self.severity.value,
+            "message": self.message,
+            "hint": self.hint,
+            "option": self.option,
+            "file": self.origin.file,
+            "line": self.origin.line,
+            "inherited_from": self.origin.place if self.inherited else None,
+        }
+
+
+def passes(findings: Iterable[Finding], *, strict: bool = False) -> bool:
+    failing = {Severity.ERROR, Severity.WARNING} if strict else {Severity.ERROR}
+    return not any(finding.severity in failing for finding in findings)
 
 
 class IpucliError(Exception):
@@ -108,3 +170,22 @@ def need_extra(extra: str, module: str, message: str) -> None:
     """Raise `message`, with how to install the extra, unless its module is installed."""
     if not is_importable(module):
         raise MachineError(message, install_hint(extra))
+
+
+class MissingError(MachineError):
+    """The data set is not there at all, so it may be downloaded."""
+
+
+def damaged(path: Path, cause: str) -> MachineError:
+    return MachineError(f"{path} {cause}", "copy or download the file again")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        hint = "check the file's permissions"
+        raise MachineError(f"cannot read {path}: {error.strerror}", hint) from error
+    if not content:
+        raise damaged(path, "is empty")
+    return content

@@ -11,6 +11,7 @@ from typing import Iterable, Sequence
 
 _UNICODE = ("utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be")
 _LONGEST_QUOTE = 80
+_UNITS = (("TB", 1e12), ("GB", 1e9), ("MB", 1e6), ("kB", 1e3))
 _STARTS_FORMULA = tuple("=+-@\t\r")
 
 
@@ -123,3 +124,8 @@ def csv_row(cells: Iterable[object]) -> str:
 def from_csv_cell(cell: str) -> str:
     """Take away the quote that `csv_row` may have added."""
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(_STARTS_FORMULA) else cell
+
+
+def disk_text(size: int) -> str:
+    unit, unit_size = next((each for each in _UNITS if size >= each[1]), _UNITS[-1])
+    return f"{two_figures(size / unit_size)} {unit}"

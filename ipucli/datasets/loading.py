@@ -10,10 +10,9 @@ from typing import Callable, NamedTuple, Optional
 
 import numpy as np
 
-from ipucli.core.errors import MachineError
+from ipucli.core.errors import MachineError, MissingError
 from ipucli.datasets import downloads
 from ipucli.datasets.catalogue import Dataset, Source, Split
-from ipucli.datasets.faults import MissingError
 from ipucli.datasets.own_pictures.listing import TABLE_SUFFIXES, suffix_of
 from ipucli.datasets.own_pictures.table import OwnPictures
 from ipucli.datasets.samples import Images, SplitContents
@@ -98,9 +97,9 @@ def _read(
     try:
         return read(dataset, folder, split, progress)
     except MissingError:
-        from ipucli.datasets.formats import cifar_pickles, tfds
+        from ipucli.datasets.formats import cifar, tfds
 
-        for find in (tfds.find, cifar_pickles.find):
+        for find in (tfds.find, cifar.find_pickles):
             if found := find(dataset, folder, split):
                 return found
         if folder is None and (cache_folder("datasets") / dataset.name).is_dir():

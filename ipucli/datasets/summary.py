@@ -6,7 +6,7 @@ from typing import Callable, Iterator, Mapping, NamedTuple
 
 import numpy as np
 
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.errors import Finding, Severity
 from ipucli.core.text import count
 from ipucli.datasets.catalogue import Dataset, Split
 from ipucli.datasets.own_pictures.checks import doubts_about_classes

@@ -11,8 +11,7 @@ from typing import Iterator
 import numpy as np
 
 from ipucli.core.arrays import Array
-from ipucli.core.errors import MachineError
-from ipucli.datasets.faults import damaged
+from ipucli.core.errors import MachineError, damaged
 from ipucli.storage.cache import cached, fingerprint
 
 # A record is its length, that length's checksum, the data, and the data's checksum.

@@ -7,12 +7,9 @@ from typing import Iterator
 
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
-from ipucli.core.errors import ConfigError, IpucliError
-from ipucli.core.findings import Finding, Severity, passes
-from ipucli.datasets.own_pictures.hold_out import SeenPictures
+from ipucli.core.errors import ConfigError, Finding, IpucliError, Severity, passes
 from ipucli.engine.data.splits import LoadedData, check_weights_to_validate, load_data
-from ipucli.models.pretrained.files import hub_name
-from ipucli.models.pretrained.hub import whole_folder
+from ipucli.models.pretrained.hub import hub_name, whole_folder
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import Verdict, preview
 from ipucli.runs.config import known_seed, with_folders_config, with_pretrained_model
@@ -67,15 +64,9 @@ class DiskCheck:
     def _data(self, plan: Plan) -> LoadedData | IpucliError:
         config = plan.config
         options = (
-            "training",
-            "validation",
-            "synthetic-data",
-            "compile-only",
-            "dataset-path",
-            "download",
-            "validations-per-epoch",
-            "checkpoint-input-dir",
-        )
+            "training", "validation", "synthetic-data", "compile-only", "dataset-path", "download",
+            "validations-per-epoch", "checkpoint-input-dir",
+        )  # fmt: skip
         chosen = map(config.is_set, ("dataset-path", "train-size", "validation-size"))
         resumed = config.resume and config.checkpoint_output_dir
         key = (plan.dataset, *map(config.value, options), *chosen, resumed)
@@ -118,10 +109,7 @@ def _folders(plan: Plan, data: LoadedData | None) -> Iterator[Finding]:
         found += fresh_start(plan).notes if plan.training and config.init_from else ()
     with _collecting(found, "checkpoint-output-dir", config):
         if plan.training and (data or not config.resume):
-            total = plan.training.steps.total_updates
-            found += check_folder(
-                FolderRequest(plan, total, data.fingerprint if data else "", SeenPictures())
-            )
+            found += check_folder(FolderRequest(plan, data.fingerprint if data else ""))
     return iter(found)
 
 

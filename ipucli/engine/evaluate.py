@@ -10,8 +10,7 @@ from ipucli.checkpoints.file import read_header
 from ipucli.checkpoints.lookup import Checkpoint, checkpoint_path, run_folder, some_checkpoints
 from ipucli.checkpoints.names import checkpoint_title
 from ipucli.config.layer import ConfigLayer
-from ipucli.core.errors import CheckError, DamageError, MachineError, UsageError
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.errors import CheckError, DamageError, Finding, MachineError, Severity, UsageError
 from ipucli.core.kinds import is_url
 from ipucli.engine.events import Emit, PerClass, Saved
 from ipucli.engine.prepare import Job, prepare_evaluation
@@ -23,10 +22,15 @@ from ipucli.engine.validation import (
     check_same_checkpoints,
     conclude_validation,
 )
-from ipucli.planning.batch import Validation
+from ipucli.planning.steps import Validation
 from ipucli.reporting.error_report import TABLE, ReportSubject, check_report_place, write_report
-from ipucli.reporting.mistakes import ClassBreakdown, class_breakdown
-from ipucli.reporting.predictions import Predictions, check_csv_place, write_predictions
+from ipucli.reporting.predictions import (
+    ClassBreakdown,
+    Predictions,
+    check_csv_place,
+    class_breakdown,
+    write_predictions,
+)
 from ipucli.runs.files import METRICS_FILE
 from ipucli.runs.metrics import EvalRecord, append_record, recorded_scores
 from ipucli.runs.retention import choose_checkpoint

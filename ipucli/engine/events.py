@@ -5,8 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Callable, NamedTuple, Union
 
-from ipucli.core.findings import Finding
-from ipucli.reporting.mistakes import ClassBreakdown
+from ipucli.core.errors import Finding
+from ipucli.reporting.predictions import ClassBreakdown
 from ipucli.runs.metrics import EvalRecord, Record, TrainRecord
 
 

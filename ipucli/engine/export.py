@@ -12,9 +12,8 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.core.errors import CheckError, RunError
 from ipucli.datasets.catalogue import Dataset
 from ipucli.datasets.pictures import describe_preparation
-from ipucli.engine.inference import Output, onnx_fault
-from ipucli.engine.prepare import TrainedModel
-from ipucli.planning.batch import Batch
+from ipucli.engine.inference import Output, TrainedModel, onnx_fault
+from ipucli.planning.steps import Batch
 from ipucli.storage.atomic import writing
 from ipucli.system.installation import need_tensorflow
 

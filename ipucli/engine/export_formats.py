@@ -16,9 +16,8 @@ from ipucli.core.errors import CheckError, MachineError
 from ipucli.core.text import few
 from ipucli.engine.compat import tf, without_start_up_noise
 from ipucli.engine.data.scaling import as_model_input
-from ipucli.engine.inference import OnnxFunction
+from ipucli.engine.inference import OnnxFunction, TrainedModel
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
-from ipucli.engine.prepare import TrainedModel
 from ipucli.engine.protocols import Tensor
 from ipucli.engine.task import probabilities
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.points import single_run
-from ipucli.core.findings import Finding
+from ipucli.core.errors import Finding
 from ipucli.engine import events
 from ipucli.engine.prepare import Job, prepare_training, training_config
 from ipucli.engine.run import StopFlag

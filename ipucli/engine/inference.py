@@ -5,18 +5,34 @@ from __future__ import annotations
 import dataclasses
 from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
-from typing import Callable, Mapping, Protocol
+from typing import Callable, Mapping, NamedTuple, Protocol
 
 import numpy as np
 
+from ipucli.checkpoints.config import idle_flags, resolve_for_scoring
+from ipucli.checkpoints.lookup import checkpoint_path
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.hardware import FEW_CORES, usable_cores
+from ipucli.cluster.launch import Launch
+from ipucli.config.layer import ConfigLayer
+from ipucli.config.option import Use
 from ipucli.core.arrays import Array
-from ipucli.core.errors import CheckError, IpucliError, MachineError, install_hint, is_importable
+from ipucli.core.errors import (
+    CheckError,
+    Finding,
+    IpucliError,
+    MachineError,
+    install_hint,
+    is_importable,
+)
 from ipucli.models.graph import Graph
 from ipucli.models.operations import Conv, Opaque
-from ipucli.planning.batch import Batch
+from ipucli.models.pretrained.known import HUB_PREFIX
 from ipucli.planning.plan import Plan
+from ipucli.planning.planner import judge
+from ipucli.planning.steps import Batch
+from ipucli.runs.retention import choose_checkpoint
+from ipucli.storage.cache import OnProgress, silently
 
 # For each image. A smaller model is about as fast in TensorFlow, once that has loaded.
 LEAST_FLOPS_FOR_ONNX = 5 * 10**8
@@ -25,6 +41,12 @@ _FLOPS_THAT_REPAY_LOADING = 2 * 10**12
 # One file holds 2 GiB.
 _MOST_ONNX_PARAMETERS = 500_000_000
 _IMAGES_PER_ONNX_CALL, _PIXELS_PER_PIECE = 32, 2**16
+_IN_FP32_ON_A_CPU = {
+    "backend": "cpu",
+    "precision": "32.32",
+    "bfloat16": False,
+    "fp_exceptions": False,
+}
 
 
 class Output(Enum):
@@ -56,6 +78,28 @@ class Host(Protocol):
     def has_kernels(self) -> bool: ...
 
     def forward(self, batch: Batch, output: Output) -> Forward: ...
+
+
+class TrainedModel(NamedTuple):
+    """A checkpoint's plan and weights, for a use that needs no data and no IPU. It is in fp32."""
+
+    plan: Plan
+    weights: Mapping[str, Array]
+    source: str
+    notes: list[Finding]
+
+
+def open_model(
+    path: str, flags: ConfigLayer, progress: OnProgress = silently, *, best: bool = False
+) -> TrainedModel:
+    """Open a checkpoint for `predict` or `export`."""
+    checkpoint, notes = choose_checkpoint(checkpoint_path(path, flags, progress), best=best)
+    verdict = judge(resolve_for_scoring(flags, checkpoint).settled(**_IN_FP32_ON_A_CPU), Launch())
+    plan, idle = verdict.sound_plan(), idle_flags(flags, Use.MODEL, verdict.findings)
+    notes += [finding for finding in idle if not verdict.resolved.ignores(finding)]
+    weights = checkpoint.weights_for(plan.graph, plan.config.model_title)
+    source = path if path.startswith(HUB_PREFIX) else str(checkpoint.path)
+    return TrainedModel(plan, weights, source, notes)
 
 
 def open_forward(

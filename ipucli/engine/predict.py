@@ -16,9 +16,8 @@ from ipucli.core.arrays import Array
 from ipucli.core.errors import RunError
 from ipucli.datasets import pictures
 from ipucli.datasets.own_pictures.listing import Folder, suffix_of
-from ipucli.engine.inference import Host, Output, open_forward
-from ipucli.engine.prepare import TrainedModel
-from ipucli.planning.batch import Batch
+from ipucli.engine.inference import Host, Output, TrainedModel, open_forward
+from ipucli.planning.steps import Batch
 from ipucli.system.installation import need_tensorflow
 
 _PIXELS_PER_BATCH, _LARGEST_BATCH = 2**20, 128

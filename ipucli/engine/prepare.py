@@ -5,39 +5,26 @@ from __future__ import annotations
 import secrets
 import time
 from pathlib import Path
-from typing import Callable, Mapping, NamedTuple, Sequence
+from typing import Callable, NamedTuple
 
-from ipucli.checkpoints.config import resolve_for_scoring
-from ipucli.checkpoints.lookup import Checkpoint, checkpoint_path
+from ipucli.checkpoints.config import idle_flags, resolve_for_scoring
+from ipucli.checkpoints.lookup import Checkpoint
 from ipucli.cluster import mpi
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.hardware import IPU
-from ipucli.cluster.launch import Launch
 from ipucli.config.layer import ConfigLayer
 from ipucli.config.option import Use
-from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolved, Resolver
-from ipucli.core.arrays import Array
-from ipucli.core.errors import ConfigError, need_extra
-from ipucli.core.findings import Finding, Severity, passes
+from ipucli.core.errors import Finding, need_extra, passes
 from ipucli.core.kinds import INT32_MAX
 from ipucli.engine.backends import selection
 from ipucli.engine.data.splits import LoadedData, Scoring, load_data, local_path
-from ipucli.models.pretrained.known import HUB_PREFIX
 from ipucli.planning.plan import Plan
-from ipucli.planning.planner import Verdict, judge
+from ipucli.planning.planner import judge
 from ipucli.reporting.catalogue import wanted_reporters
 from ipucli.runs.config import known_seed, with_folders_config, with_pretrained_model
-from ipucli.runs.retention import choose_checkpoint
 from ipucli.storage.cache import OnProgress, silently
 from ipucli.system.installation import find_installation
-
-_IN_FP32_ON_A_CPU = {
-    "backend": "cpu",
-    "precision": "32.32",
-    "bfloat16": False,
-    "fp_exceptions": False,
-}
 
 
 class Job(NamedTuple):
@@ -58,15 +45,6 @@ class Job(NamedTuple):
     clock: Callable[[], float]
     ignores: Callable[[Finding], bool]
     tune_process: bool = True
-
-
-class TrainedModel(NamedTuple):
-    """A checkpoint's plan and weights, for a use that needs no data and no IPU. It is in fp32."""
-
-    plan: Plan
-    weights: Mapping[str, Array]
-    source: str
-    notes: list[Finding]
 
 
 def training_config(flags: ConfigLayer) -> Resolved:
@@ -92,39 +70,9 @@ def prepare_evaluation(
     drawing = [each for each in flags.settings if each.name in ("validation-split", "split-seed")]
     job = _prepare(resolved, progress, Scoring(checkpoint, chooses, bool(drawing)))
     source = job.source if resolved.name else f"the config in {checkpoint.title}"
-    idle = _idle_flags(flags, Use.SCORING, job.findings)
+    idle = idle_flags(flags, Use.SCORING, job.findings)
     findings = (*job.findings, *(x for x in idle if x not in job.findings and not job.ignores(x)))
     return job._replace(source=source if checkpoint.header else job.source, findings=findings)
-
-
-def prepare_model(
-    path: str, flags: ConfigLayer, progress: OnProgress = silently, *, best: bool = False
-) -> TrainedModel:
-    """Open a checkpoint for `predict` or `export`."""
-    checkpoint, notes = choose_checkpoint(checkpoint_path(path, flags, progress), best=best)
-    verdict = judge(resolve_for_scoring(flags, checkpoint).settled(**_IN_FP32_ON_A_CPU), Launch())
-    plan, idle = _plan(verdict), _idle_flags(flags, Use.MODEL, verdict.findings)
-    notes += [finding for finding in idle if not verdict.resolved.ignores(finding)]
-    weights = checkpoint.weights_for(plan.graph, plan.config.model_title)
-    source = path if path.startswith(HUB_PREFIX) else str(checkpoint.path)
-    return TrainedModel(plan, weights, source, notes)
-
-
-def _idle_flags(flags: ConfigLayer, use: Use, findings: Sequence[Finding]) -> list[Finding]:
-    """Warn of each flag that this use does not read, or that the rules have found idle."""
-    by_rules = {each.option: each for each in findings if each.rule == "no-effect"}
-    given = {x.name: x.origin for x in flags.settings if x.name in OPTIONS and x.value is not None}
-    idle = []
-    for name, origin in given.items():
-        is_read = OPTIONS[name].use <= use
-        if name in by_rules and (is_read or use is Use.SCORING):
-            idle.append(by_rules[name])
-        elif not is_read:
-            message = f"{name} has no effect on this command"
-            idle.append(
-                Finding("no-effect", Severity.WARNING, message, "leave it out", name, origin)
-            )
-    return idle
 
 
 def _prepare(
@@ -143,7 +91,7 @@ def _prepare(
     if passes(verdict.findings) and resolved.config.pretrained:
         resolved = with_pretrained_model(resolved, progress)
         verdict = judge(resolved, launch, backend.kind)
-    plan = _plan(verdict)
+    plan = verdict.sound_plan()
     selection.check_installed(plan, installation)
     _check_reporters_installed(plan)
     data = load_data(plan, progress, scoring=scoring)
@@ -157,7 +105,7 @@ def _prepare(
     seed = group.agree(drawn if known is None else known)
     settled = resolved.settled(**data.settles, seed=seed)
     verdict = judge(settled, launch, backend.kind)
-    plan = _plan(verdict)
+    plan = verdict.sound_plan()
     _check_same_plan(plan, group)
     group.check_same("the fingerprint of the training pictures", data.fingerprint)
     notes = (*data.notes, *selection.backend_notes(plan))
@@ -179,12 +127,6 @@ def _check_reporters_installed(plan: Plan) -> None:
     for needed in (reporter.requirement for reporter in wanted_reporters(plan.config)):
         if needed:
             need_extra(needed.extra, needed.module, f"{needed.option} is on, but is not installed")
-
-
-def _plan(verdict: Verdict) -> Plan:
-    if verdict.plan is None:
-        raise ConfigError(verdict.findings)
-    return verdict.plan
 
 
 def _check_same_plan(plan: Plan, group: ProcessGroup) -> None:

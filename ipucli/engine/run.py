@@ -12,8 +12,7 @@ from signal import SIGALRM
 from typing import Iterable, Iterator, NamedTuple, Sequence
 
 from ipucli.core.arrays import Array
-from ipucli.core.errors import DeviceError, IpucliError, MachineError
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.errors import DeviceError, Finding, IpucliError, MachineError, Severity
 from ipucli.core.kinds import literal_path
 from ipucli.core.text import count
 from ipucli.datasets.catalogue import Split

@@ -10,8 +10,15 @@ from typing import Callable, Iterator, NamedTuple
 from ipucli.cluster.hardware import CPU, IPU
 from ipucli.config.points import points_of
 from ipucli.config.resolve import Resolved
-from ipucli.core.errors import CheckError, ConfigError, DivergedError, IpucliError, UsageError
-from ipucli.core.findings import Finding, passes
+from ipucli.core.errors import (
+    CheckError,
+    ConfigError,
+    DivergedError,
+    Finding,
+    IpucliError,
+    UsageError,
+    passes,
+)
 from ipucli.core.kinds import is_url, literal_path
 from ipucli.engine.backends.selection import choose
 from ipucli.engine.prepare import Job, folder_name, prepare_training

@@ -11,8 +11,7 @@ from ipucli.checkpoints.file import Header, Progress, State, as_saved, as_traine
 from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.checkpoints.names import checkpoint_title
 from ipucli.cluster.hardware import usable_cores
-from ipucli.core.errors import CheckError, DivergedError, MachineError
-from ipucli.core.findings import Finding
+from ipucli.core.errors import CheckError, DivergedError, Finding, MachineError
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.loading import synthetic
 from ipucli.engine import events
@@ -26,10 +25,9 @@ from ipucli.engine.run import LostInTraining, Run, StopFlag, StoppedError, new_r
 from ipucli.engine.validation import Validator, WeightsToScore, conclude_validation
 from ipucli.planning.plan import Training
 from ipucli.reporting.reporter import MetricsFile
-from ipucli.runs.changes import check_same_arithmetic
 from ipucli.runs.folder import RunFolder
 from ipucli.runs.metrics import EvalRecord, best_score, reason_to_stop
-from ipucli.runs.resume import FolderRequest, open_folder, upload_warning
+from ipucli.runs.resume import FolderRequest, check_same_arithmetic, open_folder, upload_warning
 from ipucli.runs.start import StartingPoint, fresh_start
 
 
@@ -52,7 +50,7 @@ def _train_in_folder(run: Run, training: Training, *, force: bool) -> None:
     fresh = None if plan.config.resume else fresh_start(plan)
     backend = None if plan.config.checkpoint_output_dir else run.open_backend()
     request = FolderRequest(
-        plan, total, job.data.fingerprint, job.data.seen, job.name, force, run.stopper.is_stopping
+        plan, job.data.fingerprint, job.data.seen, job.name, force, run.stopper.is_stopping
     )
     with open_folder(request, job.group, run.emit) as (folder, resumed, findings):
         run.emit(events.FolderChosen(folder.path))

@@ -16,8 +16,8 @@ from ipucli.engine.backends.interface import Backend, Scorer
 from ipucli.engine.data.splits import local_path
 from ipucli.engine.events import Validating, Waiting
 from ipucli.engine.run import Run, report_unscored
-from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Plan
+from ipucli.planning.steps import Validation
 from ipucli.reporting.predictions import Predictions
 from ipucli.runs.folder import RunFolder
 from ipucli.runs.metrics import EvalRecord, TargetRecord

@@ -19,13 +19,11 @@ from ipucli.models.graph import Graph
 from ipucli.models.operations import Opaque, Preprocess
 from ipucli.models.preparation import IMAGENET_SCALING
 from ipucli.optimizers.catalogue import slot_names
-from ipucli.planning.batch import Batch, Validation, accumulation_for
 from ipucli.planning.memory import Costs, Sizing, costs_of
 from ipucli.planning.pipeline import Placement, depth_multiple, power_of_two_from
-from ipucli.planning.steps import Steps, plan_steps
-from ipucli.schedules import shaping
+from ipucli.planning.steps import Batch, Steps, Validation, accumulation_for, plan_steps
 from ipucli.schedules.catalogue import Schedule
-from ipucli.schedules.curve import Curve, Horizon
+from ipucli.schedules.curve import Curve, Horizon, staircase, warm_up
 
 if TYPE_CHECKING:
     from ipucli.models.pretrained.published import Published
@@ -143,7 +141,7 @@ class Draft:
         """The pretrained model, if there is one and this machine knows it. Raises ModelError."""
         if not (name := self.config.pretrained):
             return None
-        from ipucli.models.pretrained.files import describe  # Other configs need not wait for it.
+        from ipucli.models.pretrained.hub import describe  # Other configs need not wait for it.
 
         return describe(name, self.config.pretrained_record)
 
@@ -315,9 +313,9 @@ class Draft:
         curve = self.schedule.fitted(self.horizon, config.lr_schedule_params)
         if warmup := config.lr_warmup_params:
             updates = int(self.horizon.updates(warmup["warmup_epochs"]))
-            curve = shaping.warm_up(curve, warmup["warmup_mode"], updates)
+            curve = warm_up(curve, warmup["warmup_mode"], updates)
         if config.lr_staircase:
-            curve = shaping.staircase(curve, self.steps.updates_per_epoch)
+            curve = staircase(curve, self.steps.updates_per_epoch)
         return curve
 
 

@@ -11,10 +11,9 @@ from typing import NamedTuple
 
 from ipucli.cluster.hardware import CHIPS
 from ipucli.config.options import Config
-from ipucli.planning.batch import Batch
-from ipucli.planning.pipeline import Placement
+from ipucli.planning.pipeline import Placement, Timeline, Work
 from ipucli.planning.plan import Plan
-from ipucli.planning.timeline import Timeline, Work
+from ipucli.planning.steps import Batch
 
 PUBLISHED_MICRO_BATCHES = range(16, 23)
 _FLOPS_PER_TILE_CYCLE = 128

@@ -7,8 +7,7 @@ from typing import Any, Dict, Iterator, NamedTuple
 
 from ipucli.cluster.hardware import MOST_IPUS_IN_DOMAIN
 from ipucli.config.resolve import Resolved
-from ipucli.core.errors import InputError
-from ipucli.core.findings import Severity
+from ipucli.core.errors import InputError, Severity
 from ipucli.core.text import count
 from ipucli.planning import splitting
 from ipucli.planning.draft import Draft

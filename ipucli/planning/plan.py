@@ -11,9 +11,8 @@ from ipucli.config.options import OPTIONS, Config
 from ipucli.datasets.catalogue import Dataset
 from ipucli.models.graph import INPUT, Graph
 from ipucli.models.preparation import Preparation, Scaling
-from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.pipeline import Placement, Stage
-from ipucli.planning.steps import Steps, event_rates
+from ipucli.planning.steps import Batch, Steps, Validation, event_rates
 from ipucli.schedules.curve import Curve
 
 if TYPE_CHECKING:

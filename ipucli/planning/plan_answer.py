@@ -10,8 +10,7 @@ from typing import Iterator, NamedTuple, Sequence
 from ipucli.cluster.launch import count_hosts, poprun_flags
 from ipucli.config.options import OPTIONS
 from ipucli.config.writer import plain
-from ipucli.core.errors import InputError, UsageError
-from ipucli.core.findings import COMMAND_LINE, Finding, Severity
+from ipucli.core.errors import COMMAND_LINE, Finding, InputError, Severity, UsageError
 from ipucli.core.text import count
 from ipucli.planning.draft import Draft, UndecidableError
 from ipucli.planning.forecast import Forecast, Trial, forecast

@@ -9,13 +9,13 @@ from ipucli.cluster.hardware import BACKENDS, IPU, BackendKind
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
-from ipucli.core.findings import COMMAND_LINE, Finding, Origin, Severity, passes
+from ipucli.core.errors import COMMAND_LINE, ConfigError, Finding, Origin, Severity, passes
 from ipucli.core.text import did_you_mean, quote
 from ipucli.planning.draft import Draft, UndecidableError
 from ipucli.planning.plan import Plan, Training
 from ipucli.planning.rule import UNCHANGED, Problem, Rule
 from ipucli.planning.rules import ALL_RULES
-from ipucli.planning.rules.names import RULE_NAMES
+from ipucli.planning.rules.names import rule_names
 
 if TYPE_CHECKING:
     from ipucli.datasets.summary import DataSummary
@@ -32,6 +32,11 @@ class Verdict(NamedTuple):
     findings: tuple[Finding, ...]
     plan: Plan | None
     data: DataSummary | None = None
+
+    def sound_plan(self) -> Plan:
+        if self.plan is None:
+            raise ConfigError(self.findings)
+        return self.plan
 
     @property
     def name(self) -> str | None:
@@ -153,8 +158,8 @@ def _training(draft: Draft) -> Training:
 
 def unknown_rules(resolved: Resolved) -> Iterator[Finding]:
     for name in (ignored.partition(":")[0] for ignored in resolved.ignore):
-        if name not in RULE_NAMES:
-            hint = did_you_mean(name, RULE_NAMES) or "use the name in a finding's brackets"
+        if name not in rule_names():
+            hint = did_you_mean(name, rule_names()) or "use the name in a finding's brackets"
             origin = resolved.config.origins.get("ignore", COMMAND_LINE)
             message = f"there is no rule {quote(name)} to ignore"
             yield Finding("unknown-rule", Severity.WARNING, message, hint, "ignore", origin)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ipucli.config.options import OPTIONS
 from ipucli.config.resolve import Resolved
 from ipucli.config.writer import config_record
-from ipucli.core.findings import DEFAULT, Origin, passes
+from ipucli.core.errors import DEFAULT, Origin, passes
 from ipucli.planning.forecast import Forecast, disk_bytes
 from ipucli.planning.pipeline import Placement
 from ipucli.planning.plan import Plan

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable, Iterator, List, NamedTuple
 
-from ipucli.core.findings import Severity
+from ipucli.core.errors import Severity
 from ipucli.planning.draft import Draft
 
 UNCHANGED: object = object()

@@ -13,8 +13,8 @@ from typing import Any, Mapping, NamedTuple
 from ipucli.cluster.hardware import CHIPS
 from ipucli.config.ipu_options import poplar_option
 from ipucli.config.options import Config
-from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan, Training
+from ipucli.planning.steps import Batch, Validation
 
 POLICIES = {"16.16": "float16", "16.32": "mixed_float16", "32.32": "float32"}
 _SYNTHETIC_FLAGS = ("--use_synthetic_data", "--synthetic_data_initializer=random")

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import Callable, Optional, Sequence, Tuple
 
 from ipucli.planning.memory import Costs, Sizing
-from ipucli.planning.timeline import Work
+from ipucli.planning.pipeline import Work
 
 Cuts = Tuple[int, ...]
 # The cost of (stage, start, stop), or None if neither it nor any longer stage may be.

@@ -16,9 +16,8 @@ from ipucli.core.errors import UsageError
 from ipucli.core.text import readable
 from ipucli.datasets.catalogue import Dataset
 from ipucli.datasets.samples import Samples
-from ipucli.reporting import mistakes
-from ipucli.reporting.mistakes import ClassBreakdown, ConfusedPair
-from ipucli.reporting.predictions import Predictions, as_csv
+from ipucli.reporting import predictions
+from ipucli.reporting.predictions import ClassBreakdown, ConfusedPair, Predictions, as_csv
 from ipucli.storage.atomic import replace_file, writing
 
 PAGE, TABLE = "index.html", "predictions.csv"
@@ -88,13 +87,13 @@ def _page(scored: ReportSubject) -> str:
     )
     found = scored.predictions
     classes, cells = scored.classes
-    bins = mistakes.calibration(found)
+    bins = predictions.calibration(found)
     present = sorted(each.label for each in classes)
     sizes = sorted({min(most, len(present)) for most in (_LARGEST_WITH_COUNTS, _LARGEST_MATRIX)})
     return pages.from_string(Path(__file__).with_suffix(".html").read_text("utf-8")).render(
         scored=scored,
         right=int((found.label == found.predicted).sum()),
-        interval=mistakes.accuracy_interval(found),
+        interval=predictions.accuracy_interval(found),
         classes=classes[:_MOST_CLASSES],
         class_count=len(classes),
         mean_f1=np.mean([each.f1 for each in classes]),
@@ -102,7 +101,7 @@ def _page(scored: ReportSubject) -> str:
         matrices=[_matrix(cells, present, size) for size in sizes],
         mistakes=[*itertools.islice(_surest_mistakes(scored), _MOST_THUMBNAILS)],
         bins=bins,
-        calibration_error=mistakes.calibration_error(bins),
+        calibration_error=predictions.calibration_error(bins),
     )
 
 

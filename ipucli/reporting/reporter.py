@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable, ClassVar, NamedTuple
 
-from ipucli.core.findings import Finding
+from ipucli.core.errors import Finding
 from ipucli.planning.plan import Plan
 from ipucli.runs.folder import RunFolder
 from ipucli.runs.metrics import Record

@@ -9,7 +9,7 @@ from typing import Any, Iterator, Mapping
 
 from ipucli.config.writer import config_record
 from ipucli.core.deadlines import within
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.errors import Finding, Severity
 from ipucli.reporting.reporter import ReportedRun, Reporter, Requirement
 from ipucli.runs.metrics import EvalRecord, Record, TrainRecord
 

@@ -18,8 +18,7 @@ from ipucli.checkpoints.lookup import (
     some_checkpoints,
 )
 from ipucli.config.options import Config
-from ipucli.core.errors import CheckError, DamageError, UsageError
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.errors import CheckError, DamageError, Finding, Severity, UsageError
 from ipucli.runs.files import CONFIG_FILE, read_config_file
 from ipucli.runs.metrics import EvalRecord, best_score, comparable, recorded_scores
 from ipucli.storage.atomic import writing

@@ -9,16 +9,15 @@ from ipucli.checkpoints.config import stored_values
 from ipucli.checkpoints.file import Memo, State, read_weights
 from ipucli.checkpoints.lookup import Match
 from ipucli.core.arrays import Array
-from ipucli.core.errors import CheckError
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.errors import CheckError, Finding, Severity
 from ipucli.core.text import count, few
 from ipucli.models.initial_weights import initial_weights
 from ipucli.models.pretrained import hub
-from ipucli.models.pretrained.files import class_names
+from ipucli.models.pretrained.hub import class_names
 from ipucli.models.pretrained.weights import published_weights
 from ipucli.planning.plan import Plan
 from ipucli.runs.retention import choose_checkpoint
-from ipucli.storage.staging import on_this_machine
+from ipucli.storage.remote import on_this_machine
 
 _LISTED = 8
 

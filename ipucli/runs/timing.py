@@ -8,7 +8,7 @@ from pathlib import Path
 from ipucli.checkpoints.file import Memo, read_header
 from ipucli.checkpoints.lookup import list_checkpoints, run_folder
 from ipucli.cluster.hardware import BACKENDS
-from ipucli.core.errors import CheckError, ConfigError
+from ipucli.core.errors import CheckError
 from ipucli.planning.forecast import Trial
 from ipucli.planning.planner import preview
 from ipucli.runs.files import CONFIG_FILE, METRICS_FILE, read_config_file
@@ -22,18 +22,16 @@ def read_trial(path: Path) -> Trial:
     memo = newest_memo(folder)
     resolved = read_config_file(folder / CONFIG_FILE)
     # As on a host, since the run may have broken a rule that binds only IPUs.
-    verdict = preview(resolved.settled(backend="cpu"))
-    if not verdict.plan:
-        raise ConfigError(verdict.findings)
+    plan = preview(resolved.settled(backend="cpu")).sound_plan()
     backend = BACKENDS.get(memo.backend or resolved.config.backend)
-    stretches = _stretches(folder, memo, verdict.plan.batch.size)
+    stretches = _stretches(folder, memo, plan.batch.size)
     # The first includes compiling: minutes on an IPU, and about a second on a host.
     if not (timed := stretches[1:] or ([] if backend and backend.compiles else stretches)):
         message = f"{folder} has timed no training{' after compiling' * bool(stretches)}"
         raise CheckError(message, "repeat it for longer, or with a lower max-updates-per-execution")
     images, seconds = map(sum, zip(*timed))
     return Trial(
-        str(folder), verdict.plan, images / seconds, backend, memo.processes,
+        str(folder), plan, images / seconds, backend, memo.processes,
         memo.cores, memo.features_per_second,
     )  # fmt: skip
 

@@ -9,8 +9,7 @@ from ipucli.core.kinds import Boolean, Choice, Integer, ListOf, Number
 from ipucli.core.parameters import Parameter, ParameterValues, Signature
 from ipucli.core.text import count, figure
 from ipucli.schedules import graphcore, nemo, pytorch
-from ipucli.schedules.curve import Curve, Horizon
-from ipucli.schedules.shaping import delayed, stretched
+from ipucli.schedules.curve import Curve, Horizon, delayed, stretched
 
 
 class Schedule(NamedTuple):

@@ -1,14 +1,18 @@
-"""A schedule once it is fitted to a run: a rate for each update."""
+"""A schedule fitted to a run: its rate for each update, its outline, and ways to reshape it."""
 
 from __future__ import annotations
 
 from fractions import Fraction
 from typing import Callable, NamedTuple
 
-from ipucli.core.kinds import simplest
+from ipucli.core.kinds import Choice, Number, simplest
+from ipucli.core.parameters import Parameter, Signature
 from ipucli.schedules.plateau import Plateau
 
 _PEAK_SAMPLES = 16
+WARMUP = Signature(
+    {"warmup_mode": Parameter(Choice(["shift", "mask"])), "warmup_epochs": Parameter(Number(0))}
+)
 
 
 class Horizon(NamedTuple):
@@ -63,3 +67,60 @@ class Curve(NamedTuple):
             if stride == 1:
                 return self.rate(best)
             first, last = max(first, best - stride), min(last, best + stride)
+
+
+def outline(curve: Curve, total_updates: int, pieces: int) -> list[int]:
+    """Evenly spaced updates, both sides of every corner, and a wave's turns in each piece."""
+    stride = -(-total_updates // pieces)
+    updates = {total_updates - 1}
+    for start in range(0, total_updates, stride):
+        turns = curve.turns(start, min(start + stride, total_updates))
+        updates.update([start, *turns, *(turn - 1 for turn in turns if turn)])
+    return sorted(updates)
+
+
+def warm_up(curve: Curve, mode: str, updates: int) -> Curve:
+    """Ramp up by (t + 1) / (W + 1) over the first W updates.
+
+    `shift` ramps towards f(0) and then begins f; `mask` scales f, which runs from the start.
+    """
+    after = delayed(curve, updates) if mode == "shift" else curve
+    return after._replace(
+        rate=lambda t: after.rate(t) * min(1, (t + 1) / (updates + 1)),
+        corners=(updates, *after.corners),
+        warmup=updates,
+    )
+
+
+def delayed(curve: Curve, updates: int) -> Curve:
+    """Begin so many updates late; or, with a negative number, so far into the schedule."""
+    return _retimed(curve, lambda t: max(0, t - updates))._replace(
+        corners=tuple(corner + updates for corner in curve.corners),
+        warmup=max(0, curve.warmup + updates) if curve.warmup else 0,
+        end=None if curve.end is None else max(0, curve.end + updates),
+        wave_start=curve.wave_start + updates,
+    )
+
+
+def stretched(curve: Curve, updates: int) -> Curve:
+    """Make each of the schedule's steps last for so many updates."""
+    return _retimed(curve, lambda t: t // updates)._replace(
+        corners=tuple(corner * updates for corner in curve.corners),
+        wave=curve.wave and (curve.wave[0] * updates, curve.wave[1] * updates),
+        wave_start=curve.wave_start * updates,
+    )
+
+
+def staircase(curve: Curve, updates_per_epoch: int) -> Curve:
+    """Hold the rate of each epoch's first update for the whole epoch."""
+    return _retimed(curve, lambda t: t - t % updates_per_epoch)._replace(
+        corners=tuple(corner + -corner % updates_per_epoch for corner in curve.corners)
+    )
+
+
+def _retimed(curve: Curve, clock: Callable[[int], int]) -> Curve:
+    rate, momentum = curve.rate, curve.momentum
+    return curve._replace(
+        rate=lambda t: rate(clock(t)),
+        momentum=None if momentum is None else lambda t: momentum(clock(t)),
+    )

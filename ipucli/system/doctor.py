@@ -11,8 +11,13 @@ from typing import Iterator, NamedTuple
 
 from ipucli.core.errors import MachineError
 from ipucli.core.text import count
-from ipucli.system.compiler import compiler_command
-from ipucli.system.installation import Installation, Wheel, find_installation, find_wheel
+from ipucli.system.installation import (
+    Installation,
+    Wheel,
+    compiler_command,
+    find_installation,
+    find_wheel,
+)
 
 _MOST_SECONDS = 120
 # In a process of its own, since a broken TensorFlow can abort whoever imports it.

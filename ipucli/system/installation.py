@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import shlex
+import shutil
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -94,3 +96,17 @@ def find_wheel(name: str) -> Wheel | None:
 def need_tensorflow() -> None:
     if fault := find_installation().host_fault():
         raise fault
+
+
+def compiler_command() -> list[str]:
+    """The compiler that `$CC` names, or else `cc`, followed by any flags in `$CC`."""
+    named = os.environ.get("CC", "").strip() or "cc"
+    if named == "false":
+        raise MachineError("CC=false turns them off", "unset CC")
+    try:
+        words = shlex.split(named)
+    except ValueError:
+        raise MachineError(f"CC has an open quote: {named}", "correct CC") from None
+    if not shutil.which(words[0]):
+        raise MachineError(f"there is no C compiler called {words[0]}", "install gcc or clang")
+    return words

@@ -8,14 +8,10 @@ from ipucli import api
 from ipucli.cluster.group import ProcessGroup
 from ipucli.engine.backends.host import backend
 from ipucli.engine.backends.host.backend import HostBackend
-from ipucli.engine.backends.host.fast import forms
-from ipucli.engine.backends.host.fast.batch_norm import across_lanes
 from ipucli.engine.backends.host.fast.choice import side_by_side
 from ipucli.engine.compat import keras, tf
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
-from ipucli.engine.nn.operations import subsample
-from ipucli.models.operations import NORM_EPSILON
-from ipucli.planning.batch import Batch
+from ipucli.planning.steps import Batch
 from tests.engine.runs import (
     assert_close,
     first_state,
@@ -257,45 +253,6 @@ def test_lanes_hold_every_image_once(micro, accumulation, groups, pooled, wanted
     assert sum(lanes) == micro
     assert min(lanes) > 0
     assert batch.local_micro_batches % (cohorts * pooled) == 0
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("dtype", "offset"), [("float32", 0), ("float32", 300), ("float16", 0)])
-def test_batch_norm_across_uneven_lanes_is_that_of_the_whole(dtype, offset):
-    random = np.random.RandomState(0)
-    x, upstream = random.standard_normal((2, 7, 5, 4, 3))
-    x = tf.constant(x + offset + np.arange(7).reshape(-1, 1, 1, 1), dtype)
-    weights = [*map(tf.constant, random.standard_normal((2, 3)).astype(np.float32))]
-
-    def in_lanes():
-        outputs, *statistics = across_lanes(tf.split(x, [3, 2, 2]), *weights)
-        return tf.concat(outputs, 0), *statistics
-
-    def in_fp64():
-        wide, gamma, beta = (tf.cast(each, tf.float64) for each in (x, *weights))
-        mean, variance = tf.nn.moments(wide, [0, 1, 2])
-        output = tf.nn.batch_normalization(wide, mean, variance, beta, gamma, NORM_EPSILON)
-        return output, mean, variance * 140 / 139
-
-    def results(way):
-        with tf.GradientTape() as tape:
-            tape.watch([x, weights])
-            values = way()
-        gradients = tape.gradient(values[0], [x, *weights], tf.constant(upstream, values[0].dtype))
-        return dict(enumerate([*values, *gradients]))
-
-    tolerance = 5e-3 if dtype == "float16" else 2e-4 if offset else 1e-5
-    assert_close(results(in_lanes), results(in_fp64), tolerance)
-
-
-@pytest.mark.parametrize("side", [7, 8])
-def test_the_quick_subsample_has_the_plain_ones_gradient(side):
-    x = tf.random.stateless_normal([2, side, side, 3], [1, 2])
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(x)
-        quick, plain = forms.quick_subsample(x) ** 2, subsample(x) ** 2
-    np.testing.assert_array_equal(quick, plain)
-    np.testing.assert_array_equal(tape.gradient(quick, x), tape.gradient(plain, x))
 
 
 def test_a_failed_all_reduce_is_not_blamed_on_the_data():

@@ -6,7 +6,7 @@ import pytest
 from ipucli.checkpoints.file import Header, Progress, State, write_checkpoint
 from ipucli.checkpoints.lookup import open_checkpoint
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
-from ipucli.engine.nn.norm_layers import StridedGroupNorm
+from ipucli.engine.nn.own_layers import StridedGroupNorm
 from ipucli.models.initial_weights import initial_weights
 from tests.engine.runs import assert_close
 from tests.helpers import plan_of

@@ -17,7 +17,7 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.engine.backends.host.fast import choice
 from ipucli.engine.backends.host.fast.native import chains, functions, library
-from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
+from ipucli.engine.backends.host.fast.native.functions import KernelWatch
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
 from ipucli.engine.compat import optimiser_rounds, tf
 from ipucli.engine.nn import token_arithmetic

@@ -13,8 +13,8 @@ from ipucli.checkpoints.file import State, read_whole
 from ipucli.cluster.group import ProcessGroup
 from ipucli.datasets import pictures
 from ipucli.engine.backends.host.backend import HostBackend
+from ipucli.engine.data.decoding import middle
 from ipucli.engine.data.scaling import normalise
-from ipucli.engine.data.tfrecords import middle
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
 from ipucli.models.preparation import (
     BICUBIC,

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from ipucli import api
-from ipucli.models.pretrained import files
+from ipucli.models.pretrained.hub import PROCESSOR, model_folder
 from tests.helpers import IPUCLI, rules, verdict_of
 from tests.models.tiny import write_tiny
 
@@ -139,6 +139,6 @@ def test_planning_loads_nothing_heavy_and_the_hubs_library_only_for_its_models()
 def test_a_cache_without_the_processor_is_completed(cli, hub):
     write_tiny("vit", "served/lab/tiny")
     cli("validate", *FLAGS, "lab/tiny", "--download")
-    (path := files.model_folder("lab/tiny") / files.PROCESSOR).unlink()
+    (path := model_folder("lab/tiny") / PROCESSOR).unlink()
     cli("validate", *FLAGS, "lab/tiny", "--download")
     assert path.exists()

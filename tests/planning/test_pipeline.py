@@ -14,8 +14,7 @@ from ipucli.models.graph import INPUT
 from ipucli.models.operations import Add, Conv, Relu
 from ipucli.planning import splitting
 from ipucli.planning.memory import MIB, Costs, Sizing, fullest
-from ipucli.planning.pipeline import Placement
-from ipucli.planning.timeline import Timeline, Work
+from ipucli.planning.pipeline import Placement, Timeline, Work
 from tests.helpers import plan_of, rules, verdict_of
 
 STAGES, TIMES = st.integers(2, 8), st.integers(1, 9)

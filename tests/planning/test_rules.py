@@ -3,12 +3,11 @@ import re
 import pytest
 
 from ipucli.cluster.hardware import CPU
-from ipucli.config.flags import parse_flags
-from ipucli.config.keywords import keyword_layer
+from ipucli.config.flags import keyword_layer, parse_flags
 from ipucli.config.resolve import Resolver
 from ipucli.planning.planner import judge, preview
 from ipucli.planning.rules import ALL_RULES
-from ipucli.planning.rules.names import RULE_NAMES
+from ipucli.planning.rules.names import rule_names
 from tests.helpers import REPOSITORY, only_error, rules, verdict_of
 
 TWO = {"pipeline_splits": ["conv2d_1"], "gradient_accumulation_count": 4}
@@ -348,4 +347,4 @@ def test_every_finding_in_the_source_has_a_documented_name():
     source = "".join(path.read_text() for path in REPOSITORY.glob("ipucli/**/*.py"))
     named = re.findall(r'(?:InputError|[Ff]inding)\(\s*"([a-z-]+)"', source)
     assert len(named) > 20
-    assert set(named) <= set(RULE_NAMES)
+    assert set(named) <= set(rule_names())

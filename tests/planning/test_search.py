@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ipucli import api
-from ipucli.config.flags import parse_flags
-from ipucli.config.keywords import keyword_layer
+from ipucli.config.flags import keyword_layer, parse_flags
 from ipucli.config.resolve import Resolver
 from ipucli.planning.planner import preview
 from tests.helpers import from_flags, rules, verdict_of

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ipucli import api
 from ipucli.datasets.catalogue import DATASETS
 from ipucli.datasets.samples import PictureFiles
-from ipucli.reporting import mistakes
+from ipucli.reporting import predictions
 from ipucli.reporting.error_report import ReportSubject, write_report
 from ipucli.reporting.predictions import Predictions
 from tests.datasets.formats import encoded
@@ -34,7 +34,9 @@ def report(names, images):
     samples = PictureFiles([picture] * images, label, [], {})
     dataset = DATASETS["folder"]._replace(class_names=names)
     found = predictions_of(label, predicted)
-    scored = ReportSubject("run", "model", dataset, samples, found, mistakes.class_breakdown(found))
+    scored = ReportSubject(
+        "run", "model", dataset, samples, found, predictions.class_breakdown(found)
+    )
     return write_report(Path("report"), scored)
 
 
@@ -45,25 +47,25 @@ def test_the_scores_are_scikit_learns(pairs):
 
     found = predictions_of(*zip(*pairs))
     expected = precision_recall_fscore_support(found.label, found.predicted, zero_division=0)
-    qualities = mistakes.class_breakdown(found).qualities
+    qualities = predictions.class_breakdown(found).qualities
     ours = [(*each[2:], each.images) for each in sorted(qualities)]
     np.testing.assert_allclose(ours, np.transpose(expected))
     interval = binomtest(sum(a == b for a, b in pairs), len(pairs)).proportion_ci(method="wilson")
-    assert mistakes.accuracy_interval(found) == pytest.approx(interval, abs=1e-6)
+    assert predictions.accuracy_interval(found) == pytest.approx(interval, abs=1e-6)
 
 
 def test_a_class_is_confused_with_its_commonest_wrong_class_and_the_lowest_on_a_tie():
     found = predictions_of([2, 2, 2, 2, 0, 0, 0, 1, 1], [3, 3, 0, 2, 2, 1, 0, 1, -1])
-    classes = mistakes.class_breakdown(found)
+    classes = predictions.class_breakdown(found)
     recalls = sorted((each.label, each.images, each.recall) for each in classes.qualities)
     assert recalls[:3] == [(0, 3, 1 / 3), (1, 2, 0.5), (2, 4, 0.25)]
     assert classes.rivals == {0: 1, 2: 3}
 
 
 def test_calibration_is_the_mean_gap_within_bands():
-    bins = mistakes.calibration(predictions_of([0] * 4, [0, 0, 1, 0], [1, 0.94, 0.91, 0.55]))
+    bins = predictions.calibration(predictions_of([0] * 4, [0, 0, 1, 0], [1, 0.94, 0.91, 0.55]))
     assert [each.images for each in bins] == [1, 3]
-    assert mistakes.calibration_error(bins) == pytest.approx((0.45 + 3 * (0.95 - 2 / 3)) / 4)
+    assert predictions.calibration_error(bins) == pytest.approx((0.45 + 3 * (0.95 - 2 / 3)) / 4)
 
 
 def test_the_page_is_bounded_and_the_table_is_whole():

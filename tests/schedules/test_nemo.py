@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ipucli import api
 from ipucli.schedules.catalogue import SCHEDULES
-from ipucli.schedules.sampling import outline
+from ipucli.schedules.curve import outline
 from tests.helpers import only_error, plan_of, rules, verdict_of
 from tests.schedules.examples import EXAMPLES
 

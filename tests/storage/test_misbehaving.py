@@ -15,7 +15,7 @@ from ipucli.core import deadlines
 from ipucli.core.errors import MachineError
 from ipucli.runs.mirror import local_folder
 from ipucli.storage import remote
-from ipucli.storage.staging import stage
+from ipucli.storage.remote import stage
 from tests.helpers import FAKE_IPUCLI, last_checkpoint
 
 pytestmark = pytest.mark.slow

@@ -10,8 +10,7 @@ import pytest
 from ipucli.core.errors import CheckError, MachineError
 from ipucli.runs.mirror import Mirror, local_folder
 from ipucli.storage.cache import one_at_a_time
-from ipucli.storage.remote import Remote
-from ipucli.storage.staging import stage
+from ipucli.storage.remote import Remote, stage
 from tests.checkpoints.test_checkpoints import STATE, header
 from tests.helpers import FAKE_IPUCLI, run_folder_of, write_mnist
 

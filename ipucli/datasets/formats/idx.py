@@ -13,8 +13,8 @@ from typing import Iterator
 import numpy as np
 
 from ipucli.core.arrays import Array
+from ipucli.core.errors import MissingError, damaged, read_bytes
 from ipucli.datasets.catalogue import Dataset, Split
-from ipucli.datasets.faults import MissingError, damaged, read_bytes
 from ipucli.datasets.samples import Images, SplitContents
 from ipucli.storage.cache import OnProgress
 

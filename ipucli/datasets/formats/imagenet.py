@@ -6,13 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from ipucli.core.errors import MachineError
+from ipucli.core.errors import MachineError, damaged
 from ipucli.datasets import tfrecords
 from ipucli.datasets.catalogue import Dataset, Split
-from ipucli.datasets.faults import damaged
 from ipucli.datasets.formats import tfds
 from ipucli.datasets.samples import SplitContents, TfRecordForm, TfRecords
-from ipucli.datasets.tfrecord_checks import check_label
+from ipucli.datasets.tfrecord_reader import check_label
 from ipucli.storage.cache import OnProgress
 
 _APPLICATION = TfRecordForm("image/encoded", "image/class/label", first_label=1)

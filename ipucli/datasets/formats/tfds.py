@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ipucli.core.errors import damaged, read_bytes
 from ipucli.datasets import tfrecords
 from ipucli.datasets.catalogue import Dataset, Split
-from ipucli.datasets.faults import damaged, read_bytes
 from ipucli.datasets.samples import Images, SplitContents
 
 

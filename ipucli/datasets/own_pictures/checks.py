@@ -12,8 +12,7 @@ from typing import Iterator, Mapping, NamedTuple, Sequence
 
 import numpy as np
 
-from ipucli.core.errors import MachineError
-from ipucli.core.findings import Finding
+from ipucli.core.errors import Finding, MachineError
 from ipucli.core.text import count, few, listing
 from ipucli.datasets import pictures
 from ipucli.datasets.own_pictures.listing import remark

@@ -8,8 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import AbstractSet, Dict, Iterable, Iterator, NamedTuple, Sequence
 
-from ipucli.core.errors import MachineError
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.errors import Finding, MachineError, Severity
 from ipucli.core.text import count, quote
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.own_pictures.listing import remark

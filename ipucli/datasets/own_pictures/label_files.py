@@ -10,10 +10,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Callable, NamedTuple
 
-from ipucli.core.errors import MachineError
+from ipucli.core.errors import MachineError, read_bytes
 from ipucli.core.text import decode, did_you_mean, few, listing, quote
 from ipucli.datasets.catalogue import ColumnChoices
-from ipucli.datasets.faults import read_bytes
 from ipucli.datasets.own_pictures.listing import (
     PICTURE_SUFFIXES,
     Folder,

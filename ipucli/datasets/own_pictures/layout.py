@@ -5,8 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Collection, Dict, Iterator, Mapping
 
-from ipucli.core.errors import MachineError
-from ipucli.core.findings import Finding
+from ipucli.core.errors import Finding, MachineError
 from ipucli.core.text import count, few
 from ipucli.datasets.catalogue import ColumnChoices
 from ipucli.datasets.own_pictures.label_files import UnrelatedTableError, read_table, tables_in

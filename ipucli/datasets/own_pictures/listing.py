@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Iterator, Mapping, NamedTuple, Sequence
 
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.errors import Finding, Severity
 from ipucli.core.text import readable
 
 PICTURE_SUFFIXES = (

@@ -12,8 +12,7 @@ from typing import Iterable, Iterator, NamedTuple, Sequence
 
 import numpy as np
 
-from ipucli.core.errors import MachineError
-from ipucli.core.findings import Finding
+from ipucli.core.errors import Finding, MachineError
 from ipucli.core.text import count, csv_row, did_you_mean, from_csv_cell, quote
 from ipucli.datasets.catalogue import Dataset, Split
 from ipucli.datasets.own_pictures.checks import doubts_about_pixels, examine_all

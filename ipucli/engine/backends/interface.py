@@ -6,10 +6,10 @@ from typing import Callable, Iterator, Mapping, NamedTuple, Protocol
 
 from ipucli.checkpoints.file import State
 from ipucli.core.arrays import Array
-from ipucli.core.findings import Finding
+from ipucli.core.errors import Finding
 from ipucli.datasets.samples import Samples
-from ipucli.planning.batch import Validation
 from ipucli.planning.plan import Training
+from ipucli.planning.steps import Validation
 
 
 class Execution(NamedTuple):

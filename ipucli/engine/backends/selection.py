@@ -10,8 +10,7 @@ from ipucli.cluster.hardware import BACKENDS, CPU, IPU, BackendKind
 from ipucli.cluster.launch import Launch
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
-from ipucli.core.errors import MachineError
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.errors import Finding, MachineError, Severity
 from ipucli.engine.backends.interface import Backend
 from ipucli.engine.backends.ipu.environment import (
     FLAGS_VARIABLE,

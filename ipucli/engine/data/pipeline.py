@@ -33,8 +33,8 @@ from ipucli.engine.data.scaling import as_model_input
 from ipucli.engine.protocols import Pipeline, Tensor
 from ipucli.engine.task import TASKS, with_weights
 from ipucli.models.preparation import Preparation
-from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan, Training
+from ipucli.planning.steps import Batch, Validation
 
 # Of rows that are being decoded. TensorFlow holds up to three times as many.
 _MOST_BYTES_AT_ONCE = 2**29

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
-from ipucli.core.errors import CheckError, MachineError
-from ipucli.core.findings import Finding, Severity
+from ipucli.core.errors import CheckError, Finding, MachineError, Severity
 from ipucli.core.kinds import is_url
 from ipucli.datasets import loading
 from ipucli.datasets.catalogue import Split
@@ -22,11 +21,11 @@ from ipucli.datasets.own_pictures.hold_out import (
 from ipucli.datasets.own_pictures.table import OwnPictures
 from ipucli.datasets.samples import Samples, SplitContents, TfRecords
 from ipucli.datasets.summary import DataSummary, data_findings, summarise
-from ipucli.datasets.tfrecord_checks import check_every_tfrecord
+from ipucli.datasets.tfrecord_reader import check_every_tfrecord
 from ipucli.planning.plan import Plan
-from ipucli.runs.pictures import seen_before_resuming, seen_by_checkpoint
+from ipucli.runs.config import seen_before_resuming, seen_by_checkpoint
 from ipucli.storage.cache import OnProgress, silently
-from ipucli.storage.staging import on_this_machine
+from ipucli.storage.remote import on_this_machine
 
 
 class LoadedData(NamedTuple):

@@ -14,8 +14,8 @@ from ipucli.core.errors import ModelError
 from ipucli.engine.compat import keras, tf
 from ipucli.engine.data.scaling import normalise, normalise_and_pad
 from ipucli.engine.nn import token_arithmetic
-from ipucli.engine.nn.function_layer import FunctionLayer
-from ipucli.engine.nn.norm_layers import (
+from ipucli.engine.nn.own_layers import (
+    FunctionLayer,
     PipelineBatchNorm,
     ScoringBatchNorm,
     StridedGroupNorm,

@@ -1,47 +1,147 @@
-"""Downloads a model's configs and safetensors from the Hugging Face Hub, and nothing else."""
+"""Finds a published model on this machine, or downloads its configs and safetensors."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
+import re
 from pathlib import Path
-from typing import Iterator
+from typing import Any, Iterator, NamedTuple
 
-from ipucli.core.errors import CheckError, IpucliError, MachineError, ModelError, need_extra
+from ipucli.core.errors import (
+    CheckError,
+    IpucliError,
+    MachineError,
+    ModelError,
+    is_importable,
+    need_extra,
+)
 from ipucli.core.text import did_you_mean
-from ipucli.models.pretrained import files
-from ipucli.models.pretrained.files import HubName
-from ipucli.models.pretrained.known import KNOWN
-from ipucli.models.pretrained.published import read_published
+from ipucli.models.pretrained.known import HUB_PREFIX, KNOWN
+from ipucli.models.pretrained.published import Published, from_description, read_published
 from ipucli.storage.cache import OnProgress, silently
 
+CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
+WEIGHTS, INDEX = "model.safetensors", "model.safetensors.index.json"
+_HUB_NAME = re.compile(r"(\w[\w.-]*/\w[\w.-]*)(?:@(\w[\w.-]*))?", re.ASCII)
+_MOST_JSON_BYTES = 2**24
 _CONVERT = "ipucli never unpickles; load it with its own library, and save it as safetensors"
+
+
+class HubName(NamedTuple):
+    """`revision` is a branch, a tag or a commit."""
+
+    repository: str
+    revision: str
+
+
+def hub_name(name: str) -> HubName | None:
+    """None for a folder. One that is there wins, unless the name begins with `hf-hub:`."""
+    if name.startswith(HUB_PREFIX):
+        name = name[len(HUB_PREFIX) :]
+    elif os.path.exists(name):  # noqa: PTH110
+        return None
+    match = _HUB_NAME.fullmatch(name)
+    return HubName(match[1], match[2] or "main") if match else None
+
+
+def model_folder(name: str, revision: str | None = None) -> Path | None:
+    """The folder that has the model's config, if this machine has one."""
+    if not (hub := hub_name(name)):
+        return Path(name) if os.path.isfile(Path(name, CONFIG)) else None  # noqa: PTH113
+    if not is_importable("huggingface_hub"):
+        return None
+    from huggingface_hub import try_to_load_from_cache
+
+    config = try_to_load_from_cache(hub.repository, CONFIG, revision=revision or hub.revision)
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def describe(name: str, description: str | None = None) -> Published | None:
+    """From a run's description, from the files, or from what ipucli knows. Raises ModelError."""
+    if description and (described := from_description(description)).name == name:
+        return described
+    hub = hub_name(name)
+    if folder := model_folder(name):
+        return read_published(name, folder.name if hub else None, joined_configs(folder))
+    if hub and hub.repository in KNOWN:
+        return read_published(name, None, KNOWN[hub.repository])
+    if os.path.exists(name):  # noqa: PTH110
+        hint = f"name the folder that holds {CONFIG} and {WEIGHTS}"
+        raise ModelError(f"there is no {Path(name, CONFIG)}", hint)
+    return None
+
+
+def joined_configs(folder: Path) -> dict[str, Any]:
+    """The model's config and its processor's, with timm's inner part, as one mapping."""
+    config = read_json(folder / CONFIG)
+    processor = read_json(folder / PROCESSOR) if (folder / PROCESSOR).exists() else {}
+    inner = config.get("pretrained_cfg")
+    joined = {**(inner if isinstance(inner, dict) else {}), **processor, **config}
+    if "architecture" not in config:
+        labels = config.get("id2label")
+        is_classifier = "ForImageClassification" in str(config.get("architectures"))
+        # Two labels are transformers' default, which it does not write down.
+        joined["num_classes"] = is_classifier * (len(labels) if isinstance(labels, dict) else 2)
+        if config.get("model_type") == "vit" and not processor:
+            joined["size"] = config.get("image_size")
+    return joined
+
+
+def class_names(folder: Path) -> tuple[str, ...]:
+    """Those of the model's own classifier, if its config has them."""
+    config = read_json(folder / CONFIG)
+    labels = config.get("id2label") or config.get("label_names") or ()
+    if isinstance(labels, dict):
+        labels = [labels.get(str(number), number) for number in range(len(labels))]
+    return tuple(map(str, labels)) if isinstance(labels, list) else ()
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """They may not be there."""
+    if (folder / WEIGHTS).exists() or not (folder / INDEX).exists():
+        return [folder / WEIGHTS]
+    shards = read_json(folder / INDEX).get("weight_map")
+    if not isinstance(shards, dict):
+        raise ModelError(f"{folder / INDEX} has no weight_map", "download it again")
+    return sorted({folder / Path(str(shard)).name for shard in shards.values()})
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            return {**json.loads(file.read(_MOST_JSON_BYTES))}
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}", "check the file") from None
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ModelError(f"{path} is no JSON object: {error}", "download it again") from None
 
 
 def fetch(name: str, revision: str | None = None, progress: OnProgress = silently) -> Path:
     """The model's whole folder. Of the processes that share a cache, one downloads each file."""
     if folder := whole_folder(name, revision):
         return folder
-    if not (hub := files.hub_name(name)):
+    if not (hub := hub_name(name)):
         raise incomplete_folder(name)
     return _download(name, hub._replace(revision=revision or hub.revision), progress)
 
 
 def whole_folder(name: str, revision: str | None = None) -> Path | None:
-    folder = files.model_folder(name, revision)
-    if not (folder and all(map(Path.is_file, files.weight_files(folder)))):
+    folder = model_folder(name, revision)
+    if not (folder and all(map(Path.is_file, weight_files(folder)))):
         return None
     # transformers caches a model without its processor, whose means the defaults may not be.
-    hub = files.hub_name(name)
+    hub = hub_name(name)
     if hub and hub.repository not in KNOWN and not _has_asked_for_processor(hub, folder):
-        return folder if "architecture" in files.read_json(folder / files.CONFIG) else None
+        return folder if "architecture" in read_json(folder / CONFIG) else None
     return folder
 
 
 def _has_asked_for_processor(hub: HubName, snapshot: Path) -> bool:
     from huggingface_hub import try_to_load_from_cache
 
-    known = try_to_load_from_cache(hub.repository, files.PROCESSOR, revision=snapshot.name)
+    known = try_to_load_from_cache(hub.repository, PROCESSOR, revision=snapshot.name)
     return known is not None or _no_processor_note(snapshot).exists()
 
 
@@ -52,38 +152,38 @@ def _no_processor_note(snapshot: Path) -> Path:
 
 
 def incomplete_folder(name: str) -> IpucliError:
-    if not (folder := files.model_folder(name)):
+    if not (folder := model_folder(name)):
         hint = did_you_mean(name, KNOWN, least=0.5) or "name a folder, or a Hub model as OWNER/NAME"
-        return MachineError(f"pretrained: there is no {Path(name, files.CONFIG)}", hint)
+        return MachineError(f"pretrained: there is no {Path(name, CONFIG)}", hint)
     if any(path.suffix in (".bin", ".pt", ".pth") for path in folder.iterdir()):
         return ModelError(f"{name} has only pickled weights", _CONVERT)
-    missing = next(path for path in files.weight_files(folder) if not path.is_file())
+    missing = next(path for path in weight_files(folder) if not path.is_file())
     return MachineError(f"pretrained: there is no {missing}", "copy it there")
 
 
 def fetch_config(name: str) -> Path:
     """A folder that has the model's config, and perhaps nothing else."""
-    if folder := files.model_folder(name):
+    if folder := model_folder(name):
         return folder
     with _explaining(hub := HubName(name, "main")), _progress_bars(shown=False):
-        return _file(hub, files.CONFIG).parent
+        return _file(hub, CONFIG).parent
 
 
 def _download(name: str, hub: HubName, progress: OnProgress) -> Path:
     """The configs come first, so that a model which cannot be used costs no time."""
     with _explaining(hub):
         with _progress_bars(shown=False):
-            folder = _file(hub, files.CONFIG).parent
+            folder = _file(hub, CONFIG).parent
             hub = hub._replace(revision=folder.name)  # The branch may move in the meantime.
-            if not _if_there(hub, files.PROCESSOR):  # Behind a mirror, the library notes nothing.
+            if not _if_there(hub, PROCESSOR):  # Behind a mirror, the library notes nothing.
                 _no_processor_note(folder).mkdir(parents=True, exist_ok=True)
-        read_published(name, folder.name, files.joined_configs(folder))
+        read_published(name, folder.name, joined_configs(folder))
         with _progress_bars(shown=progress is not silently):
-            if not (_if_there(hub, files.WEIGHTS) or _if_there(hub, files.INDEX)):
+            if not (_if_there(hub, WEIGHTS) or _if_there(hub, INDEX)):
                 raise ModelError(
                     f"{name} has no safetensors, only pickled weights or none", _CONVERT
                 )
-            for shard in files.weight_files(folder):
+            for shard in weight_files(folder):
                 _file(hub, shard.name)
     return folder
 

@@ -11,9 +11,13 @@ from ipucli.models.builder import Builder
 from ipucli.models.catalogue import Model
 from ipucli.models.operations import Activation, Dense
 from ipucli.models.preparation import Preparation
-from ipucli.models.pretrained.processors import timm_preparation, transformers_preparation
 from ipucli.models.pretrained.resnets import PublishedResNet
-from ipucli.models.pretrained.settings import Settings, UnsupportedError
+from ipucli.models.pretrained.settings import (
+    Settings,
+    UnsupportedError,
+    timm_preparation,
+    transformers_preparation,
+)
 from ipucli.models.pretrained.transformers import VisionTransformer
 
 CLASSIFIER = "classifier"

@@ -9,7 +9,7 @@ import numpy as np
 from ipucli.core.arrays import Array
 from ipucli.core.errors import DamageError, MachineError, ModelError, need_extra
 from ipucli.models.graph import Graph
-from ipucli.models.pretrained.files import weight_files
+from ipucli.models.pretrained.hub import weight_files
 from ipucli.models.pretrained.published import CLASSIFIER, Published
 from ipucli.models.pretrained.tensors import Tensors
 

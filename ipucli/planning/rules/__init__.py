@@ -9,7 +9,6 @@ from ipucli.planning.rules import (
     model,
     optimizer,
     pipeline,
-    recipe,
     schedule,
     switches,
 )
@@ -20,7 +19,6 @@ ALL_RULES = [
     *launch.RULES,
     *model.RULES,
     *data.RULES,
-    *recipe.RULES,
     *events.RULES,
     *optimizer.RULES,
     *schedule.RULES,

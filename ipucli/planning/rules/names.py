@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ipucli.core.findings import Severity
+from ipucli.core.errors import Severity
 from ipucli.planning.rules import ALL_RULES
 
 _ERROR, _WARNING, _NOTE = Severity
@@ -76,4 +76,7 @@ DISK_RULES = {
     "fp16-gradients": (_NOTE, "What fp16 did to a host run's gradients, and the scale to use."),
     "dataset-size": (_NOTE, "The data on disk is not of the published size."),
 }
-RULE_NAMES = sorted({*READING_RULES, *DISK_RULES, *(rule.name for rule in ALL_RULES)})
+
+
+def rule_names() -> list[str]:
+    return sorted({*READING_RULES, *DISK_RULES, *(rule.name for rule in ALL_RULES)})

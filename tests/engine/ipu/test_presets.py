@@ -11,7 +11,8 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.config.files import preset_paths
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.loading import synthetic
-from ipucli.engine.backends.ipu import scorer, trainer
+from ipucli.engine.backends.ipu import backend as ipu_backend
+from ipucli.engine.backends.ipu import trainer
 from ipucli.engine.backends.selection import open_backend
 from tests.helpers import plan_of
 
@@ -69,7 +70,7 @@ def test_every_preset_is_listed():
 def test_a_presets_calls(device, monkeypatch, name):
     told, plan = PRESETS[name], plan_of(name, seed=7)
     device.computes = False
-    monkeypatch.setattr(scorer, "assign", lambda *_: None)
+    monkeypatch.setattr(ipu_backend, "assign", lambda *_: None)
     monkeypatch.setattr(trainer.Outfeed, "take", lambda *_: None)
     images = synthetic(plan.dataset._replace(train_size=2), Split.TRAIN)
     backend = open_backend(plan, ProcessGroup())

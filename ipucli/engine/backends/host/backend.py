@@ -20,8 +20,8 @@ from ipucli.engine.backends.host.trainer import HostTrainer
 from ipucli.engine.compat import keep_sums_as_written, start_xla_quietly, tf
 from ipucli.engine.inference import Forward, Output, open_forward
 from ipucli.models.operations import BatchNorm
-from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan, Training
+from ipucli.planning.steps import Batch, Validation
 
 
 class HostBackend:

@@ -15,15 +15,14 @@ from ipucli.checkpoints.file import State
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.hardware import cpu_features, usable_cores
 from ipucli.core.arrays import Array
-from ipucli.core.errors import RunError
-from ipucli.core.findings import Finding
+from ipucli.core.errors import Finding, RunError
 from ipucli.datasets.samples import Images, PictureFiles, Samples, TfRecords
 from ipucli.engine.backends.host.backend import HostBackend
 from ipucli.engine.backends.host.scorer import HostScorer
 from ipucli.engine.backends.interface import AfterExecution, Scorer, Trainer
 from ipucli.engine.inference import Output, output_layers
-from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan, Training
+from ipucli.planning.steps import Batch, Validation
 from ipucli.storage.cache import Shelf, fingerprint
 
 # Told how many of how many images are done, and the seconds since the first ones were.

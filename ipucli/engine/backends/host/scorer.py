@@ -11,16 +11,21 @@ from ipucli.core.arrays import Array
 from ipucli.datasets.samples import Samples
 from ipucli.engine import task
 from ipucli.engine.backends.failures import explaining_failures
-from ipucli.engine.backends.host.forward import ForwardPass, Shortcuts
-from ipucli.engine.backends.host.loops import as_arrays, check_overflows, repeat
+from ipucli.engine.backends.host.forward import (
+    ForwardPass,
+    Shortcuts,
+    as_arrays,
+    check_overflows,
+    repeat,
+)
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.weights import FlatWeights
 from ipucli.engine.data.pipeline import ValidationImages
 from ipucli.engine.data.scaling import as_model_input
 from ipucli.engine.inference import Forward, Output, output_layers
 from ipucli.engine.protocols import NamedTensors, Tensor
-from ipucli.planning.batch import Batch, Validation
 from ipucli.planning.plan import Plan
+from ipucli.planning.steps import Batch, Validation
 
 # A call is short enough to show progress and to stop.
 _IMAGES_PER_CALL, _FLOPS_PER_CALL = 512, 10**11

@@ -10,13 +10,11 @@ import numpy as np
 
 from ipucli.checkpoints.file import State
 from ipucli.cluster.group import ProcessGroup
-from ipucli.core.findings import Finding
+from ipucli.core.errors import Finding
 from ipucli.datasets.samples import Samples
 from ipucli.engine.backends.failures import explaining_failures
-from ipucli.engine.backends.host.forward import Shortcuts
-from ipucli.engine.backends.host.loops import as_arrays, check_overflows, repeat
-from ipucli.engine.backends.host.loss_scale import UPDATES_PER_SAMPLE, GradientSurvey
-from ipucli.engine.backends.host.precision import Precision
+from ipucli.engine.backends.host.forward import Shortcuts, as_arrays, check_overflows, repeat
+from ipucli.engine.backends.host.precision import UPDATES_PER_SAMPLE, GradientSurvey, Precision
 from ipucli.engine.backends.host.update import HostUpdate
 from ipucli.engine.backends.interface import AfterExecution, Execution
 from ipucli.engine.compat import optimiser_rounds, tf

@@ -1,17 +1,34 @@
-"""Opens the SDK's strategy, in whose scope the trainer and the scorer build their models."""
+"""Opens the SDK's strategy, and scores in it through Keras `evaluate`, in one execution."""
 
 from __future__ import annotations
 
 import os
+from functools import cached_property, partial
+from typing import Callable, Mapping
+
+import numpy as np
 
 from ipucli.cluster.group import ProcessGroup
+from ipucli.core.arrays import Array
 from ipucli.datasets.samples import Samples
+from ipucli.engine import task
+from ipucli.engine.backends.failures import explaining_failures
 from ipucli.engine.backends.ipu.environment import executable_cache
-from ipucli.engine.backends.ipu.scorer import IpuScorer
-from ipucli.engine.backends.ipu.setup import open_device
+from ipucli.engine.backends.ipu.setup import (
+    IpuDevice,
+    Outfeed,
+    build_ipu_model,
+    configure_device,
+    open_device,
+)
 from ipucli.engine.backends.ipu.trainer import IpuTrainer
-from ipucli.planning.batch import Validation
+from ipucli.engine.compat import keras
+from ipucli.engine.data.pipeline import ValidationImages
+from ipucli.engine.nn.keras_model import assign, named_weights
+from ipucli.engine.protocols import KerasModel
 from ipucli.planning.plan import Plan, Training
+from ipucli.planning.sdk import validation_phase
+from ipucli.planning.steps import Validation
 
 
 class IpuBackend:
@@ -27,3 +44,38 @@ class IpuBackend:
 
     def scorer(self, validation: Validation, samples: Samples) -> IpuScorer:
         return IpuScorer(self._plan, validation, samples, self._device)
+
+
+class IpuScorer:
+    def __init__(
+        self, plan: Plan, validation: Validation, samples: Samples, device: IpuDevice
+    ) -> None:
+        self._plan, self._device = plan, device
+        self._images = ValidationImages(plan, validation, samples, device.dtype)
+        self._phase = validation_phase(plan, validation)
+
+    def score(
+        self, weights: Mapping[str, Array], progress: Callable[[int], None]
+    ) -> Mapping[str, Array]:
+        plan, phase = self._plan, self._phase
+        with explaining_failures(plan, training=False):
+            data = self._images.for_one_validation()
+            configure_device(plan, phase)
+            with self._device.strategy.scope():
+                model, outfeed = self._model
+                assign(named_weights(model), weights)
+                model.evaluate(data, steps=phase.steps, verbose=0)
+        rows, columns = phase.steps * phase.micro_batch, task.TASKS[plan.dataset.task].columns
+        if self._device.gives_results:
+            return task.named_columns(plan.dataset.task, outfeed.take(rows, len(columns)))
+        return {name: np.full(rows, unseen, np.float32) for name, unseen in columns.items()}
+
+    @cached_property
+    def _model(self) -> tuple[KerasModel, Outfeed]:
+        """Not the trainer's, since a model remembers how many replicas it had."""
+        model = build_ipu_model(self._plan, self._phase)
+        outfeed = Outfeed(partial(task.score_rows, self._plan.dataset.task))
+        # With nothing that depends on the output, the compiler would drop the whole model.
+        metric = outfeed if self._device.has_outfeed else keras.metrics.CategoricalAccuracy()
+        model.compile(metrics=[metric], steps_per_execution=self._phase.steps_per_execution)
+        return model, outfeed

@@ -12,7 +12,7 @@ from ipucli.engine.backends.ipu.sdk import ALSOptimizer, ipu
 from ipucli.engine.compat import keras
 from ipucli.engine.nn.keras_model import weight_name
 from ipucli.engine.nn.keras_optimizer import KerasOptimizer
-from ipucli.engine.nn.statistics import pool_over_replicas
+from ipucli.engine.nn.own_layers import pool_over_replicas
 from ipucli.engine.protocols import Tensor, Variable
 from ipucli.planning import sdk
 from ipucli.planning.plan import Plan, Training

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import atexit
 from functools import reduce
-from typing import Any, ContextManager, NamedTuple, Protocol, Sequence, cast
+from typing import Any, Callable, ContextManager, NamedTuple, Protocol, Sequence, cast
+
+import numpy as np
 
 from ipucli.config.ipu_options import ATTRIBUTES, CONNECTION, SdkEnum
+from ipucli.core.arrays import Array
 from ipucli.engine.backends.ipu.sdk import (
     GradientAccumulationReductionMethod,
     PopDistStrategy,
     ipu,
     popdist,
 )
-from ipucli.engine.compat import keras
+from ipucli.engine.compat import keras, tf
 from ipucli.engine.nn.keras_model import build_model
 from ipucli.engine.nn.operations import DeviceParts
 from ipucli.engine.protocols import KerasLayer, KerasModel, Tensor, Variable
@@ -134,3 +137,24 @@ def _normalise(images: Tensor) -> Tensor:
     means, deviations = IMAGENET_SCALING
     scales = [1 / deviation for deviation in deviations]
     return cast(Tensor, ipu.image_ops.normalise_image(images, list(means), scales, scale=1 / 255))
+
+
+class Outfeed(keras.metrics.Mean):  # type: ignore[misc, name-defined]
+    """Brings each micro batch's results from every replica, where Keras's logs have only one's.
+
+    It is a metric only so that Keras calls it.
+    """
+
+    def __init__(self, measure: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__(name="outfeed", dtype="float32")
+        self._measure = measure
+        self._queue = ipu.ipu_outfeed_queue.IPUOutfeedQueue()
+
+    def update_state(self, y_true: Tensor, y_pred: Tensor, sample_weight: object = None) -> object:
+        values = self._measure(y_true, y_pred)
+        self._queue.enqueue(values)
+        return super().update_state(tf.reduce_mean(values))
+
+    def take(self, *shape: int) -> Array:
+        """All that has arrived, by step and then by replica: the order in which they were fed."""
+        return np.asarray(self._queue.dequeue()).reshape(shape)

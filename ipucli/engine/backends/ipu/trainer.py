@@ -10,15 +10,14 @@ import numpy as np
 from ipucli.checkpoints.file import State
 from ipucli.cluster.group import ProcessGroup
 from ipucli.core.arrays import Array
-from ipucli.core.findings import Finding
+from ipucli.core.errors import Finding
 from ipucli.datasets.samples import Samples
 from ipucli.engine import task
 from ipucli.engine.backends.failures import explaining_failures
 from ipucli.engine.backends.interface import AfterExecution, Execution
 from ipucli.engine.backends.ipu.optimizer import AutomaticLossScaling, IpuOptimizer, for_compiling
-from ipucli.engine.backends.ipu.outfeed import Outfeed
 from ipucli.engine.backends.ipu.sdk import sum_over_replicas
-from ipucli.engine.backends.ipu.setup import IpuDevice, build_ipu_model, configure_device
+from ipucli.engine.backends.ipu.setup import IpuDevice, Outfeed, build_ipu_model, configure_device
 from ipucli.engine.compat import keras
 from ipucli.engine.data.pipeline import training_input
 from ipucli.engine.nn.keras_model import assign, named_weights

@@ -5,23 +5,18 @@ from __future__ import annotations
 import math
 
 from ipucli.cluster.hardware import FEW_CORES
-from ipucli.engine.backends.host.fast import batch_norm, forms
+from ipucli.engine.backends.host.fast import forms
 from ipucli.engine.backends.host.fast.native.chains import kernel_chains
+from ipucli.engine.backends.host.fast.native.functions import KernelWatch
 from ipucli.engine.backends.host.fast.native.library import load_library
-from ipucli.engine.backends.host.fast.native.rounding import KernelWatch
 from ipucli.engine.backends.host.forward import Chain, LayerForm, Shortcuts
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.models import operations as op
 from ipucli.models.graph import Graph
 from ipucli.models.operations import Opaque
 from ipucli.models.token_operations import Attention
-from ipucli.planning.batch import Batch
+from ipucli.planning.steps import Batch
 
-_FORMS: dict[type[op.Operation], LayerForm] = {
-    op.BatchNorm: batch_norm.batch_norm_form,
-    op.Subsample: forms.subsample_form,
-    **dict.fromkeys(forms.FUSED, forms.fused_form),
-}
 # A kernel runs on one core, so kernels want more lanes than TensorFlow's operations do. Each lane
 # has gradients of its own, so a model with more parameters than these gets no more lanes.
 _MOST_KERNEL_LANES, _MOST_PARAMETERS = 8, 30_000_000
@@ -53,7 +48,9 @@ def choose_shortcuts(
 
 
 def _form_of(kind: op.Operation) -> LayerForm | None:
-    return forms.patches_form if forms.cuts_patches(kind) else _FORMS.get(type(kind))
+    if forms.cuts_patches(kind):
+        return forms.patches_form
+    return forms.fused_form if type(kind) in forms.FUSED else None
 
 
 def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts | None:

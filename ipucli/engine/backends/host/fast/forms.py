@@ -9,7 +9,7 @@ import numpy as np
 
 from ipucli.engine.compat import compiled, tf, with_gradient, xla
 from ipucli.engine.nn import token_arithmetic
-from ipucli.engine.nn.operations import OnHost, finish_product, subsample
+from ipucli.engine.nn.operations import OnHost, finish_product
 from ipucli.engine.protocols import Tensor
 from ipucli.models import operations as op
 from ipucli.models import token_operations as tokens
@@ -20,7 +20,6 @@ _NARROW = 16
 _CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
 # Between (image, row, column, channel) and (channel, row, column, image), in either direction.
 _IMAGES_LAST = (3, 1, 2, 0)
-_subsample = compiled(subsample)
 FUSED: dict[type[op.Operation], Callable[..., Tensor]] = {
     tokens.LayerNorm: token_arithmetic.layer_norm,
     tokens.Gelu: token_arithmetic.gelu,
@@ -29,34 +28,11 @@ FUSED: dict[type[op.Operation], Callable[..., Tensor]] = {
 }
 
 
-@compiled
-def _spread(gradient: Tensor, height: int, width: int) -> Tensor:
-    kept = gradient[:, :, None, :, None, : gradient.shape[-1] // 2]
-    spread = tf.pad(kept, [[0, 0], [0, 0], [0, 1], [0, 0], [0, 1], [0, 0]])
-    images, rows, _, columns, _, channels = spread.shape
-    return tf.reshape(spread, [images, 2 * rows, 2 * columns, channels])[:, :height, :width]
-
-
-def subsample_form(
-    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
-) -> list[Tensor]:
-    return [*map(quick_subsample, inputs[0])]
-
-
 def conv_and_pool_form(
     at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
 ) -> list[Tensor]:
     kernel, bias = weights
     return [conv_and_pool(x, kernel, bias, at.rounded) for x in inputs[0]]
-
-
-def quick_subsample(x: Tensor) -> Tensor:
-    """TensorFlow's strided slice moves one value at a time, in both directions."""
-
-    def both(x: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        return _subsample(x), lambda gradient: _spread(gradient, *x.shape[1:3])
-
-    return with_gradient(both, x)
 
 
 def can_join(conv: Layer, readers: list[Layer]) -> bool:

@@ -5,11 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import gc
-import math
 import os
-from threading import Thread
-
-import numpy as np
 
 from ipucli.cluster.hardware import FEW_CORES, usable_cores
 from ipucli.engine.compat import tf
@@ -33,23 +29,5 @@ def tune_whole_process(plan: Plan) -> None:
         is_large = gradient_bytes >= _MALLOC[_MMAP_THRESHOLD] and usable_cores() <= FEW_CORES
         for parameter, value in {**_MALLOC, **(_FOR_LARGE_BLOCKS if is_large else {})}.items():
             mallopt(parameter, value)
-        if is_large:
-            Thread(target=_touch_memory, args=[_activation_bytes(plan)], daemon=True).start()
     if not gc.get_freeze_count():  # TensorFlow's million objects never die, so skip searching them.
         gc.freeze()
-
-
-def _activation_bytes(plan: Plan) -> int:
-    """The least that a micro batch keeps for its backward pass."""
-    graph = plan.graph
-    kept = {layer.inputs[0] for layer in graph.layers if layer.is_trained}
-    return 4 * plan.batch.micro * sum(math.prod(graph.shape_of(name)) for name in kept)
-
-
-def _touch_memory(size: int) -> None:
-    """Fill a block and free it, so that the first update finds its pages ready.
-
-    A page's first use is slow, most of all in a virtual machine, and tracing leaves a core idle.
-    """
-    with contextlib.suppress(MemoryError):
-        np.ones(min(size, _MALLOC[_TRIM_THRESHOLD] - 2 * _MALLOC[_TOP_PAD]), np.uint8)

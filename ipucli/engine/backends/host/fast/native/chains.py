@@ -7,7 +7,7 @@ from functools import partial
 from typing import Callable, Sequence
 
 from ipucli.engine.backends.host.fast.native import functions
-from ipucli.engine.backends.host.fast.native.calls import CHANNEL_STEP
+from ipucli.engine.backends.host.fast.native.functions import CHANNEL_STEP
 from ipucli.engine.backends.host.forward import Chain, LayerForm
 from ipucli.engine.compat import tf
 from ipucli.engine.nn.operations import OnHost, finish_product

@@ -6,11 +6,18 @@ Winograd's rounding is relative to a whole tile, so an output that is exactly 0 
 from __future__ import annotations
 
 import math
-from typing import Sequence
+import struct
+from typing import Any, Sequence, cast
 
-from ipucli.engine.backends.host.fast.native.calls import CHANNEL_STEP, call_kernel
-from ipucli.engine.protocols import Tensor
+from ipucli.engine.backends.host.fast.native.library import load_library
+from ipucli.engine.backends.host.precision import EXPONENTS, OverflowWatch, Precision
+from ipucli.engine.compat import tf
+from ipucli.engine.protocols import NamedTensors, Tensor
 from ipucli.models.operations import NORM_EPSILON
+
+# Kernels take channels in multiples of this, which is the widest vector register's floats.
+CHANNEL_STEP = 16
+_OPERATION = "IpucliKernel"
 
 
 def convolution(x: Tensor, weights: Tensor, stride: int, border: int | None) -> Tensor:
@@ -95,3 +102,88 @@ def attention(x: Tensor, heads: int) -> Tensor:
 
 def gelu(x: Tensor) -> Tensor:
     return call_kernel("gelu", [math.prod(x.shape)], [x], [x.shape], unread=[1])[0]
+
+
+def call_kernel(
+    pair: str,
+    settings: Sequence[float],
+    inputs: Sequence[Tensor],
+    shapes: Sequence[Sequence[int] | None],
+    gradients: int | None = None,
+    unread: Sequence[int] = (),
+) -> list[Tensor]:
+    """Run the forward kernel of `pair`, and return outputs of these `shapes`.
+
+    `settings` are the fields of the kernel's struct. A first shape of None passes the first input
+    on. The backward kernel gives every input a gradient, or only the first `gradients` of them.
+    `unread` numbers the inputs and then outputs that it does not read, so they can be freed early.
+    """
+    fields = [_as_int64(setting) for setting in settings]
+    return _call(f"{pair}_forward", fields, inputs, shapes, gradients or len(inputs), unread)
+
+
+def backward_outputs(output: Tensor) -> list[Tensor]:
+    """The outputs of the backward kernel that reads this output, if one does."""
+    calls = (each for each in cast(Any, output).consumers() if each.type == _OPERATION)
+    return [found for call in calls for found in call.outputs]
+
+
+def _as_int64(setting: float) -> int:
+    """A float travels as the bits of a double."""
+    if isinstance(setting, float):
+        return int(struct.unpack("q", struct.pack("d", setting))[0])
+    return int(setting)
+
+
+def _call(
+    kernel: str,
+    settings: Sequence[int],
+    inputs: Sequence[Tensor],
+    shapes: Sequence[Sequence[int] | None],
+    gradients: int = 0,
+    unread: Sequence[int] = (),
+) -> list[Tensor]:
+    operation = load_library().operation
+    assert operation, "kernels are chosen only once they are loaded"
+    flat = [n for shape in shapes for n in ((-1,) if shape is None else (len(shape), *shape))]
+    outputs = operation(inputs, kernel, settings, flat, gradients, unread, len(shapes), name=kernel)
+    for output, shape in zip(outputs, shapes):
+        output.set_shape(inputs[0].shape if shape is None else shape)
+    return outputs
+
+
+def _gradient(call: Any, *upstream: Tensor) -> list[Tensor | None]:
+    kernel = tf.compat.as_str(call.get_attr("kernel")).replace("_forward", "_backward")
+    shapes = [x.shape for x in call.inputs[: call.get_attr("gradients")]]
+    inputs = [*call.inputs, *call.outputs, *upstream]
+    for place in call.get_attr("unread"):
+        inputs[place] = upstream[0]
+    found = _call(kernel, call.get_attr("settings"), inputs, shapes)
+    return [*found, *[None] * (len(call.inputs) - len(found))]
+
+
+tf.RegisterGradient(_OPERATION)(_gradient)
+
+
+class KernelWatch(OverflowWatch):
+    """For fp16 that is emulated without traps."""
+
+    def __init__(self, precision: Precision, is_sampled: Tensor | None = None) -> None:
+        super().__init__(precision, is_sampled)
+        self._flag = tf.cast(False if is_sampled is None else is_sampled, tf.float32)
+        self._zeros = tf.zeros([EXPONENTS])
+        self._counts: list[Tensor] = []
+
+    def rounded(self, x: Tensor, layer: str) -> Tensor:
+        settings = (math.prod(x.shape), self._precision.nanoo)
+        inputs, shapes = [x, self._zeros, self._flag], [x.shape, [EXPONENTS]]
+        rounded, counts = call_kernel("round", settings, inputs, shapes, gradients=2, unread=[0, 3])
+        self._counts.append(counts)
+        return rounded
+
+    def seen(self) -> NamedTensors:
+        backward = [found[1] for counts in self._counts if (found := backward_outputs(counts))]
+        if not backward:
+            return {}
+        histograms = [tf.reduce_sum(tf.stack(each), 0) for each in (backward, self._counts)]
+        return {"exponents": tf.stack(histograms)}

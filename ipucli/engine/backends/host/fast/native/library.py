@@ -16,7 +16,7 @@ from typing import Callable, List, NamedTuple
 from ipucli.engine.compat import tf
 from ipucli.engine.protocols import Tensor
 from ipucli.storage.cache import cached_file, fingerprint, temporary_file
-from ipucli.system.compiler import compiler_command
+from ipucli.system.installation import compiler_command
 
 KernelOperation = Callable[..., List[Tensor]]
 

@@ -1,13 +1,32 @@
-"""The norm layers that Keras 2.6 lacks."""
+"""The layers that Keras 2.6 lacks, and the pooling of their batch statistics."""
 
 from __future__ import annotations
 
 import math
-from typing import Callable, Sequence
+from typing import Callable, Mapping, Sequence
 
+import numpy as np
+
+from ipucli.core.arrays import Array
 from ipucli.engine.compat import LayerBase, tf, with_gradient
 from ipucli.engine.protocols import Tensor, Variable
-from ipucli.models.operations import NORM_EPSILON
+from ipucli.models.operations import NORM_EPSILON, Operation
+from ipucli.planning.plan import Plan
+
+
+class FunctionLayer(LayerBase):  # type: ignore[misc]
+    """Weights start at zero here; their real first values are assigned from outside."""
+
+    def __init__(self, kind: Operation, function: Callable[..., Tensor], name: str) -> None:
+        super().__init__(name=name)
+        self._kind, self._function = kind, function
+
+    def build(self, shape: Sequence[int]) -> None:
+        described = self._kind.weights(tuple(shape[1:]))
+        self._own = [self.add_weight(w.name, w.shape, initializer="zeros") for w in described]
+
+    def call(self, inputs: Tensor) -> Tensor:
+        return self._function(self._kind, inputs, *map(tf.convert_to_tensor, self._own))
 
 
 class _Norm(LayerBase):  # type: ignore[misc]
@@ -93,3 +112,35 @@ def strided_group_norm(groups: int, inputs: Tensor, gamma: Tensor, beta: Tensor)
     mean, variance = tf.nn.moments(grouped, [1], keepdims=True)
     normalised = (grouped - mean) * tf.math.rsqrt(variance + NORM_EPSILON)
     return tf.reshape(normalised, [-1, *shape]) * gamma + beta
+
+
+def pool_over_replicas(
+    plan: Plan, handed: Mapping[str, Tensor], replica_mean: Callable[[Tensor], Tensor]
+) -> dict[str, Tensor]:
+    """Each replica's `handed` statistics, pooled into those of all replicas together."""
+    pooled: dict[str, Tensor] = {}
+    for layer in plan.graph.moving_moments:
+        if layer.operation.by_optimizer:
+            own = (handed[layer.mean], handed[layer.variance])
+            values = plan.batch.micro * layer.values_per_image
+            pooled[layer.mean], pooled[layer.variance] = pool(
+                *own, values, plan.batch.replicas, replica_mean
+            )
+    return pooled
+
+
+def pool(
+    mean: Tensor,
+    variance: Tensor,
+    each: int | Array,
+    batches: int,
+    average: Callable[[Tensor], Tensor],
+) -> tuple[Tensor, Tensor]:
+    """The statistics of several batches together, from those of `each` values of each one.
+
+    The variance is E[variance + (mean - pooled mean)^2]. That holds for biased variances, so
+    Bessel's correction is taken off before and put back after.
+    """
+    pooled, total = average(mean), each * batches
+    spread = variance * ((each - 1) / each) + tf.square(mean - pooled)
+    return pooled, average(spread) * (total / np.maximum(total - 1, 1))
