@@ -31,7 +31,7 @@ class TableFormat(str, Enum):
     CSV = "csv"
 
 
-BEST = typer.Option(False, "--best", help="Take the run's best checkpoint, and not its last.")
+BEST = typer.Option(False, "--best", help="Take the run's best checkpoint, as early stopping does.")
 FORMAT = typer.Option(Format.TEXT, "--format", help="json prints one object a line.")
 ALL = typer.Option(False, "--all", help="Take every entry of the config file.")
 STRICT = typer.Option(False, "--strict", help="Fail on warnings too.")

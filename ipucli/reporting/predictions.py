@@ -14,6 +14,7 @@ from ipucli.core.errors import UsageError
 from ipucli.core.text import csv_row
 from ipucli.datasets.catalogue import Dataset
 from ipucli.datasets.samples import Samples
+from ipucli.runs.files import CONFIG_FILE, PICTURES_FILE
 from ipucli.storage.atomic import write_output
 
 _Z_95 = 1.959964
@@ -85,9 +86,10 @@ def write_predictions(path: Path, rows: Iterable[PredictionRow]) -> None:
 def check_csv_place(path: Path) -> None:
     if not path.parent.is_dir():
         raise UsageError(f"predictions: there is no folder {path.parent}", "make it first")
-    if path.is_dir() or path.suffix in (".h5", ".yml", ".yaml", ".jsonl"):
+    is_runs_table = path.name == PICTURES_FILE and path.with_name(CONFIG_FILE).exists()
+    if path.is_dir() or path.suffix in (".h5", ".yml", ".yaml", ".jsonl") or is_runs_table:
         message = f"predictions: {path} is no place for a CSV, which would replace it"
-        raise UsageError(message, "name a file that ends in .csv")
+        raise UsageError(message, "name a new file that ends in .csv")
 
 
 class ClassQuality(NamedTuple):

@@ -22,6 +22,7 @@ from ipucli.models.pretrained.hub import describe
 from ipucli.planning.plan import Plan
 from ipucli.runs.files import CONFIG_FILE, PICTURES_FILE, SWEEP_FILE, read_config_file
 from ipucli.runs.mirror import Mirror, local_folder
+from ipucli.runs.retention import choose_checkpoint
 from ipucli.storage.atomic import replace_file, writing
 from ipucli.storage.cache import OnProgress
 
@@ -182,6 +183,14 @@ def seen_before_resuming(plan: Plan, own: OwnPictures) -> SeenPictures:
         seen = format_1.redrawn_table(own, stored)
     is_as_it_was = all(stored.value(name) == config.value(name) for name in _SPLIT_OPTIONS)
     return seen if is_as_it_was else seen._replace(table=())
+
+
+def seen_by_initial_weights(plan: Plan, own: OwnPictures, path: Path) -> SeenPictures:
+    """Those of these pictures that the weights of `init-from`, at `path`, have seen."""
+    seen = _digests_in(choose_checkpoint(path)[0].path)
+    splits = own.parts if plan.config.validation else [Split.TRAIN]
+    here = {picture.digest for split in splits for picture in own.rows(split)}
+    return SeenPictures(seen.trained & here, seen.validates)
 
 
 def _digests_in(checkpoint: Path) -> SeenPictures:

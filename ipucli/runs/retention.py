@@ -61,7 +61,7 @@ def notes_on_best(scored: Sequence[ScoredCheckpoint]) -> list[Finding]:
         return []
     message = "these are scores on the test pictures, so the latest counts as the best"
     hint = "to choose among checkpoints, train with validations-per-epoch: 1"
-    return [Finding("test-chooses-nothing", Severity.NOTE, message, hint)]
+    return [Finding("test-as-validation", Severity.NOTE, message, hint)]
 
 
 def _notes_on_early_stopping(chosen: ScoredCheckpoint, last: ScoredCheckpoint) -> list[Finding]:

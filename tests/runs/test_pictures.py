@@ -101,6 +101,21 @@ def test_a_forced_resume_holds_out_nothing_that_it_trained_on():
     assert trained.isdisjoint(row["digest"] for row in table("validation"))
 
 
+def test_a_run_holds_out_nothing_that_its_initial_weights_were_trained_on():
+    write_pets("data")
+    train(checkpoint_output_dir="first")
+    train(init_from="first", split_seed=9)
+    assert scored() == scored("first")
+
+
+def test_predictions_do_not_replace_the_runs_table():
+    write_pets("data")
+    train()
+    with pytest.raises(api.IpucliError, match="would replace it"):
+        api.evaluate("run", predictions="run/pictures.csv")
+    assert len(table("validation")) == 4
+
+
 @settings(max_examples=25)
 @given(
     st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 30), st.integers(0, 20)), max_size=30),

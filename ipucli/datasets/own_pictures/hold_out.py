@@ -227,7 +227,7 @@ def _nothing_to_validate_on(own: OwnPictures, earlier: SeenPictures) -> MachineE
         message += ", and the test pictures may not steer the run"
         hint = "add a val/, raise validation-split, or set validations-per-epoch: 0"
     if earlier.trained:
-        message += ": the run has trained on them all"
+        message += ": the weights have been trained on them all"
     elif own.grouped_by and own.dataset.validation_split != 0:
         message += f": by {own.grouped_by}, each class has only one group"
         hint = "add other groups, or set group-column: none and group-pattern: null"

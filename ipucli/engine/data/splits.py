@@ -23,7 +23,7 @@ from ipucli.datasets.samples import Samples, SplitContents, TfRecords
 from ipucli.datasets.summary import DataSummary, data_findings, summarise
 from ipucli.datasets.tfrecord_reader import check_every_tfrecord
 from ipucli.planning.plan import Plan
-from ipucli.runs.config import seen_before_resuming, seen_by_checkpoint
+from ipucli.runs.config import seen_before_resuming, seen_by_checkpoint, seen_by_initial_weights
 from ipucli.storage.cache import OnProgress, silently
 from ipucli.storage.remote import on_this_machine
 
@@ -119,6 +119,9 @@ def _divided(plan: Plan, own: OwnPictures, scoring: Scoring | None) -> tuple[Spl
     if config.training:
         steers = bool(config.validations_per_epoch or others)
         earlier = seen_before_resuming(plan, own)
+        if config.init_from and not earlier.trained:
+            with contextlib.suppress(CheckError):  # Loading the weights says what is wrong.
+                earlier = seen_by_initial_weights(plan, own, local_path(config.init_from, plan))
         return split_for_training(own, earlier, validates=config.validation, steers=steers)
     if others and not scoring:
         with contextlib.suppress(CheckError):  # The check of the weights says what is wrong.

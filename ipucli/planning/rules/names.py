@@ -51,7 +51,7 @@ DISK_RULES = {
     "damaged-checkpoint": (_WARNING, "`resume` passes over a checkpoint that is not whole."),
     "not-the-best": (_NOTE, "A run's last checkpoint is used, and an earlier one scored better."),
     "early-stopping-chose": (_NOTE, "A run's best checkpoint is used, and not its last."),
-    "test-chooses-nothing": (_NOTE, "A run has only test scores, so its last counts as its best."),
+    "test-as-validation": (_NOTE, "A run has only test scores, so its last counts as its best."),
     "hold-out-unrecorded": (_WARNING, "A checkpoint is too old to say which pictures it saw."),
     "scores-not-recorded": (_WARNING, "`eval --all` cannot add its scores to the run."),
     "initial-weights": (_NOTE, "What `init-from` loaded, left and skipped. If few, a warning."),

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 
 from ipucli import api
@@ -71,7 +72,7 @@ def test_a_presets_calls(device, monkeypatch, name):
     told, plan = PRESETS[name], plan_of(name, seed=7)
     device.computes = False
     monkeypatch.setattr(ipu_backend, "assign", lambda *_: None)
-    monkeypatch.setattr(trainer.Outfeed, "take", lambda *_: None)
+    monkeypatch.setattr(trainer.Outfeed, "take", lambda _, rows, columns: np.zeros((rows, columns)))
     images = synthetic(plan.dataset._replace(train_size=2), Split.TRAIN)
     backend = open_backend(plan, ProcessGroup())
     images = images._replace(size=plan.dataset.train_size)
