@@ -17,8 +17,8 @@ from ipucli.planning.records import comparison, plan_record
 
 from .command import config_flags
 from .render.console import err, out
-from .render.layouts import NamedPlan
 from .render.plan import View, show_all_findings, show_plans
+from .render.several_plans import NamedPlan
 from .shared import (
     ALL,
     CHECK_DATA,
@@ -172,7 +172,7 @@ def _write_files(
         copy_changes(verdict.resolved, config_file, name, f"Planned from {verdict.source}.")
         show_written(err, config_file, name, verdict.config.plugin)
     if picture:
-        from .render.pictures import draw_plan
+        from .render.plots import draw_plan
 
         draw_plan(verdict.source, plan, picture)
         err.say(f"Wrote {picture}")

@@ -21,7 +21,7 @@ from .command import config_flags
 from .output import is_read
 from .render.console import err, out
 from .render.findings import Report, show_findings
-from .render.pictures import PICTURES
+from .render.plots import PICTURES
 from .render.schedule import Axes, Line, draw_plot, in_words, rates_as_csv, show_plot
 from .shared import ALL, CHECK_DATA, IGNORE, POPRUN, STRICT, TableFormat, verdicts
 

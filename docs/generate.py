@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Iterator
 
 from ipucli.commands.render.help import describe
-from ipucli.commands.shells.scripts import FILE_NAMES, script
+from ipucli.commands.shells.scripts import script
 
 from ipucli.config.files import preset_paths, preset_purpose
 from ipucli.config.option import Heading
@@ -17,6 +17,7 @@ from ipucli.planning.rules import ALL_RULES
 from ipucli.planning.rules.names import DISK_RULES, READING_RULES
 
 _NOTICE = "<!-- Written by `make docs`. Edit the code, not this page. -->\n"
+FILE_NAMES = {"bash": "ipucli.bash", "zsh": "_ipucli", "fish": "ipucli.fish"}
 
 
 def options_page() -> Iterator[str]:

@@ -22,7 +22,7 @@ from ipucli.config.points import points_of
 from ipucli.config.resolve import Resolver
 from ipucli.core.errors import ConfigError, InputError, IpucliError, UsageError
 from ipucli.core.kinds import Choice
-from ipucli.models.network import Network
+from ipucli.models.builder import Network
 from ipucli.planning.plan_answer import Question, answer_question
 from ipucli.planning.planner import Verdict, preview
 from ipucli.planning.records import grid_record, plan_record, validate_record

@@ -14,8 +14,7 @@ from ipucli.runs.comparison import Ranking, RunHistory
 from ipucli.runs.metrics import EvalRecord, TrainRecord
 
 from .console import Terminal, visible
-from .pictures import COLOURS, new_figure, save
-from .terminal_plot import STYLES, TerminalPlot
+from .plots import COLOURS, STYLES, TerminalPlot, new_figure, save
 
 Columns = Mapping[str, List[str]]
 _FIGURES = ("Best", "Last", "Loss", "Time", "State")
@@ -52,6 +51,9 @@ def show_ranking(terminal: Terminal, ranking: Ranking) -> None:
         _list_options(terminal, others, [""] * len(runs) if "Run" in shown else names)
     if len({(run.options["dataset"], run.best.samples) for run in runs if run.best}) > 1:
         terminal.hang("note: ", "bold blue", "these runs were not all scored on the same images")
+    if len(runs) > 1 and any(run.best.is_test for run in runs if run.best):
+        message = "test pictures gave scores here, so choosing by them flatters the winner"
+        terminal.hang("note: ", "bold blue", f"{message}; train with validation-split: 0.1")
 
 
 def _width(columns: Columns) -> int:

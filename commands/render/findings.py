@@ -15,7 +15,7 @@ from ipucli.core.text import count, decode
 from ipucli.planning.planner import Verdict
 
 from .console import Terminal, err, visible
-from .data import data_rows
+from .summary import data_rows
 
 if TYPE_CHECKING:
     from ipucli.planning.planner import Verdict

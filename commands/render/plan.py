@@ -13,7 +13,7 @@ from ipucli.planning.plan import Plan
 from ipucli.planning.plan_answer import Answer
 from ipucli.planning.sdk import Phase, sdk_settings
 
-from . import layouts, pipeline
+from . import pipeline, several_plans
 from .console import Terminal, out
 from .findings import Report, gist, show_findings
 from .summary import LABEL_WIDTH, show_row, show_summary
@@ -23,7 +23,7 @@ class View(NamedTuple):
     strict: bool
     sdk: bool
     layers: bool
-    other: layouts.NamedPlan | None
+    other: several_plans.NamedPlan | None
 
 
 def show_plans(answers: Sequence[Answer], view: View) -> None:
@@ -32,7 +32,7 @@ def show_plans(answers: Sequence[Answer], view: View) -> None:
     if first.verdict.resolved.point and not (
         view.sdk or view.layers or view.other or first.layouts
     ):
-        from .grid import show_grid
+        from .several_plans import show_grid
 
         show_grid(out, answers)
         if any(answer.verdict.findings for answer in answers):
@@ -64,11 +64,13 @@ def _show_plan(answer: Answer, view: View) -> None:
     findings = verdict.findings
     if plan := verdict.plan:
         if view.other:
-            layouts.show_comparison(out, layouts.NamedPlan(verdict.source, plan), view.other)
+            several_plans.show_comparison(
+                out, several_plans.NamedPlan(verdict.source, plan), view.other
+            )
         elif view.layers:
             pipeline.show_layers(out, plan)
         elif answer.layouts:
-            layouts.show_layouts(out, answer.before, answer.layouts)
+            several_plans.show_layouts(out, answer.before, answer.layouts)
             _show_launch(answer, f"Row {answer.question.row or 1}")
         else:
             _show_whole(answer, plan)

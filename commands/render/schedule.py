@@ -12,8 +12,7 @@ from ipucli.runs.metrics import TrainRecord
 from ipucli.schedules.curve import outline
 
 from .console import Terminal, visible
-from .pictures import COLOURS, new_figure, save
-from .terminal_plot import TerminalPlot
+from .plots import COLOURS, TerminalPlot, new_figure, save
 
 _HEIGHT = 17
 _MOST_MARKS = 200

@@ -1,4 +1,4 @@
-"""A Plan in words. `train` opens with the same rows that `plan` prints."""
+"""A Plan and its data in words. `train` opens with the same rows that `plan` prints."""
 
 from __future__ import annotations
 
@@ -13,19 +13,17 @@ from ipucli.planning.plan import Plan, Training
 from ipucli.planning.steps import Steps
 
 from .console import Terminal
-from .data import data_rows
 
 if TYPE_CHECKING:
     from ipucli.datasets.summary import DataSummary
-
 Row = Tuple[str, str]
-
 LABEL_WIDTH = 12
 _RECIPE = (
     "classifier-epochs", "first-layer-rate", "decay-kernels-only", "clip-gradient-norm",
     "ema-decay", "stochastic-depth", "balance-classes", "class-weights", "trivial-augment",
     "random-erasing", "mixup", "cutmix", "early-stopping", "bfloat16",
 )  # fmt: skip
+_MOST_CLASSES = 20
 
 
 def show_summary(terminal: Terminal, source: str, plan: Plan, data: DataSummary | None) -> None:
@@ -179,3 +177,29 @@ def _validation(plan: Plan) -> Iterator[Row]:
         yield "", f"batch {validation.batch}"
     if plan.training and (period := plan.training.steps.updates_per_validation):
         yield "", f"{_every(period, plan.training.steps)}, and at the end"
+
+
+def data_rows(data: DataSummary) -> Iterator[tuple[str, str]]:
+    for number, (split, (where, size, _)) in enumerate(data.splits.items()):
+        yield "" if number else "Read", f"{count(size, f'{split.value} image')} {where}"
+    counts = [each.per_class for each in data.splits.values() if each.per_class]
+    if counts:
+        yield "Classes", _classes(data.class_names, [*zip(*counts)])
+    if data.groups:
+        yield "Groups", data.groups
+    skipped = [f"{count(len(data.skipped), 'file')} that cannot be read"] * bool(data.skipped)
+    if data.ignored:
+        skipped.append(f"{count(len(data.ignored), 'file')} of other kinds, as {data.ignored[0]}")
+    if skipped:
+        yield "Skipped", "; ".join(skipped)
+
+
+def _classes(names: tuple[str, ...], counts: list[tuple[int, ...]]) -> str:
+    """Each class with its images in each split, as in cat 20+5."""
+    if names and len(counts) <= _MOST_CLASSES:
+        shown = ("+".join(f"{size:,}" for size in sizes) for sizes in counts)
+        return ", ".join(f"{name} ({sizes})" for name, sizes in zip(names, shown))
+    totals = [*map(sum, counts)]
+    span = f"{min(totals):,} to {max(totals):,}" if min(totals) < max(totals) else f"{totals[0]:,}"
+    examples = f", from {names[0]} to {names[-1]}" if names else ""
+    return f"{len(counts):,} of {span} images each{examples}"

@@ -14,7 +14,6 @@ from ipucli.config.option import Use
 from .grammar import ANYTHING, CONFIGS, FILES, LAYERS, Command, Flag, commands, option_flags
 
 _NOTICE = "# Written by `ipucli completion`. Edit the code, not this file.\n"
-FILE_NAMES = {"bash": "ipucli.bash", "zsh": "_ipucli", "fish": "ipucli.fish"}
 
 
 def script(shell: str) -> str:

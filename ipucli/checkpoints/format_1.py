@@ -61,7 +61,7 @@ def redrawn_table(own: OwnPictures, config: Config) -> SeenPictures:
 
 
 def seen_pictures(
-    own: OwnPictures, config: Config, data: str, sample: frozenset[str]
+    own: OwnPictures, config: Config, data: str, sample: frozenset[str], *, resumes: bool
 ) -> SeenPictures:
     """Draw the run's table again, and hold it against its fingerprint `data`, or else its size."""
     from ipucli.datasets.own_pictures.hold_out import SeenPictures
@@ -69,22 +69,24 @@ def seen_pictures(
 
     if not config.train_size or config.dataset != "folder" or config.synthetic_data:
         return SeenPictures()
+    message = "the checkpoint does not list its pictures, so its hold-out is drawn again"
+    hint = "the score is fair only if no picture has been moved or renamed since"
+    doubts = [Finding("hold-out-unrecorded", Severity.WARNING, message, hint)]
     as_trained = own.dataset._replace(columns=ColumnChoices())
-    for folder in (Path(config.dataset_path), own.folder):
+    for folder in (Path(config.dataset_path), own.folder)[resumes:]:
         with contextlib.suppress(MachineError):
             seen = redrawn_table(then := OwnPictures(as_trained, folder, own.progress), config)
             rows = [picture for picture in seen.table if picture.split is Split.TRAIN]
+            is_drawn = then.parts.keys() == {Split.TRAIN}
             if data and data == then.contents(rows, Split.TRAIN, held_out=False).fingerprint:
                 return seen
-            if not data and len(rows) == config.train_size:
-                message = (
-                    "the checkpoint does not list its pictures, so its hold-out is drawn again"
-                )
-                hint = "the score is fair only if no picture has been moved or renamed since"
-                doubt = Finding("hold-out-unrecorded", Severity.WARNING, message, hint)
-                return seen._replace(doubts=[doubt] * (then.parts.keys() == {Split.TRAIN}))
+            if (not data and len(rows) == config.train_size) or (resumes and not is_drawn):
+                return seen._replace(doubts=doubts * is_drawn)
+    is_whole = 0 < len(sample) < _SAMPLE_SIZE
+    if resumes and not is_whole:
+        return SeenPictures(sample, doubts=doubts)
     seen, is_same_place = SeenPictures(sample), own.folder.absolute() == Path(config.dataset_path)
-    is_unknown = own.parts.keys() == {Split.TRAIN} and len(sample) in (0, _SAMPLE_SIZE)
+    is_unknown = own.parts.keys() == {Split.TRAIN} and not is_whole
     if is_unknown and (is_same_place or seen.are_mostly_among(own.rows(Split.TRAIN))):
         message = f"{own.folder} has changed, and the checkpoint does not list what it held out"
         raise CheckError(message, "put the pictures back, or score others with --dataset-path")

@@ -236,7 +236,7 @@ def fit(picture: Image.Image, how: Preparation) -> Array:
 
 
 def describe_preparation(how: Preparation) -> dict[str, object]:
-    """All that `prepare` does, for a program without ipucli. docs/using.md explains each key."""
+    """What `prepare` does to an upright picture, for other programs. See docs/using.md."""
 
     def resizing(each: Preparation) -> dict[str, object]:
         return {"mode": _mode(each), "side": each.side, **each.resizing._asdict()}

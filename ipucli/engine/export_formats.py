@@ -34,7 +34,7 @@ def write_saved_model(model: TrainedModel, description: Mapping[str, str], path:
 
 
 def write_onnx(model: TrainedModel, description: Mapping[str, str], path: Path) -> Reloaded:
-    from ipucli.engine.onnx.model import classifier_in_onnx
+    from ipucli.engine.onnx_model import classifier_in_onnx
 
     path.write_bytes(classifier_in_onnx(model.plan, model.weights, description))
     return OnnxFunction(path.read_bytes())

@@ -161,7 +161,7 @@ class OnnxForward:
         self._function: OnnxFunction | None = None
 
     def load(self, weights: Mapping[str, Array]) -> None:
-        from ipucli.engine.onnx.model import graph_in_onnx
+        from ipucli.engine.onnx_model import graph_in_onnx
 
         graph, dataset = output_layers(self._plan.graph, self._output), self._plan.dataset
         activation = dataset.task.activation if self._output is Output.PROBABILITIES else None

@@ -14,8 +14,7 @@ from ipucli.config.resolve import Resolved
 from ipucli.datasets.catalogue import ColumnChoices, Dataset, Storage
 from ipucli.models.builder import NormChoice
 from ipucli.models.catalogue import Model, build_graph
-from ipucli.models.fine_tuning import first_trained_layer, for_training
-from ipucli.models.graph import Graph
+from ipucli.models.graph import Graph, first_trained_layer, for_training
 from ipucli.models.operations import Opaque, Preprocess
 from ipucli.models.preparation import IMAGENET_SCALING
 from ipucli.optimizers.catalogue import slot_names

@@ -1,33 +1,26 @@
-"""What a run's folder holds of its config and its pictures, so that `--resume` needs no other."""
+"""The config that a run's or a sweep's folder holds, so that `--resume` needs no other."""
 
 from __future__ import annotations
 
 import contextlib
 from pathlib import Path
 
-from ipucli.checkpoints import format_1
-from ipucli.checkpoints.config import stored_config, stored_layer, stored_values
-from ipucli.checkpoints.file import read_pictures
-from ipucli.checkpoints.lookup import Checkpoint, every_copy, open_checkpoint
+from ipucli.checkpoints.config import stored_layer, stored_values
+from ipucli.checkpoints.lookup import every_copy, open_checkpoint
 from ipucli.config.points import grid_yaml, points_of
 from ipucli.config.resolve import Point, Resolved, Resolver
-from ipucli.core.errors import CheckError, DamageError, read_bytes
+from ipucli.core.errors import CheckError
 from ipucli.core.kinds import is_url, literal_path
 from ipucli.core.text import listing
-from ipucli.datasets.catalogue import Split
-from ipucli.datasets.own_pictures.hold_out import SeenPictures
-from ipucli.datasets.own_pictures.table import OwnPictures, table_from_csv
 from ipucli.models.pretrained import hub
 from ipucli.models.pretrained.hub import describe
 from ipucli.planning.plan import Plan
-from ipucli.runs.files import CONFIG_FILE, PICTURES_FILE, SWEEP_FILE, read_config_file
+from ipucli.runs.files import CONFIG_FILE, SWEEP_FILE, read_config_file
 from ipucli.runs.mirror import Mirror, local_folder
-from ipucli.runs.retention import choose_checkpoint
 from ipucli.storage.atomic import replace_file, writing
 from ipucli.storage.cache import OnProgress
 
 _HEADING = b"# The config of this sweep, written by ipucli.\n"
-_SPLIT_OPTIONS = ("validation-split", "split-seed", "label-column", "group-column", "group-pattern")
 
 
 def is_sweep_folder(path: Path) -> bool:
@@ -148,52 +141,3 @@ def stored_seed(folder: Path) -> int | None:
     if saved:
         return saved[-1].seed
     return read_config_file(folder / CONFIG_FILE).config.seed  # Its checkpoints may be at a URL.
-
-
-def seen_by_checkpoint(checkpoint: Checkpoint, own: OwnPictures) -> SeenPictures:
-    """`own` are the pictures that are to be scored."""
-    if not (header := checkpoint.header):
-        return SeenPictures()
-    seen = _digests_in(checkpoint.path)
-    if header.version > 1:
-        return seen
-    config = stored_config(checkpoint).config
-    return format_1.seen_pictures(own, config, header.memo.data, seen.trained)
-
-
-def seen_before_resuming(plan: Plan, own: OwnPictures) -> SeenPictures:
-    """What the earlier part of the run saw. Its table holds only while the options do."""
-    config = plan.config
-    if not (config.resume and (place := config.checkpoint_output_dir)):
-        return SeenPictures()
-    folder, newest = local_folder(place), None
-    for path in (each.path for each in every_copy(folder)[::-1] if each.is_as_written):
-        with contextlib.suppress(DamageError):
-            newest, seen = open_checkpoint(path), _digests_in(path)
-            break
-    # The checkpoint may still be at the run's URL, or on another process's machine.
-    is_elsewhere = (is_url(place) or plan.launch.instances > 1) and (folder / CONFIG_FILE).exists()
-    if not (newest or is_elsewhere):
-        return SeenPictures()
-    stored = (stored_config(newest) if newest else read_config_file(folder / CONFIG_FILE)).config
-    if (folder / PICTURES_FILE).is_file():
-        table = table_from_csv(read_bytes(folder / PICTURES_FILE))
-        seen = SeenPictures.of(table, seen.trained if newest else ())
-    elif not (newest and newest.header and newest.header.version > 1):
-        seen = format_1.redrawn_table(own, stored)
-    is_as_it_was = all(stored.value(name) == config.value(name) for name in _SPLIT_OPTIONS)
-    return seen if is_as_it_was else seen._replace(table=())
-
-
-def seen_by_initial_weights(plan: Plan, own: OwnPictures, path: Path) -> SeenPictures:
-    """Those of these pictures that the weights of `init-from`, at `path`, have seen."""
-    seen = _digests_in(choose_checkpoint(path)[0].path)
-    splits = own.parts if plan.config.validation else [Split.TRAIN]
-    here = {picture.digest for split in splits for picture in own.rows(split)}
-    return SeenPictures(seen.trained & here, seen.validates)
-
-
-def _digests_in(checkpoint: Path) -> SeenPictures:
-    found = read_pictures(checkpoint)
-    trained, validates = (found.get(s.value, frozenset()) for s in (Split.TRAIN, Split.VALIDATION))
-    return SeenPictures(trained, validates)

@@ -125,8 +125,8 @@ def _open_mirror(
     if not config.resume:
         mirror.check_unused()
     elif is_writer:
-        needs_all = config.keep_checkpoint_max or config.checkpoint_input_dir or config.clean_dir
-        mirror.fetch(everything=bool(needs_all))
+        needs_best = config.keep_checkpoint_max or config.early_stopping
+        mirror.fetch(everything=bool(needs_best or config.checkpoint_input_dir or config.clean_dir))
     if group.rank == 0:
         mirror.claim()
     return mirror if group.rank == 0 or config.ckpt_all_instances else None

@@ -8,8 +8,7 @@ from __future__ import annotations
 import math
 from typing import Any, Callable
 
-from ipucli.schedules.curve import Curve, Horizon
-from ipucli.schedules.plateau import Plateau
+from ipucli.schedules.curve import Curve, Horizon, Plateau
 
 
 def step(run: Horizon, lr: float, step_size: int, gamma: float, **_: object) -> Curve:

@@ -50,6 +50,8 @@ KINDS = {
 }
 # What this process may still write before it looks at the cache's size again.
 _unchecked_room = 0.0
+# What this process was told to read by its path, which it must not delete to make room.
+_handed_out: set[Path | None] = set()
 
 
 def silently(activity: str, done: int, total: int) -> None:
@@ -57,6 +59,7 @@ def silently(activity: str, done: int, total: int) -> None:
 
 
 def fingerprint(*parts: object) -> str:
+    """It must never change, since checkpoints hold it and hold-outs are drawn by it."""
     return _checksum(repr(parts).encode(errors="backslashreplace"))
 
 
@@ -73,6 +76,7 @@ def cached(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
 def cached_file(kind: str, key: str, make: Callable[[], bytes], name: str) -> Path:
     """For what is read by its path. The file's name ends with `name`."""
     content, path = _entry(kind, key, make, f"-{name}")
+    _handed_out.add(path)
     return path or temporary_file(content, name)
 
 
@@ -220,7 +224,8 @@ def _make_room(size: int) -> None:
     limit = size_limit()
     files = [each for kind in KINDS if KINDS[kind].limited for each in _every_file(kind)]
     room = limit - size - sum(about.st_size for _, about in files)
-    for path, about in sorted(files, key=lambda each: each[1].st_mtime):
+    spare = (each for each in files if each[0] not in _handed_out)
+    for path, about in sorted(spare, key=lambda each: each[1].st_mtime):
         if room >= 0:
             break
         with contextlib.suppress(OSError):

@@ -123,7 +123,7 @@ def test_the_fourth_channel_survives_the_graph_optimiser():
 )
 def test_onnx_computes_what_the_keras_layer_does(kind):
     from ipucli.engine.inference import OnnxFunction
-    from ipucli.engine.onnx.model import graph_in_onnx
+    from ipucli.engine.onnx_model import graph_in_onnx
 
     random = np.random.RandomState(0)
     for plan in map(plan_with, examples(kind)):

@@ -108,6 +108,64 @@ def test_a_run_holds_out_nothing_that_its_initial_weights_were_trained_on():
     assert scored() == scored("first")
 
 
+@pytest.mark.parametrize("suffix", [".ppm", ".png"])
+def test_pictures_that_were_saved_again_keep_their_side(suffix):
+    write_pets("data")
+    train()
+    before = [Path(name).stem for name in scored()]
+    for path in sorted(Path("data").glob("*/*")):
+        picture = Image.open(path).resize((9, 9))
+        path.unlink()
+        picture.save(path.with_suffix(suffix))
+    assert [Path(name).stem for name in scored()] == before
+
+
+def test_eval_doubts_pictures_that_have_all_changed(cli):
+    write_pets("data")
+    train()
+    shutil.rmtree("data")
+    write_pets("data", first=100)
+    done = cli("eval", "run")
+    assert "hold-out-unrecorded" in done.stdout + done.stderr
+
+
+def test_a_table_that_a_spreadsheet_has_spoilt_does_not_end_a_resumed_run():
+    write_pets("data")
+    train()
+    held, file = table("validation"), Path("run/pictures.csv")
+    file.write_text(file.read_text().replace(table("training")[0]["digest"], "1.23457E+15"))
+    train(resume=True, num_epochs=2)
+    assert table("validation") == held
+
+
+def test_a_test_that_copies_the_validation_is_left_out():
+    write_pets("data/train")
+    for split in ("val", "test"):
+        write_pets(f"data/{split}", 3, first=30)
+    run = train()
+    assert scores(run) == [("validation", 6)]
+    assert "only copies" in str(run["findings"])
+
+
+def test_a_resumed_run_says_when_it_validates_on_other_pictures():
+    write_pets("data/train")
+    train()
+    assert "config-changed" not in str(train(resume=True)["findings"])
+    write_pets("data/val", 2, first=30)
+    assert "validation pictures have changed" in str(train(resume=True, num_epochs=2)["findings"])
+
+
+@pytest.mark.parametrize("groups", [{"group_column": "lesion_id"}, {"group_pattern": r"skin\d"}])
+def test_other_pictures_need_none_of_the_runs_columns(groups):
+    write_lesions()
+    train(label_column="dx", **groups)
+    for number, name in enumerate(("mel", "nv")):
+        write_picture(f"new/{name}/{number}.ppm", 500 + number)
+    assert scored(dataset_path="new") == {"0.ppm": "mel", "1.ppm": "nv"}
+    with pytest.raises(api.IpucliError, match="no table of labels"):
+        scored(dataset_path="new", label_column="other")
+
+
 def test_predictions_do_not_replace_the_runs_table():
     write_pets("data")
     train()
@@ -191,7 +249,14 @@ def test_a_column_or_pattern_that_cannot_work_says_why(options, words):
 
 @pytest.mark.parametrize(
     ("encoding", "names"),
-    [("cp1251", ("кошка", "собака")), ("shift_jis", ("いぬ", "ねこ")), ("utf-8", ("кошка", "犬"))],
+    [
+        ("cp1251", ("кошка", "собака")),
+        ("shift_jis", ("いぬ", "ねこ")),
+        ("shift_jis", ("犬", "猫")),
+        ("gbk", ("狗", "猫")),
+        ("cp1252", ("Käfer", "Möwe")),
+        ("utf-8", ("кошка", "犬")),
+    ],
 )
 def test_a_table_in_another_script_keeps_its_labels(encoding, names):
     for number in range(6):
@@ -285,6 +350,17 @@ def test_a_run_of_format_1_resumes_with_the_hold_out_that_it_had(old_runs, name,
         assert [row["path"] for row in table("validation")] == old_runs[name]
     with h5py.File("run/epoch_3.0.h5") as file:
         assert file["ipucli"].attrs["format_version"] == 2
+
+
+def test_a_forced_resume_of_format_1_holds_out_nothing_that_it_trained_on(old_runs):
+    write_pets("more", 10, first=50)
+    shutil.copytree("more", "data", dirs_exist_ok=True)
+    Path("copies").rename("run")
+    options = {"num_epochs": 2, "train_size": None, "validation_size": None, "force": True}
+    run = api.train(**options, dataset_path="data", resume=True, checkpoint_output_dir="run")
+    held = {row["path"] for row in table("validation")}
+    is_new = all(Path("more", path).exists() for path in held)
+    assert is_new or "hold-out-unrecorded" in str(run["findings"])
 
 
 def test_eval_of_format_1_scores_no_trained_picture(old_runs):

@@ -51,10 +51,19 @@ def test_past_the_limit_what_was_used_longest_ago_goes_and_data_stays(monkeypatc
     write("x" * 9000, data := cache.cache_folder("datasets") / "mnist")
     for number, key in enumerate("abc"):
         os.utime(cache.cached_file("indexes", key, lambda: bytes(1000), "x"), (number, number))
+    monkeypatch.setattr(cache, "_handed_out", set())  # As in a later process.
     cache.cached("indexes", "a", bytes)
     cache.cached("kernels", "d", lambda: bytes(1000))
     assert [path.parent.name for path in files() if path != data] == ["a", "c", "d"]
     assert data.exists()
+
+
+def test_a_file_that_a_process_is_about_to_read_outlives_the_limit(monkeypatch):
+    monkeypatch.setenv("IPUCLI_CACHE_GB", "0")
+    monkeypatch.setattr(cache, "_unchecked_room", 0)
+    model = cache.cached_file("published", "a", lambda: b"weights", "model.h5")
+    cache.cached("examined", "b", lambda: b"facts")
+    assert model.read_bytes() == b"weights"
 
 
 def test_a_cache_that_cannot_be_written_only_costs_time(monkeypatch):

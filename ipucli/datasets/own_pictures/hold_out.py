@@ -44,9 +44,17 @@ class SeenPictures(NamedTuple):
         by_split = {Split.TRAIN.value: self.trained, Split.VALIDATION.value: self.validates}
         return {split: digests for split, digests in by_split.items() if digests}
 
-    def are_mostly_among(self, rows: Iterable[Picture]) -> bool:
+    def with_rewritten(self, rows: Iterable[Picture]) -> SeenPictures:
+        """A picture that was saved again has other bytes, but its path still tells who it is."""
+        known, splits = self.trained | self.validates, {p.stem: p.split for p in self.table}
+        new = [p._replace(split=splits[p.stem]) for p in rows if p.stem in splits]
+        more = SeenPictures.of([p for p in new if p.digest not in known], self.trained)
+        return self._replace(trained=more.trained, validates=self.validates | more.validates)
+
+    def are_mostly_among(self, rows: Sequence[Picture]) -> bool:
         """Whether these rows are the run's own data, wherever that now lies."""
-        return 2 * len(self.trained & {picture.digest for picture in rows}) > len(self.trained)
+        found = self.with_rewritten(rows).trained & {picture.digest for picture in rows}
+        return 2 * len(found) > len(self.trained)
 
 
 def split_for_training(
@@ -58,6 +66,8 @@ def split_for_training(
     """
     before = {(picture.path, picture.digest): picture.split for picture in earlier.table}
     pool, others = own.rows(Split.TRAIN), [split for split in own.parts if split is not Split.TRAIN]
+    earlier = earlier.with_rewritten(pool)
+    own.remarks += [*own.doubts_about_groups(), *earlier.doubts]
     if all((picture.path, picture.digest) in before for picture in pool):
         table = [picture._replace(split=before[picture.path, picture.digest]) for picture in pool]
     else:
@@ -67,16 +77,24 @@ def split_for_training(
         if rows := [picture for picture in table if picture.split is split]:
             splits[split] = own.contents(rows, Split.TRAIN, held_out=split is not Split.TRAIN)
     for source in others if validates else ():
-        rows = own.rows(source)
+        rows, used = own.rows(source), {*earlier.trained, *(p.digest for p in table)}
+        if source is Split.TEST and Split.VALIDATION in splits and used >= {p.digest for p in rows}:
+            message = f"{own.parts[source].place} is left out: it only copies the other pictures"
+            own.remarks.append(remark("folder-left-out", message, "test on new pictures"))
+            continue
         if not all((picture.path, picture.digest) in before for picture in rows):
-            rows = _without_twins(own, rows, {*earlier.trained, *(p.digest for p in table)}, table)
+            rows = _without_twins(own, rows, used, table)
         split = before.get((rows[0].path, rows[0].digest), source)
         own.remarks += _shared_groups(own, rows, table)
         splits[split] = own.contents(rows, source, held_out=False)
         table += (picture._replace(split=split) for picture in rows)
     if validates and Split.VALIDATION not in splits and (steers or Split.TEST not in splits):
         raise _nothing_to_validate_on(own, earlier)
-    return splits, SeenPictures.of(table, earlier.trained)
+    seen = SeenPictures.of(table, earlier.trained)
+    if before and earlier.validates and not earlier.validates >= seen.validates:
+        message = "the validation pictures have changed, so earlier scores compare badly with new"
+        own.remarks.append(remark("config-changed", message, "put them back, or start a new run"))
+    return splits, seen
 
 
 def split_for_scoring(
@@ -91,7 +109,7 @@ def split_for_scoring(
     source = next((each for each in (Split.VALIDATION, Split.TEST) if each in own.parts), None)
     wants_pool = not source or (chooses and source is Split.TEST and Split.TRAIN in own.parts)
     pool = own.rows(Split.TRAIN) if wants_pool else []
-    is_own = seen.are_mostly_among(pool)
+    is_own, seen = seen.are_mostly_among(pool), seen.with_rewritten(pool)
     held = [picture for picture in pool if is_own and picture.digest in seen.validates]
     if source and not held:
         rows = _without_twins(own, own.rows(source), seen.trained)
@@ -196,9 +214,8 @@ def _without_twins(
         return rows
     same = next((p for p in table if p.digest == twins[0].digest), None)
     example = own.file(twins[0]) + (f" is the same as {own.file(same)}" if same else "")
-    learns = (
-        f"the run learns from them{' or from their groups' * bool(own.grouped_by and not table)}"
-    )
+    verb = "validates on" if same and same.split is Split.VALIDATION else "learns from"
+    learns = f"the run {verb} them" + " or from their groups" * bool(own.grouped_by and not table)
     if len(twins) == len(rows):
         message = f"none of {count(len(rows), 'picture')} can be scored, since {learns}: {example}"
         raise MachineError(message, "score pictures that it has not seen; `predict` takes any")

@@ -35,6 +35,10 @@ class Picture(NamedTuple):
     group: str
     split: Split
 
+    @property
+    def stem(self) -> str:
+        return os.path.splitext(self.path)[0]  # noqa: PTH122
+
 
 class OwnPictures:
     """The table as the layout fills it. A split's pictures are examined when first asked for.
@@ -104,7 +108,6 @@ class OwnPictures:
             message = f"{part.place} has no {split.value} picture that can be read"
             raise MachineError(f"{message}; the first, {faults[0]}")
         self.remarks += [*_unlabelled(part), *doubts_about_pixels(facts)]
-        self.remarks += self._ungrouped(rows) if split is Split.TRAIN else ()
         return rows
 
     def _relative(self, path: str) -> str:
@@ -119,8 +122,9 @@ class OwnPictures:
         found = re.search(pattern, plain_name(relative))
         return (found[min(1, found.re.groups)] or "") if found else ""
 
-    def _ungrouped(self, rows: list[Picture]) -> Iterator[Finding]:
-        _, column, pattern = self.dataset.columns
+    def doubts_about_groups(self) -> Iterator[Finding]:
+        """For training. Other pictures than the run's own are scored with no need of groups."""
+        (_, column, pattern), rows = self.dataset.columns, self.rows(Split.TRAIN)
         if column and column.lower() != NO_GROUPS and not self.grouped_by:
             message = f"group-column is {quote(column)}, but no table in {self.folder} has it"
             raise MachineError(message, "check the heading, or use group-pattern")
@@ -157,7 +161,8 @@ def table_from_csv(content: bytes) -> list[Picture]:
         for cells in csv.reader(io.StringIO(content.decode(errors="surrogateescape"), newline="")):
             with contextlib.suppress(ValueError):
                 path, digest, label, group, split = map(from_csv_cell, cells)
-                rows.append(Picture(path, digest, (label,), group, Split(split)))
+                if re.fullmatch("[0-9a-f]{16}", digest):
+                    rows.append(Picture(path, digest, (label,), group, Split(split)))
     return rows
 
 

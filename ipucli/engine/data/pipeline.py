@@ -1,4 +1,4 @@
-"""The input pipeline of both back ends: micro batches of images, and of labels as distributions.
+"""The input pipeline of both back ends: micro batches of images, and of weighted targets.
 
 All instances share one global order, in which position
 ((update x accumulation + turn) x replicas + replica) x micro batch + i is image i of one micro

@@ -6,6 +6,7 @@ import contextlib
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ipucli.checkpoints.config import stored_config
 from ipucli.checkpoints.lookup import Checkpoint, checkpoints_in
 from ipucli.core.errors import CheckError, Finding, MachineError, Severity
 from ipucli.core.kinds import is_url
@@ -23,7 +24,7 @@ from ipucli.datasets.samples import Samples, SplitContents, TfRecords
 from ipucli.datasets.summary import DataSummary, data_findings, summarise
 from ipucli.datasets.tfrecord_reader import check_every_tfrecord
 from ipucli.planning.plan import Plan
-from ipucli.runs.config import seen_before_resuming, seen_by_checkpoint, seen_by_initial_weights
+from ipucli.runs.pictures import seen_before_resuming, seen_by_checkpoint, seen_by_initial_weights
 from ipucli.storage.cache import OnProgress, silently
 from ipucli.storage.remote import on_this_machine
 
@@ -82,7 +83,7 @@ def load_data(
 
     try:
         if plan.dataset.source.is_own_pictures:
-            own = loading.open_own_pictures(plan.dataset, folder, progress)
+            own = _own_pictures(plan, folder, progress, scoring)
             loaded, seen = _divided(plan, own, scoring)
         else:
             fetch = download if config.download else None
@@ -112,6 +113,21 @@ def load_data(
     data.notes.extend(each._replace(message=by_url(each.message)) for each in found)
     trained = loaded[Split.TRAIN].fingerprint if config.training else ""
     return data._replace(summary=summary, seen=seen, fingerprint=trained)
+
+
+def _own_pictures(
+    plan: Plan, folder: Path | None, progress: OnProgress, scoring: Scoring | None
+) -> OwnPictures:
+    """Other pictures than a checkpoint's own need not have its `label-column`."""
+    dataset, column = plan.dataset, plan.config.label_column
+    try:
+        return loading.open_own_pictures(dataset, folder, progress)
+    except MachineError:
+        if column and scoring and column == stored_config(scoring.checkpoint).config.label_column:
+            with contextlib.suppress(MachineError):
+                guessing = dataset._replace(columns=dataset.columns._replace(label_column=None))
+                return loading.open_own_pictures(guessing, folder, progress)
+        raise
 
 
 def _divided(plan: Plan, own: OwnPictures, scoring: Scoring | None) -> tuple[Splits, SeenPictures]:

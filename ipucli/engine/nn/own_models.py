@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Any, Callable, Mapping
 
 from ipucli.core.errors import IpucliError, ModelError, UsageError
-from ipucli.models.builder import Builder
+from ipucli.models.builder import Builder, Network, replay
 from ipucli.models.catalogue import Model
-from ipucli.models.network import Network, replay
 from ipucli.runs.metrics import TrainRecord
 
 Functions = Mapping[str, Callable[[Any, Any], object]]

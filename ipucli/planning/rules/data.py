@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ipucli.core.kinds import INT32_MAX
 from ipucli.core.text import count, few, listing
-from ipucli.datasets.catalogue import DATASETS, Split
+from ipucli.datasets.catalogue import DATASETS, Split, Storage
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules
 
@@ -176,3 +176,32 @@ def validation_batch_too_large(draft: Draft) -> Problems:
             f"{validation.batch}",
             "set validation-micro-batch-size: 32 and validation-num-replicas: 1",
         )
+
+
+@RULES.error("class-weights-length")
+def class_weights_length(draft: Draft) -> Problems:
+    """`class-weights` does not have one weight for each class."""
+    weights = draft.config.class_weights
+    is_known = weights and "num-classes" not in draft.dataset.assumed
+    if is_known and len(weights) != (classes := draft.dataset.classes):
+        message = f"there are {count(len(weights), 'class weight')} for {classes:,} classes"
+        yield Problem("class-weights", message, "set class-weights: null, or give one for each")
+
+
+@RULES.error("classes-not-counted")
+def classes_not_counted(draft: Draft) -> Problems:
+    """`balance-classes` is on for TFRecords, whose labels are read only as they are trained on."""
+    if draft.config.balance_classes and draft.dataset.source.storage is Storage.TFRECORDS:
+        message = f"the classes of {draft.dataset.name} are not counted before training"
+        yield Problem(
+            "balance-classes", message, "set balance-classes: false, and use class-weights"
+        )
+
+
+@RULES.warning("mixing-one-image")
+def mixing_one_image(draft: Draft) -> Problems:
+    """`mixup` or `cutmix` is on, and a micro batch has no second image."""
+    config = draft.config
+    if config.training and config.mixes_pairs and config.micro_batch_size == 1:
+        message = "images are mixed within a micro batch, and it has only one"
+        yield Problem("micro-batch-size", message, "set micro-batch-size: 8")

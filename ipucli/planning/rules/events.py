@@ -83,3 +83,24 @@ def time_limit_too_short(draft: Draft) -> Problems:
     if (limit := draft.config.time_limit) and limit <= SECONDS_TO_EXIT:
         message = f"time-limit is {figure(limit)} s, which passes before a run can begin"
         yield Problem("time-limit", message, f"set time-limit: {figure(limit)}h, if that is meant")
+
+
+@RULES.error("early-stopping-needs-validation")
+def early_stopping_needs_validation(draft: Draft) -> Problems:
+    """`early-stopping` is on, and nothing validates during training."""
+    config = draft.config
+    if (
+        config.early_stopping
+        and config.training
+        and not (config.validation and config.validations_per_epoch)
+    ):
+        fix = "set validations-per-epoch: 1" + " and validation: true" * (not config.validation)
+        yield Problem("early-stopping", "early-stopping follows validations during training", fix)
+
+
+@RULES.warning("best-not-saved")
+def best_not_saved(draft: Draft) -> Problems:
+    """`early-stopping` is on, and the run saves nothing."""
+    if draft.config.early_stopping and not draft.steps.updates_per_checkpoint:
+        message = "the run never saves, so the weights that early stopping chooses are lost"
+        yield Problem("early-stopping", message, "set ckpts-per-epoch: 1")

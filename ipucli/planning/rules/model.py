@@ -10,7 +10,7 @@ from ipucli.config.renames import renamed_layers
 from ipucli.core.errors import ModelError
 from ipucli.core.text import count, did_you_mean, quote
 from ipucli.models.builder import KERAS_MOMENTUM
-from ipucli.models.fine_tuning import BACKBONE, NOTHING, first_trained_layer
+from ipucli.models.graph import BACKBONE, NOTHING, first_trained_layer
 from ipucli.models.operations import BatchNorm, GroupNorm, Opaque
 from ipucli.planning.draft import Draft
 from ipucli.planning.rule import Problem, Problems, Rules

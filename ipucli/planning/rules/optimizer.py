@@ -1,9 +1,8 @@
-"""The optimizer, its rate and loss scaling, and the parts of a modern recipe."""
+"""The optimizer, its rate, its loss scaling and the average of the weights."""
 
 from __future__ import annotations
 
-from ipucli.core.text import count, figure
-from ipucli.datasets.catalogue import Storage
+from ipucli.core.text import figure
 from ipucli.models.operations import DropBranch
 from ipucli.optimizers.catalogue import rmsprop_decay
 from ipucli.planning.draft import Draft
@@ -22,56 +21,6 @@ def classifier_epochs_exceed_run(draft: Draft) -> Problems:
             message = f"the run ends at epoch {figure(length)}, before the backbone would train"
             fix = f"set classifier-epochs: {figure(length / 4)}, or use freeze"
             yield Problem("classifier-epochs", message, fix)
-
-
-@RULES.error("class-weights-length")
-def class_weights_length(draft: Draft) -> Problems:
-    """`class-weights` does not have one weight for each class."""
-    weights = draft.config.class_weights
-    is_known = weights and "num-classes" not in draft.dataset.assumed
-    if is_known and len(weights) != (classes := draft.dataset.classes):
-        message = f"there are {count(len(weights), 'class weight')} for {classes:,} classes"
-        yield Problem("class-weights", message, "set class-weights: null, or give one for each")
-
-
-@RULES.error("classes-not-counted")
-def classes_not_counted(draft: Draft) -> Problems:
-    """`balance-classes` is on for TFRecords, whose labels are read only as they are trained on."""
-    if draft.config.balance_classes and draft.dataset.source.storage is Storage.TFRECORDS:
-        message = f"the classes of {draft.dataset.name} are not counted before training"
-        yield Problem(
-            "balance-classes", message, "set balance-classes: false, and use class-weights"
-        )
-
-
-@RULES.warning("mixing-one-image")
-def mixing_one_image(draft: Draft) -> Problems:
-    """`mixup` or `cutmix` is on, and a micro batch has no second image."""
-    config = draft.config
-    if config.training and config.mixes_pairs and config.micro_batch_size == 1:
-        message = "images are mixed within a micro batch, and it has only one"
-        yield Problem("micro-batch-size", message, "set micro-batch-size: 8")
-
-
-@RULES.error("early-stopping-needs-validation")
-def early_stopping_needs_validation(draft: Draft) -> Problems:
-    """`early-stopping` is on, and nothing validates during training."""
-    config = draft.config
-    if (
-        config.early_stopping
-        and config.training
-        and not (config.validation and config.validations_per_epoch)
-    ):
-        fix = "set validations-per-epoch: 1" + " and validation: true" * (not config.validation)
-        yield Problem("early-stopping", "early-stopping follows validations during training", fix)
-
-
-@RULES.warning("best-not-saved")
-def best_not_saved(draft: Draft) -> Problems:
-    """`early-stopping` is on, and the run saves nothing."""
-    if draft.config.early_stopping and not draft.steps.updates_per_checkpoint:
-        message = "the run never saves, so the weights that early stopping chooses are lost"
-        yield Problem("early-stopping", message, "set ckpts-per-epoch: 1")
 
 
 @RULES.warning("average-in-fp16")

@@ -125,7 +125,7 @@ def test_compiling_under_poprun_picks_no_device():
 
 
 def test_new_rates_do_not_undo_the_training_between_two_reads(monkeypatch):
-    monkeypatch.setattr("ipucli.engine.backends.ipu.optimizer._LEAST_RATES", 1)
+    monkeypatch.setattr("ipucli.engine.backends.ipu.trainer._LEAST_RATES", 1)
     falling = {"initial_learning_rate": 0.01, "epochs_to_total_decay": 0.2}
     options = {**TINY, "max_steps": 4, "lr_schedule": "cosine", "lr_schedule_params": falling}
     api.train(**options, max_updates_per_execution=1)

@@ -141,7 +141,7 @@ class ForwardPass:
 
 
 def _in_order(graph: Graph, chains: Sequence[Chain]) -> list[Chain]:
-    """Each of `chains` in the place of its last layer, and a plain step for every layer left."""
+    """Each of `chains` in the place of its last layer, and a plain one for every layer left."""
     given = {name: chain for chain in chains for name in chain.computes}
     each = ((x.name, given.get(x.name) or Chain.alone(x, plain_form)) for x in graph.layers)
     return [chain for name, chain in each if name == chain.computes[-1]]

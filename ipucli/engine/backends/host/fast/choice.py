@@ -1,18 +1,26 @@
-"""Chooses the shortcuts that suit a model and a batch, and lays the batch over the cores."""
+"""The shortcuts that suit a model and a batch: faster forms, kernels, and lanes over the cores."""
 
 from __future__ import annotations
 
+import functools
 import math
+from typing import Callable, Sequence
+
+import numpy as np
 
 from ipucli.cluster.hardware import FEW_CORES
-from ipucli.engine.backends.host.fast import forms
 from ipucli.engine.backends.host.fast.native.chains import kernel_chains
 from ipucli.engine.backends.host.fast.native.functions import KernelWatch
 from ipucli.engine.backends.host.fast.native.library import load_library
 from ipucli.engine.backends.host.forward import Chain, LayerForm, Shortcuts
 from ipucli.engine.backends.host.precision import Precision
+from ipucli.engine.compat import compiled, tf, with_gradient, xla
+from ipucli.engine.nn import token_arithmetic
+from ipucli.engine.nn.operations import OnHost, finish_product
+from ipucli.engine.protocols import Tensor
 from ipucli.models import operations as op
-from ipucli.models.graph import Graph
+from ipucli.models import token_operations as tokens
+from ipucli.models.graph import Graph, Layer
 from ipucli.models.operations import Opaque
 from ipucli.models.token_operations import Attention
 from ipucli.planning.steps import Batch
@@ -25,12 +33,23 @@ _MOST_CORES_PER_LANE = 3
 # Of activations. Past this, the cores share one cohort, which needs no more memory.
 _MOST_BYTES = 2**31
 _LEAST_IMAGES = 4
+# Floats in a vector register. A convolution with no more channels than this leaves it part empty.
+_NARROW = 16
+_CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
+# Between (image, row, column, channel) and (channel, row, column, image), in either direction.
+_IMAGES_LAST = (3, 1, 2, 0)
+FUSED: dict[type[op.Operation], Callable[..., Tensor]] = {
+    tokens.LayerNorm: token_arithmetic.layer_norm,
+    tokens.Gelu: token_arithmetic.gelu,
+    tokens.SwiGlu: token_arithmetic.swiglu,
+    tokens.LayerScale: token_arithmetic.layer_scale,
+}
 
 
 def choose_shortcuts(
     graph: Graph, batch: Batch, pooled: int, precision: Precision, cores: int, *, training: bool
 ) -> Shortcuts:
-    """In scoring, the cohorts do not depend on the compiler, since processes must keep in chain."""
+    """In scoring, the cohorts do not depend on the compiler, since processes must keep in step."""
     cohorts, lanes = side_by_side(graph, batch, pooled, cores)
     chains = [Chain.alone(x, form) for x in graph.layers if (form := _form_of(x.operation))]
     # On a CPU, a second round of the graph optimiser takes seconds and finds nothing.
@@ -48,15 +67,15 @@ def choose_shortcuts(
 
 
 def _form_of(kind: op.Operation) -> LayerForm | None:
-    if forms.cuts_patches(kind):
-        return forms.patches_form
-    return forms.fused_form if type(kind) in forms.FUSED else None
+    if cuts_patches(kind):
+        return patches_form
+    return fused_form if type(kind) in FUSED else None
 
 
 def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts | None:
     """XLA's own convolutions are slow. Without any, it saves the cost of many small operations."""
     costly = [x for x in graph.layers if isinstance(x.operation, (op.Conv, op.Norm, op.Opaque))]
-    can_join = all(forms.can_join(layer, graph.readers(layer)) for layer in costly)
+    can_join = all(can_join(layer, graph.readers(layer)) for layer in costly)
     if not can_join or graph.losses or graph.metrics:
         return None
     # A joined layer drops most of its outputs unrounded, and an overflow among them with it.
@@ -64,7 +83,7 @@ def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Short
     if precision.traps or precision.nanoo or precision.bfloat16:
         return None
     joined = [
-        Chain(conv, forms.conv_and_pool_form, conv.inputs, (conv.name, graph.readers(conv)[0].name))
+        Chain(conv, conv_and_pool_form, conv.inputs, (conv.name, graph.readers(conv)[0].name))
         for conv in costly
     ]
     return chosen._replace(chains=[*chosen.chains, *joined], through_xla=True)
@@ -106,3 +125,119 @@ def side_by_side(
     parts = 1 if graph.losses or graph.metrics else -(-wanted // (cohorts * pooled))
     parts = max(1, min(parts, batch.micro // _LEAST_IMAGES))
     return cohorts, tuple((batch.micro + n) // parts for n in range(parts))
+
+
+def conv_and_pool_form(
+    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
+) -> list[Tensor]:
+    kernel, bias = weights
+    return [conv_and_pool(x, kernel, bias, at.rounded) for x in inputs[0]]
+
+
+def can_join(conv: Layer, readers: list[Layer]) -> bool:
+    """Whether `conv_and_pool` can stand for this layer and the one that reads it."""
+    kind, (height, width, *_) = conv.operation, (*conv.output_shape, 1)
+    return (
+        isinstance(kind, op.Conv)
+        and (kind.stride, kind.padding, kind.bias) == (1, op.Padding.VALID, True)
+        and kind.activation is op.Activation.RELU
+        and kind.filters <= _NARROW
+        and height % 2 == width % 2 == 0
+        and [reader.operation for reader in readers] == [op.MaxPool(2, 2)]
+    )
+
+
+def conv_and_pool(
+    x: Tensor, kernel: Tensor, bias: Tensor, rounded: Callable[[Tensor], Tensor]
+) -> Tensor:
+    """A narrow convolution, its ReLU and a 2x2 max pool, as one matrix product.
+
+    The four outputs of a pool's window come from one patch that is a pixel wider than the
+    kernel, so they are four blocks of rows of the product. Images are the last axis meanwhile,
+    which fills the vector registers however few the channels are.
+    """
+    side = kernel.shape[0] + 1
+    images, height, width, _ = x.shape
+    patches = _patches(tf.transpose(x, _IMAGES_LAST), side)
+    pooled = _pool(tf.matmul(_at_four_corners(kernel), patches), bias)
+    shape = [-1, (height - side) // 2 + 1, (width - side) // 2 + 1, images]
+    return tf.transpose(rounded(tf.reshape(pooled, shape)), _IMAGES_LAST)
+
+
+def _patches(x: Tensor, side: int) -> Tensor:
+    """A column for each window of each image."""
+    places = np.arange(np.prod(x.shape[:-1]), dtype=np.int32).reshape(x.shape[:-1])
+    rows, columns = (length - side + 1 for length in places.shape[1:])
+    wanted = np.stack(
+        [places[:, i : i + rows : 2, j : j + columns : 2] for i, j in np.ndindex(side, side)]
+    )
+    values = tf.gather(_kept_in_memory(tf.reshape(x, [places.size, -1])), wanted.ravel())
+    return tf.reshape(values, [side * side * len(places), -1])
+
+
+def _kept_in_memory(x: Tensor) -> Tensor:
+    """Otherwise XLA computes each value anew for every patch that it is in. 2.6 has no barrier."""
+    if not hasattr(xla, "optimization_barrier"):
+        return x
+    return with_gradient(lambda x: (xla.optimization_barrier(x)[0], tf.identity), x)
+
+
+def _at_four_corners(kernel: Tensor) -> Tensor:
+    filters = tf.transpose(kernel, [3, 0, 1, 2])
+    moved = [tf.pad(filters, [[0, 0], [i, 1 - i], [j, 1 - j], [0, 0]]) for i, j in _CORNERS]
+    return tf.reshape(tf.stack(moved), [4 * kernel.shape[-1], -1])
+
+
+def _pool(product: Tensor, bias: Tensor) -> Tensor:
+    """As in MaxPool, a tie's gradient goes to the first."""
+    first, second, third, fourth = tf.split(product, 4)
+    largest = tf.maximum(tf.maximum(first, second), tf.maximum(third, fourth))
+    return tf.nn.relu(largest + bias[:, None])
+
+
+def fused_form(
+    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
+) -> list[Tensor]:
+    """One compiled function in each direction, in place of a dozen sweeps over the tokens."""
+    both_ways = _compiled_both_ways(at.layer.operation)
+    return [at.rounded(with_gradient(both_ways, x, *weights)) for x in inputs[0]]
+
+
+@functools.lru_cache(maxsize=None)  # Equal layers then share what is traced and compiled.
+def _compiled_both_ways(kind: op.Operation) -> Callable[..., tuple[Tensor, Callable[..., object]]]:
+    function = functools.partial(FUSED[type(kind)], kind)
+
+    @compiled
+    def forward(*inputs: Tensor) -> Tensor:
+        return function(*inputs)
+
+    @compiled
+    def backward(upstream: Tensor, *inputs: Tensor) -> list[Tensor]:
+        """It computes the forward pass again, so that only the inputs are kept for it."""
+        return tf.gradients(function(*inputs), list(inputs), upstream)
+
+    return lambda *inputs: (forward(*inputs), lambda upstream: backward(upstream, *inputs))
+
+
+def cuts_patches(kind: op.Operation) -> bool:
+    """Whether this is a convolution whose windows lie side by side."""
+    if not isinstance(kind, op.Conv):
+        return False
+    return kind.padding is op.Padding.VALID and kind.kernel == kind.stride > 1
+
+
+def patches_form(
+    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
+) -> list[Tensor]:
+    """As a matrix product. oneDNN has no fast gradient for a stride as large as a patch."""
+    (kernel, *bias), (rows, columns, filters) = weights, at.layer.output_shape
+    side, kind = kernel.shape[0], at.layer.operation
+    assert isinstance(kind, op.Conv)
+
+    def embed(x: Tensor) -> Tensor:
+        patches = tf.nn.space_to_depth(x[:, : rows * side, : columns * side], side)
+        matrices = tf.reshape(patches, [-1, patches.shape[-1]]), tf.reshape(kernel, [-1, filters])
+        sums = tf.reshape(at.multiply(tf.matmul, *matrices), [-1, rows, columns, filters])
+        return finish_product(kind, at, sums, *bias)
+
+    return [*map(embed, inputs[0])]

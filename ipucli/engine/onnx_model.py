@@ -1,4 +1,6 @@
-"""Each operation as it scores, in ONNX's operator set 13.
+"""Writes a graph and its weights as an ONNX model, with no TensorFlow.
+
+Each operation is as it scores, in ONNX's operator set 13.
 
 Between layers, images are (batch, channel, row, column), as ONNX's convolutions want them. An
 entry gets the nodes, the operation, the shape of its first input as the Graph has it, the names of
@@ -8,19 +10,26 @@ its inputs, and then its weights.
 from __future__ import annotations
 
 import math
-from typing import Callable, Sequence, Union
+from typing import Callable, Mapping, Sequence, Union
 
 import numpy as np
 import onnx
+from onnx import TensorProto, helper, numpy_helper
 
+import ipucli
 from ipucli.core.arrays import Array
 from ipucli.models import operations as op
 from ipucli.models import token_operations as tokens
+from ipucli.models.graph import INPUT, Graph
+from ipucli.models.preparation import AnyScaling, ChannelScaling, Scaling
 from ipucli.models.weights import Shape
+from ipucli.planning.plan import Plan
 
 CHANNELS_FIRST, CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
 # The name of a value in the graph, or a constant. A list is of whole numbers, such as a shape.
 NodeInput = Union[str, float, Sequence[int], Array]
+# Old enough for the runtimes that install beside the Poplar SDK.
+_OPERATOR_SET, _FILE_VERSION = 13, 7
 
 
 class Nodes:
@@ -177,3 +186,73 @@ ONNX_OPERATIONS: dict[type[op.Operation], Callable[..., str]] = {
     tokens.LayerScale: lambda n, kind, _, x, gamma: n.Mul(x, gamma),
     tokens.ClassToken: _class_token,
 }
+
+
+def classifier_in_onnx(
+    plan: Plan, weights: Mapping[str, Array], metadata: Mapping[str, str]
+) -> bytes:
+    """From `images`, which are bytes, to `probabilities`."""
+    n = Nodes()
+    logits = _layers(n, plan.graph, plan.dataset.scaling, weights)
+    model = _model(
+        n,
+        plan.graph,
+        TensorProto.UINT8,
+        getattr(n, plan.dataset.task.activation)(logits),
+        "probabilities",
+    )
+    helper.set_model_props(model, dict(metadata))
+    return bytes(model.SerializeToString())
+
+
+def graph_in_onnx(
+    graph: Graph, scaling: AnyScaling, weights: Mapping[str, Array], activation: str | None = None
+) -> bytes:
+    """From `images`, which are floats, to the last layer's output, through any `activation`."""
+    n = Nodes()
+    output = _layers(n, graph, scaling, weights)
+    output = getattr(n, activation)(output) if activation else output
+    if len(graph.layers[-1].output_shape) == 3:
+        output = n.Transpose(output, perm=CHANNELS_LAST)
+    return bytes(_model(n, graph, TensorProto.FLOAT, output, "output").SerializeToString())
+
+
+def _model(n: Nodes, graph: Graph, pixel_type: int, output: str, name: str) -> onnx.ModelProto:
+    takes = helper.make_tensor_value_info("images", pixel_type, ["batch", *graph.input_shape])
+    shape = ["batch", *graph.layers[-1].output_shape]
+    gives = helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+    nodes = [*n.made, helper.make_node("Identity", [output], [name])]
+    model = helper.make_model(
+        helper.make_graph(nodes, "classifier", [takes], [gives]),
+        opset_imports=[helper.make_opsetid("", _OPERATOR_SET)], ir_version=_FILE_VERSION,
+        producer_name="ipucli", producer_version=ipucli.__version__,
+    )  # fmt: skip
+    model.graph.initializer.extend(
+        numpy_helper.from_array(a, key) for key, a in n.constants.items()
+    )
+    return model
+
+
+def _layers(n: Nodes, graph: Graph, scaling: AnyScaling, weights: Mapping[str, Array]) -> str:
+    """Add the scaling and every layer, and return the name of the last one's output."""
+    x = _scaled(n, n.Cast("images", to=TensorProto.FLOAT), scaling, graph.input_shape)
+    x = n.Transpose(x, perm=CHANNELS_FIRST) if len(graph.input_shape) == 3 else x
+    values, shapes = {INPUT: x}, {INPUT: graph.input_shape}
+    for layer in graph.layers:
+        n.layer, shapes[layer.name] = layer.name, layer.output_shape
+        inputs = [values[name] for name in layer.inputs]
+        own = [np.asarray(weights[name], np.float32) for name in layer.named_weights]
+        write = ONNX_OPERATIONS[type(layer.operation)]
+        x = values[layer.name] = write(n, layer.operation, shapes[layer.inputs[0]], *inputs, *own)
+    return x
+
+
+def _scaled(n: Nodes, x: str, scaling: AnyScaling, shape: Shape) -> str:
+    """As `normalise` in `engine/data/scaling.py`."""
+    if isinstance(scaling, ChannelScaling):
+        return n.Div(n.Sub(n.Div(x, 255.0), np.array(scaling.mean)), np.array(scaling.deviation))
+    if scaling is Scaling.PER_IMAGE:
+        centred = n.Sub(x, n.ReduceMean(x, axes=[1, 2, 3]))
+        deviation = n.Sqrt(n.ReduceMean(n.Mul(centred, centred), axes=[1, 2, 3]))
+        return n.Div(centred, n.Max(deviation, 1 / math.sqrt(math.prod(shape))))
+    return n.Div(x, 255.0) if scaling is Scaling.UNIT else x

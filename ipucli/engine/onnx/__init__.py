@@ -1,1 +1,0 @@
-"""A graph as an ONNX model, and its run in onnxruntime. Nothing here loads TensorFlow."""
