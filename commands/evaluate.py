@@ -55,6 +55,5 @@ def evaluate(
         with running(opened.job, output_format) as (show, stop):
             accuracy = max(each.accuracy for each in score(opened, show, stop))
         if min_accuracy is not None and not accuracy >= min_accuracy:
-            raise CheckError(
-                f"the accuracy is {accuracy:.4f}, below --min-accuracy {min_accuracy:g}"
-            )
+            message = f"the accuracy is {accuracy:.4f}, below --min-accuracy {min_accuracy:g}"
+            raise CheckError(message)

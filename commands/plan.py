@@ -149,9 +149,8 @@ def _batch_script(answers: List[Answer], site: Optional[Path]) -> str:
     def job(answer: Answer) -> BatchJob:
         verdict, like, point = answer.verdict, answer.question.like, answer.verdict.resolved.point
         if not (verdict.plan and answer.launch):
-            raise CheckError(
-                "the pretrained model is not here, so there is no plan", "add --download"
-            )
+            message = "the pretrained model is not here, so there is no plan"
+            raise CheckError(message, "add --download")
         return BatchJob(
             Path(verdict.name or "").stem, verdict.plan, answer.launch, answer.forecast,
             like.cores if like else None, point.name if point else None,

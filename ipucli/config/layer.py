@@ -109,9 +109,8 @@ def parse_inline(text: str) -> Node:
     try:
         return yaml_tree.parse(text)
     except InputError as error:
-        raise InputError(
-            "invalid-value", f"in {quote(text)}, {error.message}", error.hint
-        ) from None
+        message = f"in {quote(text)}, {error.message}"
+        raise InputError("invalid-value", message, error.hint) from None
 
 
 class Merged:

@@ -187,9 +187,8 @@ def _axes(written: str, raw: Raw) -> Iterator[Axis]:
     for own, each in raw.items() if is_nested and isinstance(raw, dict) else [(key, raw)]:
         axis = Axis(name, own, each if isinstance(each, list) else [each], written)
         if not axis.values:
-            raise InputError(
-                "missing-value", f"{axis.name} has no values", "list them, as in [8, 16]"
-            )
+            message = f"{axis.name} has no values"
+            raise InputError("missing-value", message, "list them, as in [8, 16]")
         if len({*map(value_text, axis.values)}) < len(axis.values):
             raise InputError("invalid-value", f"{axis.name} has a value twice", "remove one")
         yield axis

@@ -92,9 +92,8 @@ def _fetch(url: str, file: PublishedFile, progress: OnProgress) -> bytes:
                 progress(activity, min(content.tell(), file.size - 1), file.size)
     except (OSError, ValueError, http.client.HTTPException) as error:
         hint = "check the network, or set download-mirror to a URL that has this file"
-        raise MachineError(
-            f"cannot download {url}: {getattr(error, 'reason', error)}", hint
-        ) from error
+        message = f"cannot download {url}: {getattr(error, 'reason', error)}"
+        raise MachineError(message, hint) from error
     progress(activity, file.size, file.size)  # A mirror's copy may be compressed otherwise.
     return content.getvalue()
 

@@ -70,9 +70,8 @@ def open_request(
             request.predictions
             and request.predictions.resolve() == (request.report / TABLE).resolve()
         ):
-            raise UsageError(
-                f"the report writes its own {request.predictions}", "name another file"
-            )
+            message = f"the report writes its own {request.predictions}"
+            raise UsageError(message, "name another file")
     path = checkpoint_path(request.path, flags, progress)
     notes: list[Finding] = []
     if request.every:

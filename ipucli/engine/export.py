@@ -27,9 +27,8 @@ def format_for(path: Path) -> str:
     """Raises an error if the model may not be written there."""
     suffix = path.suffix.lower()
     if suffix in _FOREIGN_SUFFIXES:
-        raise CheckError(
-            f"there is no export to {suffix}", "name a .onnx or .tflite file, or a folder"
-        )
+        message = f"there is no export to {suffix}"
+        raise CheckError(message, "name a .onnx or .tflite file, or a folder")
     kind = suffix[1:] if suffix in (".onnx", ".tflite") else "saved_model"
     with writing(path):
         if path.exists() and not (

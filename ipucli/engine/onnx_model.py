@@ -1,10 +1,8 @@
-"""Writes a graph and its weights as an ONNX model, with no TensorFlow.
+"""Writes a graph and its weights as an ONNX model of operator set 13, with no TensorFlow.
 
-Each operation is as it scores, in ONNX's operator set 13.
-
-Between layers, images are (batch, channel, row, column), as ONNX's convolutions want them. An
-entry gets the nodes, the operation, the shape of its first input as the Graph has it, the names of
-its inputs, and then its weights.
+Between layers, images are (batch, channel, row, column), as ONNX's convolutions want them. Each
+operation's entry gets the nodes, the operation, the shape of its first input as the Graph has it,
+the names of its inputs, and then its weights.
 """
 
 from __future__ import annotations

@@ -83,9 +83,8 @@ class Validator:
         scored = np.flatnonzero(columns["weight"])
         if not np.isfinite(rows[scored]).all():
             hint = "the run had diverged; try an earlier checkpoint"
-            raise DivergedError(
-                f"the outputs of {weights.path or 'the model'} are not finite", hint
-            )
+            message = f"the outputs of {weights.path or 'the model'} are not finite"
+            raise DivergedError(message, hint)
         predictions = Predictions.of(columns, scored)
         record = EvalRecord(
             weights.update,

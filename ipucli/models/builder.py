@@ -191,9 +191,8 @@ def replay(network: Network, net: Builder, x: str) -> str:
         if min(net.shape(x)) < 1:
             raise ValueError(f"{name} has no output left for images of {shapes[0]}")
     if are_classifiers[-1:] != [True] or sum(are_classifiers) > 1:
-        raise ValueError(
-            "its last layer, and no other, must be `classifier`, which gives probabilities"
-        )
+        message = "its last layer, and no other, must be `classifier`, which gives probabilities"
+        raise ValueError(message)
     return x
 
 

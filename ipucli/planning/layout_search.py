@@ -9,13 +9,19 @@ from ipucli.cluster.hardware import MOST_IPUS_IN_DOMAIN
 from ipucli.config.resolve import Resolved
 from ipucli.core.errors import InputError, Severity
 from ipucli.core.text import count
-from ipucli.planning import splitting
 from ipucli.planning.draft import Draft
 from ipucli.planning.forecast import Forecast, Trial, forecast
 from ipucli.planning.ipu_speed import PUBLISHED_MICRO_BATCHES
 from ipucli.planning.launch_line import poprun_overrides
 from ipucli.planning.memory import fullest, size_text
-from ipucli.planning.pipeline import Placement, depth_multiple, power_of_two_from
+from ipucli.planning.pipeline import (
+    Placement,
+    depth_multiple,
+    evenest_split,
+    fastest_split,
+    leanest_split,
+    power_of_two_from,
+)
 from ipucli.planning.plan import Plan
 from ipucli.planning.planner import preview
 from ipucli.planning.steps import divisors
@@ -52,10 +58,10 @@ def best_split(resolved: Resolved, stages: int) -> Overrides:
     mapping = config.device_mapping or ()
     if mapping and not any(mapping):
         now = now.resized(schedule="Sequential", recomputation=True)
-        found, mapping = splitting.leanest_split(costs, stages, cuts), (0,) * stages
+        found, mapping = leanest_split(costs, stages, cuts), (0,) * stages
     else:
-        found = splitting.fastest_split(costs, now.sizing, stages, cuts)
-        found = found or splitting.evenest_split(costs, now.sizing, stages, cuts)
+        found = fastest_split(costs, now.sizing, stages, cuts)
+        found = found or evenest_split(costs, now.sizing, stages, cuts)
         mapping = mapping if len(mapping) == stages else tuple(range(stages))
     placement = _cut(now, found or (), mapping)
     overrides, asked = _overrides(draft, placement, draft.replicas), draft.batch.accumulation
@@ -135,7 +141,7 @@ def _shapes(draft: Draft, ipus: int) -> Iterator[Placement]:
     lean = [
         _cut(recomputed, cuts, (0,) * stages)
         for stages in range(2, _MOST_STAGES + 1)
-        if (cuts := splitting.leanest_split(uncut.costs, stages, cheap))
+        if (cuts := leanest_split(uncut.costs, stages, cheap))
     ]
     if lean:
         yield min(lean, key=lambda placement: fullest(placement.memory))
@@ -170,7 +176,7 @@ def _fitted(shape: Placement, micro: int) -> Placement | None:
     placement, stages = shape.resized(micro=micro), len(shape.mapping)
     if stages > 1 and not shape.splits:
         cheap = shape.costs.cheap_cuts()
-        cuts = splitting.fastest_split(shape.costs, placement.sizing, stages, cheap)
+        cuts = fastest_split(shape.costs, placement.sizing, stages, cheap)
         return _cut(placement, cuts, shape.mapping) if cuts else None
     return placement if fullest(placement.memory) <= shape.sizing.capacity else None
 

@@ -95,9 +95,8 @@ def _runs_at(path: Path) -> list[Path]:
         found = [*_runs_under(path, _DEEPEST)]
     if not found:
         fault = "holds no run" if path.exists() else "does not exist"
-        raise CheckError(
-            f"{path} {fault}", f"name a folder with a run's {CONFIG_FILE}, or a sweep's"
-        )
+        message = f"{path} {fault}"
+        raise CheckError(message, f"name a folder with a run's {CONFIG_FILE}, or a sweep's")
     return found
 
 

@@ -12,9 +12,15 @@ from ipucli.config.files import preset_paths
 from ipucli.models.builder import Builder, NormChoice
 from ipucli.models.graph import INPUT
 from ipucli.models.operations import Add, Conv, Relu
-from ipucli.planning import splitting
 from ipucli.planning.memory import MIB, Costs, Sizing, fullest
-from ipucli.planning.pipeline import Placement, Timeline, Work
+from ipucli.planning.pipeline import (
+    Placement,
+    Timeline,
+    Work,
+    evenest_split,
+    fastest_split,
+    leanest_split,
+)
 from tests.helpers import plan_of, rules, verdict_of
 
 STAGES, TIMES = st.integers(2, 8), st.integers(1, 9)
@@ -127,10 +133,10 @@ def test_the_fastest_split_is_that_of_brute_force(costs, stages, recomputation, 
         if fullest(each.memory) <= given.capacity
     }
     everywhere = range(1, len(costs.layers))
-    found = splitting.fastest_split(costs, given, stages, everywhere)
+    found = fastest_split(costs, given, stages, everywhere)
     assert merits.get(found) == min(merits.values(), default=None)
     assert (found is None) == (not merits)
-    evenest = placements[splitting.evenest_split(costs, given, stages, everywhere)]
+    evenest = placements[evenest_split(costs, given, stages, everywhere)]
     assert fullest(evenest.memory) == min(fullest(each.memory) for each in placements.values())
 
 
@@ -138,5 +144,5 @@ def test_the_fastest_split_is_that_of_brute_force(costs, stages, recomputation, 
 def test_the_leanest_split_is_that_of_brute_force(costs, stages):
     given = sizing(recomputation=True, schedule="Sequential")
     needs = {c: fullest(each.memory) for c, each in every_placement(costs, given, (0,) * stages)}
-    found = splitting.leanest_split(costs, stages, range(1, len(costs.layers)))
+    found = leanest_split(costs, stages, range(1, len(costs.layers)))
     assert needs[found] == min(needs.values())

@@ -151,9 +151,8 @@ def add_layers(make: Callable[[], Any], net: Builder, x: str) -> str:
     if len(model.inputs) != 1 or len(model.outputs) != 1:
         raise ValueError("it must have one input and one output")
     if tuple(model.input_shape[1:]) != net.shape(x):
-        raise ValueError(
-            f"its input is {model.input_shape[1:]}, not the {net.shape(x)} it is given"
-        )
+        message = f"its input is {model.input_shape[1:]}, not the {net.shape(x)} it is given"
+        raise ValueError(message)
     calls = flat_calls(model, x)
     output = model(np.ones((1, *net.shape(x)), np.float32), training=False).numpy()
     if output.min() < 0 or abs(output.sum() - 1) > 1e-3:

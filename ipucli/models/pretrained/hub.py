@@ -180,9 +180,8 @@ def _download(name: str, hub: HubName, progress: OnProgress) -> Path:
         read_published(name, folder.name, joined_configs(folder))
         with _progress_bars(shown=progress is not silently):
             if not (_if_there(hub, WEIGHTS) or _if_there(hub, INDEX)):
-                raise ModelError(
-                    f"{name} has no safetensors, only pickled weights or none", _CONVERT
-                )
+                message = f"{name} has no safetensors, only pickled weights or none"
+                raise ModelError(message, _CONVERT)
             for shard in weight_files(folder):
                 _file(hub, shard.name)
     return folder

@@ -43,9 +43,8 @@ class PublishedResNet(NamedTuple):
     @classmethod
     def of_timm(cls, given: Settings) -> PublishedResNet:
         if (name := str(given.raw("architecture"))) not in _TIMM:
-            raise UnsupportedError(
-                f"is timm's {name[:60]}, and of timm's only {', '.join(_TIMM)} work"
-            )
+            message = f"is timm's {name[:60]}, and of timm's only {', '.join(_TIMM)} work"
+            raise UnsupportedError(message)
         given.one_of("model_args", {})
         given.one_of("global_pool", "avg")
         blocks, narrowing = _TIMM[name]

@@ -31,9 +31,8 @@ def published_weights(
     except KeyError as error:
         raise ModelError(f"{name} has no tensor {error.args[0]}", _SAME_MODEL) from None
     except (ValueError, IndexError):
-        raise ModelError(
-            f"the tensors of {name} have other shapes than its config says", _SAME_MODEL
-        ) from None
+        message = f"the tensors of {name} have other shapes than its config says"
+        raise ModelError(message, _SAME_MODEL) from None
     weights = {
         f"{layer}/{own}": np.ascontiguousarray(array, np.float32)
         for layer, own_weights in by_layer.items()
@@ -60,9 +59,8 @@ def _read(path: Path) -> dict[str, Array]:
         raise MachineError(f"cannot read {path}: {error.strerror}", "check the file") from None
     except safetensors.SafetensorError:
         hint = "delete it, and then download or copy it again"
-        raise DamageError(
-            f"{path.resolve()} is cut short, or is no safetensors file", hint
-        ) from None
+        message = f"{path.resolve()} is cut short, or is no safetensors file"
+        raise DamageError(message, hint) from None
     arrays = {}
     for name, entry in entries:
         kind, content = entry["dtype"], entry["data"]

@@ -107,9 +107,8 @@ def two_kinds_of_group(draft: Draft) -> Problems:
     """`group-column` and `group-pattern` both give the pictures' groups."""
     if draft.config.group_pattern and (draft.config.group_column or "none").lower() != "none":
         message = "group-column and group-pattern both give the groups"
-        yield Problem(
-            draft.blame("group-pattern", "group-column"), message, "set group-column: null"
-        )
+        fix = "set group-column: null"
+        yield Problem(draft.blame("group-pattern", "group-column"), message, fix)
 
 
 @RULES.error("too-few-classes")
@@ -193,9 +192,8 @@ def classes_not_counted(draft: Draft) -> Problems:
     """`balance-classes` is on for TFRecords, whose labels are read only as they are trained on."""
     if draft.config.balance_classes and draft.dataset.source.storage is Storage.TFRECORDS:
         message = f"the classes of {draft.dataset.name} are not counted before training"
-        yield Problem(
-            "balance-classes", message, "set balance-classes: false, and use class-weights"
-        )
+        fix = "set balance-classes: false, and use class-weights"
+        yield Problem("balance-classes", message, fix)
 
 
 @RULES.warning("mixing-one-image")

@@ -22,11 +22,8 @@ def log_interval_not_dividing_epochs(draft: Draft) -> Problems:
     rate, epochs = draft.config.logs_per_epoch, draft.config.num_epochs
     if epochs and 0 < rate < 1 and (epochs * rate).denominator != 1:
         interval = min(divisors(epochs), key=lambda divisor: abs(divisor - 1 / rate))
-        yield Problem(
-            "logs-per-epoch",
-            f"a log every {figure(1 / rate)} epochs does not divide {count(epochs, 'epoch')}",
-            f"set logs-per-epoch: {Fraction(1, interval)}",
-        )
+        message = f"a log every {figure(1 / rate)} epochs does not divide {count(epochs, 'epoch')}"
+        yield Problem("logs-per-epoch", message, f"set logs-per-epoch: {Fraction(1, interval)}")
 
 
 @RULES.error("out-of-range", spoils=("first-ckpt-epoch",))

@@ -111,9 +111,8 @@ def als_momentum(draft: Draft) -> Problems:
     """`auto-loss-scaling` is on with momentum."""
     if draft.config.auto_loss_scaling and draft.config.optimizer_params.get("momentum"):
         message = "auto-loss-scaling works only without momentum"
-        yield Problem(
-            "optimizer-params.momentum", message, f"set optimizer-params.momentum: 0, or {_STATIC}"
-        )
+        fix = f"set optimizer-params.momentum: 0, or {_STATIC}"
+        yield Problem("optimizer-params.momentum", message, fix)
 
 
 @RULES.error("unknown-parameter")
@@ -123,9 +122,8 @@ def als_weight_decay_parameter(draft: Draft) -> Problems:
     plain_sgd = config.auto_loss_scaling and config.optimizer == "sgd"
     if plain_sgd and "weight_decay" in config.optimizer_params:
         message = "with auto-loss-scaling, sgd has no 'weight_decay'"
-        yield Problem(
-            "optimizer-params.weight_decay", message, "set optimizer-params.weight_decay: null"
-        )
+        fix = "set optimizer-params.weight_decay: null"
+        yield Problem("optimizer-params.weight_decay", message, fix)
 
 
 @RULES.error("als-needs-const-schedule")

@@ -57,9 +57,8 @@ def noam_without_warmup(draft: Draft) -> Problems:
     if draft.config.lr_schedule == "NoamAnnealing" and not _phases(draft).warmup:
         key = _key(draft, "warmup")
         fix = "0.1" if key.endswith("ratio") else max(1, draft.steps.total_updates // 10)
-        yield Problem(
-            key, "NoamAnnealing needs a warm-up of at least 1 update", f"set {key}: {fix}"
-        )
+        message = "NoamAnnealing needs a warm-up of at least 1 update"
+        yield Problem(key, message, f"set {key}: {fix}")
 
 
 @RULES.warning("warmup-exceeds-run")

@@ -79,11 +79,8 @@ def input_is_not_a_start(draft: Draft) -> Problems:
     other = config.checkpoint_input_dir not in (None, config.checkpoint_output_dir)
     if other and config.training and config.validation:
         message = "training starts afresh, and validation scores checkpoint-input-dir, not this run"
-        yield Problem(
-            "checkpoint-input-dir",
-            message,
-            "to start from it, use init-from; to score it alone, set training: false",
-        )
+        fix = "to start from it, use init-from; to score it alone, set training: false"
+        yield Problem("checkpoint-input-dir", message, fix)
 
 
 @RULES.warning("no-effect")
@@ -121,6 +118,5 @@ def early_stopping_saves(draft: Draft) -> Problems:
     saves, validations = config.ckpts_per_epoch, config.validations_per_epoch
     if validations and saves % validations and not config.save_checkpoint_steps:
         message = "early-stopping needs the weights of each validation, so the run saves them all"
-        yield Problem(
-            "ckpts-per-epoch", message, f"set ckpts-per-epoch: {validations}", validations
-        )
+        fix = f"set ckpts-per-epoch: {validations}"
+        yield Problem("ckpts-per-epoch", message, fix, validations)
