@@ -47,12 +47,8 @@ def cache(
         print_json({**place, "bytes": sizes, "freed_bytes": freed})
         return
     rows = [
-        [
-            kind.holds,
-            disk_text(sizes[name]) if sizes[name] else "-",
-            "yes" if kind.limited else "no",
-        ]
-        for name, kind in KINDS.items()
+        [kind.holds, disk_text(size) if size else "-", "yes" if kind.limited else "no"]
+        for kind, size in zip(KINDS.values(), map(sizes.get, KINDS))
     ]
     out.table(["Holds", "Size", "Limited"], rows, right=[1])
     used = disk_text(sum(sizes[name] for name in KINDS if KINDS[name].limited))

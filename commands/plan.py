@@ -96,9 +96,8 @@ def plan(
         raise UsageError("--site is for a batch script", "add --slurm")
     question, other = Question(split, ipus, instances, hosts, row, _trial(like)), _other(ctx, diff)
     is_unnamed = not (every_entry or any(s.name == "config" for s in config_flags(ctx).settings))
-    names = (
-        [literal_path(f"{question.like.name}/config.yml")] if question.like and is_unnamed else []
-    )
+    trial = question.like if is_unnamed else None
+    names = [literal_path(f"{trial.name}/config.yml")] if trial else []
     judged, all_pass = verdicts(ctx, every_entry, poprun, ignore, check_data, names=names), True
     for number, (_, points) in enumerate(groupby(judged, lambda verdict: verdict.origin)):
         answers = [answer_question(verdict, question) for verdict in points]

@@ -38,22 +38,22 @@ def show_list(
 
     best = best_of(checkpoints)
     latest = next((each for each in reversed(checkpoints) if not each.file.fault), None)
-    rows = []
+    rows, by_loss = [], checkpoints[0].config.best_metric == "loss"
     for each in checkpoints:
         file, score, _ = each
-        marks = [
-            word
-            for word, which in (("best", best), ("latest", latest))
-            if which is each and is_whole_run
-        ]
+        marks = ["best"] * (each is best) + ["latest"] * (each is latest) if is_whole_run else []
         numbers = [_update(file.update), _epoch(file.epoch)]
         figures = [f"{score.accuracy:.2%}" if score else "-", size_text(file.size)]
+        if by_loss:
+            figures.insert(1, f"{score.loss:.4g}" if score else "-")
         remark = "unreadable" if file.fault else ", ".join(marks)
         # The update and the epoch do not tell a renamed copy from its original.
         name = "" if file.is_as_written else file.path.name
         rows.append([*numbers, *figures, remark, str(file.path) if with_paths else name])
     files = "File" if any(row[-1] for row in rows) else ""
-    out.table(["Update", "Epoch", "Accuracy", "Size", "", files], rows, right=range(4))
+    accuracy = "Test accuracy" if best and best.score and best.score.is_test else "Accuracy"
+    heading = ["Update", "Epoch", accuracy, *["Loss"] * by_loss, "Size"]
+    out.table([*heading, "", files], rows, right=range(len(heading)))
     if not with_paths:
         out.say(("--paths adds each file's path.", "dim"))
 

@@ -84,14 +84,7 @@ def _show_errors(verdict: Verdict) -> None:
 
 
 def show_written(terminal: Terminal, file: Path, name: str, plugins: Sequence[str] = ()) -> None:
-    command = shlex.join(
-        [
-            "ipucli",
-            "plan",
-            "--config",
-            f"{file}:{name}",
-            *(["--plugin", *plugins] if plugins else []),
-        ]
-    )
+    words = ["ipucli", "plan", "--config", f"{file}:{name}"]
+    command = shlex.join([*words, "--plugin", *plugins] if plugins else words)
     terminal.say(f"Wrote {name} to {file}. To see it:")
     terminal.say((f"  {command}", "bold"))

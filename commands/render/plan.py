@@ -161,9 +161,8 @@ def _time_rows(plan: Plan, speed: Forecast, times: Times) -> Iterator[tuple[str,
     fastest = speed.rate.images_per_second / speed.rate.high
     run, least, most = (rough_duration(times.run * each) for each in (1, fastest, speed.slowest))
     text = f"about {run} ({least} to {most}), {rough_duration(times.epoch)} an epoch"
-    hours = (
-        f", {two_figures(times.run * plan.ipus / 3600)} IPU-hours" if plan.backend.has_tiles else ""
-    )
+    used = times.run * plan.ipus / 3600
+    hours = f", {two_figures(used)} IPU-hours" if plan.backend.has_tiles else ""
     yield "Time", text + hours
     if limit := plan.config.time_limit:
         jobs, starting = speed.jobs(limit), duration(speed.backend.seconds_to_start)

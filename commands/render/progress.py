@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import threading
 import time
+from typing import Union
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -23,6 +24,8 @@ from ipucli.runs.metrics import TrainRecord
 from .console import Terminal, err, out, visible
 
 _SPEED_SMOOTHING = 0.8
+_Activity = Union[events.Waiting, events.Trained, events.Validating, events.Extracting]
+_ACTIVITIES = (events.Waiting, events.Trained, events.Validating, events.Extracting)
 
 
 class ProgressBar:
@@ -31,9 +34,7 @@ class ProgressBar:
     def __init__(self, terminal: Terminal, plan: Plan) -> None:
         self._batch_size = plan.batch.size
         self._total = plan.training.steps.total_updates if plan.training else 0
-        self._shown: events.Waiting | events.Trained | events.Validating | events.Extracting = (
-            events.Waiting("starting")
-        )
+        self._shown: _Activity = events.Waiting("starting")
         self._since = time.monotonic()
         self._speed = 0.0
         self._spinner = Spinner("dots")
@@ -57,9 +58,7 @@ class ProgressBar:
         if isinstance(event, events.Trained):
             latest = event.recent.samples_per_second
             self._speed = latest + _SPEED_SMOOTHING * ((self._speed or latest) - latest)
-        if isinstance(
-            event, (events.Waiting, events.Trained, events.Validating, events.Extracting)
-        ):
+        if isinstance(event, _ACTIVITIES):
             self._shown, self._since = event, time.monotonic()
 
     def _render(self) -> RenderableType:
@@ -69,11 +68,8 @@ class ProgressBar:
         if isinstance(event, events.Validating):
             return _bar("validating", event.done, event.total, f"{event.total:,} images")
         if isinstance(event, events.Extracting):
-            left = (
-                f", {duration(event.seconds * (event.total / event.done - 1))} left"
-                if event.done
-                else ""
-            )
+            seconds = event.seconds * (event.total / max(event.done, 1) - 1)
+            left = f", {duration(seconds)} left" if event.done else ""
             return _bar("features", event.done, event.total, f"{event.total:,} images{left}")
         elapsed = duration(time.monotonic() - self._since)
         self._spinner.text = Text(f"{event.activity} ({elapsed})")
@@ -127,12 +123,7 @@ class WaitDisplay:
 
     def __init__(self) -> None:
         self._activity, self._next, self._has_spoken = "", 0.0, False
-        columns = (
-            "{task.description}",
-            BarColumn(None),
-            TaskProgressColumn(),
-            TimeRemainingColumn(),
-        )
+        columns = "{task.description}", BarColumn(None), TaskProgressColumn(), TimeRemainingColumn()
         console = Console(file=err.stream, force_terminal=True, soft_wrap=True)
         # Rich keeps the bar below what is printed meanwhile. Output into a file must stay as it is.
         self._bar = Progress(

@@ -102,9 +102,7 @@ class _Lines:
         elif isinstance(event, events.Summary):
             self._show_summary(event)
         elif isinstance(event, events.Finished):
-            past = (
-                f", past the {event.planned:,} now planned" if event.update > event.planned else ""
-            )
+            past = f", past the {event.planned:,} now planned" * (event.update > event.planned)
             terminal.hang(
                 "", "", f"The run has already finished, at update {event.update:,}{past}."
             )
@@ -133,7 +131,8 @@ class _Lines:
 
     def close(self) -> None:
         config = self._job.plan.config
-        if self._folder and self._saved and self._saved.exists() and not config.validation:
+        is_left_to_score = not config.validation and config.validation_split != 0
+        if self._folder and self._saved and self._saved.exists() and is_left_to_score:
             command = f"ipucli eval {shlex.quote(str(self._folder))}"
             self.terminal.say("To score it: ", (command, "bold"))
 
@@ -171,7 +170,7 @@ class _Lines:
         self.terminal.is_stamped = False
         self.terminal.say()
         if (best := summary.best) and not best.is_test:
-            show_row(self.terminal, "Best", _best(best))
+            show_row(self.terminal, "Best", _best(best, self._job.plan.config.best_metric))
         if test := summary.test:
             when = update_and_epoch(test.update or 0, test.epoch or 0)
             show_row(self.terminal, "Test", f"{test.accuracy:.2%} at {when}")
@@ -222,24 +221,22 @@ class _Lines:
         if self.compact:
             name = f", {checkpoint_title(Path(path).name, *progress)}" if path else ""
             detail = f" ({right:,} of {record.samples:,}){top5}, loss {record.loss:.4f}"
-            self.terminal.say(
-                "Test accuracy " if record.is_test else "Accuracy ",
-                (score, "bold green"),
-                detail,
-                name,
-            )
+            title = "Test accuracy " if record.is_test else "Accuracy "
+            self.terminal.say(title, (score, "bold green"), detail, name)
         else:
             name = f", checkpoint: {checkpoint_title(path, *progress)}" if path else ""
             detail = f" ({right} of {record.samples}){top5}, cross-entropy: {record.loss:.6f}"
             self.terminal.say(f"{epoch}{record.split}_accuracy: {score}{detail}{name}")
 
 
-def _best(score: EvalRecord) -> str:
-    text = f"{score.accuracy:.2%}"
+def _best(score: EvalRecord, metric: str) -> str:
+    text = f"{score.accuracy:.2%}" + f", with the lowest loss, {score.loss:.4g}," * (
+        metric == "loss"
+    )
     if score.update and score.epoch:
         text += f" at {update_and_epoch(score.update, score.epoch)}"
     if not score.checkpoint:
-        return text
+        return f"{text}, which was not saved"
     name = Path(score.checkpoint).name
     if checkpoint_title(name, score.update, score.epoch) == name:
         return f"{text}, in {name}"

@@ -104,9 +104,8 @@ def in_words(line: Line) -> str:
         f"{curve.rate(total - 1):.4g}, after {count(total, 'update')}"
     )
     if curve.plateau:
-        text = (
-            f"peaks at {line.training.peak_rate:.4g}, and falls when {curve.plateau.monitor} stalls"
-        )
+        peak = line.training.peak_rate
+        text = f"peaks at {peak:.4g}, and falls when {curve.plateau.monitor} stalls"
     text += f" with {curve.warmup:,} of warm-up" if 0 < curve.warmup <= total else ""
     if line.used:
         return f"{text}; the run was at {line.used[-1].lr:.4g} after {line.used[-1].update:,}"

@@ -126,12 +126,8 @@ def _training(plan: Plan, training: Training) -> Iterator[Row]:
         optimizer += f" = {figure(config.loss_scaling)} x replicas {plan.batch.replicas}"
     yield "Optimizer", optimizer
     if recipe := [name for name in _RECIPE if config.value(name) != OPTIONS[name].default]:
-        yield (
-            "Recipe",
-            ", ".join(f"{name} {value_text(config.value(name))}" for name in recipe).replace(
-                " true", ""
-            ),
-        )
+        parts = (f"{name} {value_text(config.value(name))}" for name in recipe)
+        yield ("Recipe", ", ".join(parts).replace(" true", ""))
     logs, saves = _every(steps.updates_per_log, steps), _saves(steps, config.keep_checkpoint_max)
     if saves.startswith(f"{logs}:"):
         yield "Logs, saves", saves

@@ -65,7 +65,5 @@ def usable_cores() -> int:
 def cpu_features() -> set[str]:
     """The instructions that this CPU has, where the system says."""
     about = Path("/proc/cpuinfo")
-    found = (
-        re.search(r"(?m)^(?:flags|Features)\s*:(.*)", about.read_text()) if about.exists() else None
-    )
+    found = about.exists() and re.search(r"(?m)^(?:flags|Features)\s*:(.*)", about.read_text())
     return set(found[1].split()) if found else set()

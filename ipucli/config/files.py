@@ -142,13 +142,8 @@ def _looks_like_option(pair: Pair) -> bool:
     name = split_key(pair.key)[0]
     if name in OPTIONS and isinstance(pair.node.value, tuple):
         return isinstance(OPTIONS[name].kind, Parameters)
-    is_known = name in OPTIONS or name in (
-        *OLD_OPTIONS,
-        *INHERITED_KEYS,
-        *OWN_KEYS,
-        NEMO_BLOCK,
-        "<<",
-    )
+    other_keys = (*OLD_OPTIONS, *INHERITED_KEYS, *OWN_KEYS, NEMO_BLOCK, "<<")
+    is_known = name in OPTIONS or name in other_keys
     return is_known or not isinstance(pair.node.value, (tuple, type(None)))
 
 

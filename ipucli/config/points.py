@@ -94,9 +94,8 @@ def _folders(merged: Merged, name: str) -> Mapping[str, str]:
     """Paths stay as they were written, so that their variables are expanded where the run is."""
     if not isinstance(place := merged.texts.get("checkpoint-output-dir"), str):
         return {}
-    options = (
-        o for o in ("checkpoint-output-dir", "checkpoint-input-dir") if merged.texts.get(o) == place
-    )
+    folders = ("checkpoint-output-dir", "checkpoint-input-dir")
+    options = (name for name in folders if merged.texts.get(name) == place)
     return dict.fromkeys(options, f"{place.rstrip('/')}/{name}")
 
 

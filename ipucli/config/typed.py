@@ -125,9 +125,8 @@ def _read_mapping(
         origin = _first_origin(merged, f"{name}.{key}", name, chooser)
         about = f"{name}.{key}" if key in signature.parameters else name
         if error.rule == "unknown-parameter" and merged.ranks.get(chooser, -1) > merged.ranks[name]:
-            error.hint = (
-                f"these were written for another {chooser}, so set {name} too; {error.hint}"
-            )
+            cause = f"these were written for another {chooser}, so set {name} too"
+            error.hint = f"{cause}; {error.hint}"
         merged.findings.append(error.finding(origin, name, about))
         merged.broken.add(name)
     return {} if faults else {OPTIONS[name].attribute: values}

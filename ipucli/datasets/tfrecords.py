@@ -96,8 +96,7 @@ def whole_shards(folder: Path, stem: str) -> list[Path]:
         raise MachineError(message, "keep each set in a folder of its own")
     if totals and len(numbers) < (total := max(totals)):
         missing = next(number for number in range(total) if number not in numbers)
-        message = (
-            f"{folder} has {len(numbers):,} of {total:,} {stem} shards, and not number {missing}"
-        )
+        shards = f"{len(numbers):,} of {total:,} {stem} shards"
+        message = f"{folder} has {shards}, and not number {missing}"
         raise MachineError(message, "copy the rest")
     return sorted(found)

@@ -31,9 +31,8 @@ def format_for(path: Path) -> str:
         raise CheckError(message, "name a .onnx or .tflite file, or a folder")
     kind = suffix[1:] if suffix in (".onnx", ".tflite") else "saved_model"
     with writing(path):
-        if path.exists() and not (
-            kind == "saved_model" and path.is_dir() and not any(path.iterdir())
-        ):
+        is_empty_folder = path.is_dir() and not any(path.iterdir())
+        if path.exists() and not (kind == "saved_model" and is_empty_folder):
             raise CheckError(f"{path} is already there", "remove it, or choose another name")
     return kind
 

@@ -46,12 +46,9 @@ def write_tflite(model: TrainedModel, description: Mapping[str, str], path: Path
         try:
             content = tf.lite.TFLiteConverter.from_saved_model(str(saved)).convert()
         except Exception as error:  # The class of the converter's errors is not public.
-            lacking = re.findall(r"'tf\.(\w+)' op is neither", str(error)) or [
-                "one of its operations"
-            ]
-            message = (
-                f"the TFLite of TensorFlow {tf.__version__} lacks {few(dict.fromkeys(lacking))}"
-            )
+            lacking = re.findall(r"'tf\.(\w+)' op is neither", str(error))
+            names = few(dict.fromkeys(lacking)) if lacking else "one of its operations"
+            message = f"the TFLite of TensorFlow {tf.__version__} lacks {names}"
             raise CheckError(message, "export to ONNX, or use a later TensorFlow") from error
         path.write_bytes(content)
         # TFLite's own tools keep such files in a zip archive after the model.

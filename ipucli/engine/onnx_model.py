@@ -192,13 +192,8 @@ def classifier_in_onnx(
     """From `images`, which are bytes, to `probabilities`."""
     n = Nodes()
     logits = _layers(n, plan.graph, plan.dataset.scaling, weights)
-    model = _model(
-        n,
-        plan.graph,
-        TensorProto.UINT8,
-        getattr(n, plan.dataset.task.activation)(logits),
-        "probabilities",
-    )
+    output = getattr(n, plan.dataset.task.activation)(logits)
+    model = _model(n, plan.graph, TensorProto.UINT8, output, "probabilities")
     helper.set_model_props(model, dict(metadata))
     return bytes(model.SerializeToString())
 

@@ -180,13 +180,8 @@ def _sharing(verdict: Verdict, instances: int | None, hosts: str | None) -> Over
 
 
 def _host_names(given: str | int | Sequence[str] | None) -> str | None:
-    hosts = (
-        ",".join(given)
-        if isinstance(given, (list, tuple))
-        else None
-        if given is None
-        else str(given)
-    )
+    names = given if isinstance(given, (list, tuple)) else [given]
+    hosts = None if given is None else ",".join(map(str, names))
     try:
         if hosts and hosts.isdecimal() and 0 < int(hosts) <= 1024:
             return ",".join(f"host{number + 1}" for number in range(int(hosts)))

@@ -153,9 +153,8 @@ def class_breakdown(predictions: Predictions) -> ClassBreakdown:
 def _class_qualities(predictions: Predictions) -> list[ClassQuality]:
     """Of each class that occurs or is predicted, the lowest F1 first."""
     label, predicted = predictions.label, predictions.predicted
-    images, named, right = (
-        Counter(x.tolist()) for x in (label, predicted, label[label == predicted])
-    )
+    hits = label[label == predicted]
+    images, named, right = (Counter(x.tolist()) for x in (label, predicted, hits))
     found = (
         ClassQuality(
             n, images[n], right[n] / (named[n] or 1), right[n] / (images[n] or 1),

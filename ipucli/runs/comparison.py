@@ -82,9 +82,8 @@ def compare_runs(paths: Sequence[Path]) -> Ranking:
 
 def is_run(folder: Path) -> bool:
     with contextlib.suppress(OSError), (folder / CONFIG_FILE).open("rb") as file:
-        return (folder / METRICS_FILE).exists() or file.read(
-            len(CONFIG_HEADING)
-        ) == CONFIG_HEADING.encode()
+        heading = CONFIG_HEADING.encode()
+        return (folder / METRICS_FILE).exists() or file.read(len(heading)) == heading
     return False
 
 

@@ -37,9 +37,7 @@ def open_sweep_folder(path: Path, grid: Resolved) -> None:
         elif any(path.glob(f"*/{CONFIG_FILE}")):
             if not grid.config.resume:
                 raise CheckError(f"{path} already holds a sweep", f"add --resume, or {hint}")
-            before, now = (
-                [*points[0].values] for points in (_points(_stored(path)), _points(grid))
-            )
+            before, now = ([*_points(each)[0].values] for each in (_stored(path), grid))
             if before != now:  # Its points would get other names, and all start afresh.
                 raise CheckError(
                     f"the sweep in {path} varies {listing(before)}, and this one {listing(now)}",

@@ -216,9 +216,8 @@ class RunFolder:
         names = [TOKEN_FILE, CONFIG_FILE, METRICS_FILE, "mlperf.log"] * self.is_writer
         small = [self.path / name for name in names]
         table = [self.path / PICTURES_FILE] * self.is_writer
-        before, after = (
-            [p for p in each if not mirror.has(p)] for each in (table, self._own[::-1])
-        )
+        before = [path for path in table if not mirror.has(path)]
+        after = [path for path in self._own[::-1] if not mirror.has(path)]
         fault = mirror.send([*before, *small, *after])
         self.prune()
         return fault

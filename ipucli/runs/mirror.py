@@ -72,10 +72,8 @@ class Mirror:
         wanted = [name for name in saved if (epoch_in_name(Path(name)) or 0) >= oldest]
         here = (epoch_in_name(path) or 0 for path in self._folder.rglob("*.h5"))
         is_behind = max(here, default=-1) < max(epochs, default=0)
-        for name in (
-            *(name for name in (CONFIG_FILE, METRICS_FILE) if name in self._there),
-            *wanted,
-        ):
+        records = [name for name in (CONFIG_FILE, METRICS_FILE) if name in self._there]
+        for name in (*records, *wanted):
             if not (self._folder / name).exists() or (is_behind and name not in wanted):
                 self._remote.download(name, self._folder / name, self._there[name].size)
 

@@ -32,13 +32,23 @@ def seen_by_checkpoint(
     seen, config = _digests_in(checkpoint.path), stored_config(checkpoint).config
     if header.version == 1:
         return format_1.seen_pictures(own, config, header.memo.data, seen.trained, resumes=resumes)
-    if resumes or own.folder.resolve() != Path(config.dataset_path).resolve():
+    if resumes:
         return seen
-    seen = seen._replace(table=_table_in(run_folder(checkpoint.path)))
-    is_drawn = seen.trained and own.parts.keys() == {Split.TRAIN}
-    if is_drawn and not seen.are_mostly_among(own.rows(Split.TRAIN)):
-        message = f"most pictures that the run trained on are no longer in {own.folder}"
-        hint = "the score is fair only if the others are new, and not those saved again"
+    stored = SeenPictures.of(_table_in(run_folder(checkpoint.path)))
+    by_path = seen._replace(table=stored.table, groups=stored.groups)
+    is_same_place = own.folder.resolve() == Path(config.dataset_path).resolve()
+    seen = by_path if is_same_place else by_path._replace(table=())
+    pool = own.rows(Split.TRAIN) if seen.trained and own.parts.keys() == {Split.TRAIN} else []
+    if (
+        pool
+        and not seen.are_mostly_among(pool)
+        and (is_same_place or by_path.are_mostly_among(pool))
+    ):
+        shared = "place" if is_same_place else "names"
+        message = (
+            f"the pictures of {own.folder} have the {shared} of the run's own, but other bytes"
+        )
+        hint = "the score is fair only if they are new, and not those saved again"
         return seen._replace(doubts=[remark("hold-out-unrecorded", message, hint)])
     return seen
 
@@ -60,22 +70,20 @@ def seen_before_resuming(plan: Plan, own: OwnPictures) -> SeenPictures:
     stored = (stored_config(newest) if newest else read_config_file(folder / CONFIG_FILE)).config
     if table := _table_in(folder):
         seen = SeenPictures.of(table, seen.trained if newest else ())
+    elif newest:
+        seen = seen_by_checkpoint(newest, own, resumes=True)
     else:
-        seen = (
-            seen_by_checkpoint(newest, own, resumes=True)
-            if newest
-            else format_1.redrawn_table(own, stored)
-        )
+        seen = format_1.redrawn_table(own, stored)
     is_as_it_was = all(stored.value(name) == config.value(name) for name in _SPLIT_OPTIONS)
     return seen if is_as_it_was else seen._replace(table=())
 
 
 def seen_by_initial_weights(plan: Plan, own: OwnPictures, path: Path) -> SeenPictures:
     """Those of these pictures that the weights of `init-from`, at `path`, have seen."""
-    seen = _digests_in(choose_checkpoint(path)[0].path)
+    seen = seen_by_checkpoint(choose_checkpoint(path)[0], own).with_rewritten(own.rows(Split.TRAIN))
     splits = own.parts if plan.config.validation else [Split.TRAIN]
     here = {picture.digest for split in splits for picture in own.rows(split)}
-    return SeenPictures(seen.trained & here, seen.validates)
+    return SeenPictures(seen.trained & here, seen.validates, doubts=seen.doubts)
 
 
 def _digests_in(checkpoint: Path) -> SeenPictures:

@@ -154,6 +154,8 @@ def _check_resuming(
     if not (checkpoint and checkpoint.header and state):
         return None, findings
     changes = changes_since(checkpoint, plan.config)
+    if checkpoint.header.memo.data and request.data:  # The pictures tell more than their number.
+        changes = [change for change in changes if change.option != "train-size"]
     findings += check_changes(changes, plan, force=request.force)
     findings += check_same_data(checkpoint.header.memo.data, request.data, force=request.force)
     weights = checkpoint.fitted(state.weights, plan.graph, plan.config.model_title)

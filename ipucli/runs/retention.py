@@ -163,10 +163,8 @@ def scored_checkpoints(path: Path) -> list[ScoredCheckpoint]:
 def with_scores(path: Path, checkpoints: list[CheckpointFile]) -> list[ScoredCheckpoint]:
     """A score belongs to the file's name, so a folder can be moved."""
     folder = run_folder(path)
-    scores, config = (
-        comparable(recorded_scores(folder)),
-        read_config_file(folder / CONFIG_FILE).config,
-    )
+    scores = comparable(recorded_scores(folder))
+    config = read_config_file(folder / CONFIG_FILE).config
     by_file = {
         (Path(each.checkpoint).name, each.update): each for each in scores if each.checkpoint
     }

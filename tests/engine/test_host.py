@@ -42,6 +42,7 @@ def one_by_one(plan):
         yield float(loss), tape.gradient(loss, learned), normed.numpy().reshape(-1, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, SPREAD, {**SPREAD, **STOCK}])
 def test_an_update_applies_the_mean_of_its_micro_batches_gradients(options):
     plan = small_plan(l2_regularization=0.1, **options)
@@ -63,12 +64,14 @@ def test_batch_norm_sees_one_micro_batch():
     assert np.abs(whole.weights["dense/kernel"] - spread.weights["dense/kernel"]).max() > 1e-3
 
 
+@pytest.mark.slow
 def test_without_batch_norm_the_layout_does_not_matter():
     whole, _ = train_on_host(small_plan(model_name="toy_model", micro_batch_size=24), 0, 6)
     spread, _ = train_on_host(small_plan(model_name="toy_model", **SPREAD), 0, 6)
     assert_close(spread.weights, whole.weights)
 
 
+@pytest.mark.slow
 def test_custom_statistics_are_those_of_all_replicas_and_escape_decay():
     plan = small_plan(num_replicas=4, l2_regularization=0.5, weight_decay=0.5)
     values = np.concatenate([normed for _, _, normed in one_by_one(plan)])
@@ -78,6 +81,7 @@ def test_custom_statistics_are_those_of_all_replicas_and_escape_decay():
     np.testing.assert_allclose(weights["bn_0/moving_variance"], variance, 1e-6)
 
 
+@pytest.mark.slow
 def test_stock_statistics_follow_the_first_replicas_micro_batches():
     plan, mean = small_plan(**SPREAD, **STOCK), 0
     for _, _, normed in list(one_by_one(plan))[::2]:
@@ -85,6 +89,7 @@ def test_stock_statistics_follow_the_first_replicas_micro_batches():
     np.testing.assert_allclose(train_on_host(plan, 0, 1)[0].weights["bn_0/moving_mean"], mean, 1e-4)
 
 
+@pytest.mark.slow
 def test_seed_update_and_state_fix_the_rest_of_a_run():
     cosine = {"initial_learning_rate": 0.01, "epochs_to_total_decay": 2}
     plan = small_plan(num_epochs=2, lr_schedule="cosine", lr_schedule_params=cosine, **SPREAD)

@@ -54,6 +54,7 @@ def test_models_inside_a_model_are_opened_up(function):
     assert (plan.graph.layers[-1].name == "log_probabilities") == (function is averaged)
 
 
+@pytest.mark.slow
 def test_a_base_that_is_called_in_inference_mode_keeps_its_statistics():
     api.register_model("based", with_a_base)
     plan = small_plan(model_name="based")

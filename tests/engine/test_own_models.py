@@ -127,6 +127,7 @@ def test_a_second_layer_of_one_name_is_refused():
     assert "two layers are named preprocessing_layer" in finding["message"]
 
 
+@pytest.mark.slow
 def test_a_run_whose_group_norm_layer_was_renamed_still_resumes():
     """Format 1 stored the layer bn1 as gn1."""
     options = {**SMALL, **GROUPS, "model_name": with_norms("bn1"), "synthetic_data": "host"}

@@ -37,6 +37,12 @@ PICTURES = {
     "floats": lambda path: Image.fromarray(np.float32(GREY / 255)).save(path, "TIFF"),
     "signed": lambda path: Image.fromarray(np.float32(GREY * 7.0 - 900)).save(path, "TIFF"),
     "deep colour": lambda path: tifffile.imwrite(path, NOISE[..., :3].astype(np.uint16) * 16),
+    "float colour": lambda path: tifffile.imwrite(
+        path, np.float32(NOISE[..., :3] / 255), photometric="rgb"
+    ),
+    "planes": lambda path: tifffile.imwrite(
+        path, NOISE.T[:3].astype(np.uint16) * 257, photometric="rgb", planarconfig="separate"
+    ),
 }
 MODELS = [
     *((dataset, None) for dataset in DATASETS),

@@ -65,6 +65,7 @@ def test_all_of_them_together_resume_exactly():
     assert_resumes_exactly(**EVERYTHING, pretrained=write_tiny("vit", num_hidden_layers=1))
 
 
+@pytest.mark.slow
 def test_clipping_a_falling_rate_and_spared_biases():
     plain, rate = first_move(), 0.04
     assert length(first_move(clip_gradient_norm=0.05)) == pytest.approx(0.05 * rate, 1e-3)
@@ -78,6 +79,7 @@ def test_clipping_a_falling_rate_and_spared_biases():
         np.testing.assert_allclose(changed[kernel], share * decayed, atol=2e-7)
 
 
+@pytest.mark.slow
 def test_the_classifier_goes_first_and_the_average_is_what_is_saved():
     plan = small_plan(**PLAIN_SGD, classifier_epochs=2 / 24, ema_decay=0.5)
     trainer, states = host_trainer(plan), [first_state(plan)]

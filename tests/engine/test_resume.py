@@ -50,6 +50,7 @@ def test_a_resumed_run_is_the_unbroken_one(monitor):
     assert [r["update"] for r in whole if r["event"] == "eval"] == [5, 10, 15, 20]
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_is_set_aside_and_a_drawn_seed_is_kept():
     api.train(**{**RUN, "seed": None, "optimizer": "adamw", "optimizer_params": {}})
     shutil.copytree("run", "whole")

@@ -44,6 +44,7 @@ def pictures():
     write_classes("new", 2, CLASSES)
 
 
+@pytest.mark.slow
 def test_predict_takes_folders_and_goes_on_after_a_bad_file(cli, run, write):
     for name in ("new/bad.png", "new/scan.dng", "new/LICENSE", "new/notes.txt", "new/.DS_Store"):
         write("no picture", name)
@@ -88,6 +89,7 @@ def first_picture(run):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(on_sdk_stack(), reason="the TFLite of TensorFlow 2.6 has no GELU")
 def test_tflite_takes_any_batch_and_carries_the_names(cli, run):
     cli("ckpt", "export", run, "out/model.tflite")

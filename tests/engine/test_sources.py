@@ -114,6 +114,7 @@ def test_evaluation_preprocessing_on_photographs():
         assert np.abs(ours - expected).mean() < 0.025
 
 
+@pytest.mark.slow
 def test_a_folder_trains_and_predicts_by_name(cli, write):
     write_classes(DATA)
     write("no picture", "data/chat/bad.png")
@@ -131,6 +132,7 @@ def test_a_folder_trains_and_predicts_by_name(cli, write):
 RECORDS = {"dataset": "imagenet", "dataset_path": "data", "micro_batch_size": 2, "image_size": 32}
 
 
+@pytest.mark.slow
 def test_a_wrong_label_deep_in_a_shard_ends_the_run_after_a_save():
     examples = [{"image/encoded": noise_jpegs()[0], "image/class/label": n} for n in (1, 0)]
     write_shards("data/train", 1, examples)
@@ -154,6 +156,7 @@ def test_a_damaged_record_is_named_and_leaves_its_row_in_order():
     assert records.lost[8].why.startswith("data/train-00002-of-00003 cannot be read")
 
 
+@pytest.mark.slow
 def test_a_run_that_loses_much_of_its_data_keeps_none_of_that_training():
     write_imagenet(DATA, [noise_jpegs()[0], *[b"no picture"] * 3], 24, 3)
     with pytest.raises(

@@ -132,6 +132,7 @@ def test_the_disk_space_is_a_close_bound(fake_backend, keep):
     assert sum(path.stat().st_size for path in folder.iterdir()) < planned
 
 
+@pytest.mark.slow
 def test_the_disk_space_of_a_real_run(trained_run):
     held = sum(path.stat().st_size for path in trained_run.iterdir())
     assert held < api.plan("run/config.yml")["disk_bytes"] < 1.15 * held

@@ -40,6 +40,7 @@ def report(names, images):
     return write_report(Path("report"), scored)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=1, max_size=40))
 def test_the_scores_are_scikit_learns(pairs):
     from scipy.stats import binomtest

@@ -96,7 +96,7 @@ def test_a_forced_resume_holds_out_nothing_that_it_trained_on():
     train()
     trained = {row["digest"] for row in table("training")}
     write_pets("data", 10, first=50)
-    train(resume=True, num_epochs=2, force=True, split_seed=9, train_size=54, validation_size=6)
+    train(resume=True, num_epochs=2, force=True, split_seed=9)
     assert len(table("validation")) == 6
     assert trained.isdisjoint(row["digest"] for row in table("validation"))
 
@@ -127,6 +127,31 @@ def test_eval_doubts_pictures_that_have_all_changed(cli):
     write_pets("data", first=100)
     done = cli("eval", "run")
     assert "hold-out-unrecorded" in done.stdout + done.stderr
+
+
+def test_pictures_with_the_runs_names_or_groups_in_another_folder_get_a_warning(cli):
+    write_pets("data")
+    train(group_pattern=r"[cd]\d+")
+    for path in Path("data").glob("*/*"):
+        write_picture(copy := Path("other", *path.parts[1:]), 0)
+        Image.open(path).save(copy, "PNG")
+    done = cli("eval", "run", "--dataset-path", "other")
+    assert "hold-out-unrecorded" in done.stderr
+    assert "36 of 40 scored pictures are in a group" in " ".join(done.stderr.split())
+    started = train(init_from="run", dataset_path="other", checkpoint_output_dir="next")
+    assert "hold-out-unrecorded" in str(started["findings"])
+
+
+def test_force_is_all_that_resuming_on_more_pictures_needs():
+    write_pets("data")
+    train()
+    write_pets("data", 5, first=50)
+    options = {"resume": True, "checkpoint_output_dir": "run", "num_epochs": 2}
+    with pytest.raises(api.IpucliError) as raised:
+        api.train(**options)
+    assert "put them back as they were, or add --force" in str(raised.value.findings)
+    api.train(**options, force=True)
+    assert len(table("training")) == 46
 
 
 def test_a_table_that_a_spreadsheet_has_spoilt_does_not_end_a_resumed_run():
@@ -162,7 +187,7 @@ def test_other_pictures_need_none_of_the_runs_columns(groups):
     for number, name in enumerate(("mel", "nv")):
         write_picture(f"new/{name}/{number}.ppm", 500 + number)
     assert scored(dataset_path="new") == {"0.ppm": "mel", "1.ppm": "nv"}
-    with pytest.raises(api.IpucliError, match="no table of labels"):
+    with pytest.raises(api.IpucliError, match="no table in new has labels"):
         scored(dataset_path="new", label_column="other")
 
 
@@ -208,7 +233,7 @@ def write_lesions(heading="lesion_id,image_id,dx,sex", in_folders=False):
     [
         ("lesion_id,image_id,dx,sex", False, {"label_column": "DX"}),
         ("Patient ID,image_id,label,sex", False, {}),
-        ("spot,image_id,label,sex", False, {"group_column": "spot"}),
+        ("Spot No,image_id,label,sex", False, {"group_column": "spot_no"}),
         ("lesion_id,image_id,dx,sex", True, {}),
     ],
 )
@@ -295,6 +320,7 @@ def test_a_run_that_chooses_nothing_trains_on_all_and_no_test_score_makes_a_best
     assert scores(train(num_epochs=3)) == [("test", 14)]
     assert len(table("training")) == 40
     cli("eval", "run", "--all")
+    assert "Test accuracy" in cli("ckpt", "list", "run").stdout
     done = cli("ckpt", "best", "run")
     assert (done.stdout, "test pictures" in done.stderr) == ("run/epoch_3.0.h5\n", True)
     with pytest.raises(api.IpucliError, match="test pictures may not steer"):
@@ -315,6 +341,7 @@ def test_after_early_stopping_every_command_has_one_best(cli, metric):
     cli("ckpt", "prune", "run", "--keep", 1)
     assert {*map(str, Path("run").glob("*.h5"))} == {r["checkpoint"] for r in validations[-4::3]}
     assert api.evaluate("run") == best
+    assert ("Loss" in cli("ckpt", "list", "run").stdout) == (metric == "loss")
     assert api.compare("run")[0]["best_epoch"] == best["epoch"]
     assert cli("ckpt", "show", "run", "--format", "json").records[0]["path"] == best["checkpoint"]
     started = train(init_from="run", checkpoint_output_dir="next")["findings"]
@@ -356,7 +383,7 @@ def test_a_forced_resume_of_format_1_holds_out_nothing_that_it_trained_on(old_ru
     write_pets("more", 10, first=50)
     shutil.copytree("more", "data", dirs_exist_ok=True)
     Path("copies").rename("run")
-    options = {"num_epochs": 2, "train_size": None, "validation_size": None, "force": True}
+    options = {"num_epochs": 2, "force": True}
     run = api.train(**options, dataset_path="data", resume=True, checkpoint_output_dir="run")
     held = {row["path"] for row in table("validation")}
     is_new = all(Path("more", path).exists() for path in held)

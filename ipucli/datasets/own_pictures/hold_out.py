@@ -22,12 +22,14 @@ Splits = Dict[Split, SplitContents]
 class SeenPictures(NamedTuple):
     """The digests of all that a run has ever `trained` on, and of what it `validates` on.
 
-    `table` has the run's rows, where they are known. `doubts` say why all this may be wrong.
+    `table` has the run's rows, where their paths still hold, and `groups` are those that it trained
+    on. `doubts` say why all this may be wrong.
     """
 
     trained: frozenset[str] = frozenset()
     validates: frozenset[str] = frozenset()
     table: Sequence[Picture] = ()
+    groups: frozenset[str] = frozenset()
     doubts: Sequence[Finding] = ()
 
     @classmethod
@@ -36,7 +38,8 @@ class SeenPictures(NamedTuple):
             frozenset(picture.digest for picture in table if picture.split is split)
             for split in (Split.TRAIN, Split.VALIDATION)
         )
-        return cls(trained.union(earlier), validates, table)
+        groups = frozenset(p.group for p in table if p.group and p.split is Split.TRAIN)
+        return cls(trained.union(earlier), validates, table, groups)
 
     @property
     def digests(self) -> dict[str, frozenset[str]]:
@@ -85,7 +88,7 @@ def split_for_training(
         if not all((picture.path, picture.digest) in before for picture in rows):
             rows = _without_twins(own, rows, used, table)
         split = before.get((rows[0].path, rows[0].digest), source)
-        own.remarks += _shared_groups(own, rows, table)
+        own.remarks += _shared_groups(own, rows, SeenPictures.of(table))
         splits[split] = own.contents(rows, source, held_out=False)
         table += (picture._replace(split=split) for picture in rows)
     if validates and Split.VALIDATION not in splits and (steers or Split.TEST not in splits):
@@ -113,12 +116,15 @@ def split_for_scoring(
     held = [picture for picture in pool if is_own and picture.digest in seen.validates]
     if source and not held:
         rows = _without_twins(own, own.rows(source), seen.trained)
+        own.remarks += _shared_groups(own, rows, seen)
         did_validate = any(picture.digest in seen.validates for picture in rows)
         split = Split.VALIDATION if did_validate else source
         return {split: own.contents(rows, source, held_out=False)}
-    message = f"every picture of {own.folder} is scored"
+    unseen = [picture for picture in pool if picture.digest not in seen.trained]
+    message = f"every {'new ' * (unseen != pool)}picture of {own.folder} is scored"
     if is_own:
-        message = f"the run trained on {own.folder}, so only what it held out is scored"
+        what = "held out" if held else "has not seen"
+        message = f"the run trained on {own.folder}, so only what it {what} is scored"
         message += ", whatever the share or the seed" * draws
     elif draws:
         table = _with_hold_out(own, pool, _share(own, steers=True), seen)
@@ -128,7 +134,8 @@ def split_for_scoring(
     own.remarks.append(remark("scored-pictures", message, is_mild=True))
     groups = {picture.group for picture in pool if picture.digest in seen.trained} - {""}
     kin = {picture.digest for picture in pool if picture.group in groups}
-    rows = _without_twins(own, held or pool, seen.trained | kin)
+    rows = _without_twins(own, held or unseen * is_own or pool, seen.trained | kin)
+    own.remarks += _shared_groups(own, rows, seen)
     return {Split.VALIDATION: own.contents(rows, Split.TRAIN, held_out=bool(held))}
 
 
@@ -136,10 +143,8 @@ def describe_groups(own: OwnPictures, seen: SeenPictures) -> str:
     """For the summary of a run's data. It is empty if there are none."""
     if not (groups := {picture.group for picture in seen.table} - {""}):
         return ""
-    is_drawn = Split.VALIDATION not in own.parts and seen.validates
-    return f"{len(groups):,} by {own.grouped_by}" + ", each held out or trained on whole" * bool(
-        is_drawn
-    )
+    is_drawn = Split.VALIDATION not in own.parts and bool(seen.validates)
+    return f"{len(groups):,} by {own.grouped_by}{', each held out or trained on whole' * is_drawn}"
 
 
 def quota(size: int, share: float) -> int:
@@ -225,12 +230,11 @@ def _without_twins(
 
 
 def _shared_groups(
-    own: OwnPictures, rows: Sequence[Picture], table: Sequence[Picture]
+    own: OwnPictures, rows: Sequence[Picture], seen: SeenPictures
 ) -> Iterator[Finding]:
-    trained = {picture.group for picture in table if picture.split is Split.TRAIN} - {""}
-    if shared := [picture for picture in rows if picture.group in trained]:
+    if shared := [picture for picture in rows if picture.group in seen.groups]:
         message = (
-            f"{len(shared):,} of {count(len(rows), f'{rows[0].split.value} picture')} are in a "
+            f"{len(shared):,} of {count(len(rows), 'scored picture')} are in a "
             f"group that is trained on, which flatters the score: by {own.grouped_by}, "
             f"{own.file(shared[0])} is in {quote(shared[0].group)}"
         )
@@ -245,6 +249,7 @@ def _nothing_to_validate_on(own: OwnPictures, earlier: SeenPictures) -> MachineE
         hint = "add a val/, raise validation-split, or set validations-per-epoch: 0"
     if earlier.trained:
         message += ": the weights have been trained on them all"
+        hint = "add a val/ or new pictures, or start afresh"
     elif own.grouped_by and own.dataset.validation_split != 0:
         message += f": by {own.grouped_by}, each class has only one group"
         hint = "add other groups, or set group-column: none and group-pattern: null"

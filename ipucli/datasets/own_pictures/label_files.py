@@ -65,9 +65,8 @@ class _Columns(NamedTuple):
         if self.headings and len(self.labels) > 1:
             marked = [self.headings[n] for n in self.labels if _plain_label(row.cell(n)) == "1"]
             if len(marked) > 1:
-                message = (
-                    f"{where} gives its picture both {quote(marked[0])} and {quote(marked[1])}"
-                )
+                both = listing(map(quote, marked[:2]))
+                message = f"{where} gives its picture both {both}"
                 raise MachineError(message, "give each picture one label")
             return plain_name("".join(marked))
         cell = row.cell(self.labels[0])
@@ -210,14 +209,18 @@ def _columns(
 
 
 def _named(headings: list[str], name: str | None) -> int | None:
-    """The column of this name, in any letter case if none has it exactly."""
+    """The column of this name, whatever its case and punctuation if none has it exactly."""
     exact = [n for n, heading in enumerate(headings) if heading == name]
-    loose = [n for n, heading in enumerate(headings) if name and heading.lower() == name.lower()]
+    loose = [n for n, heading in enumerate(headings) if name and _plain(heading) == _plain(name)]
     return next(iter(exact or loose), None)
 
 
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.lower())
+
+
 def _headed(headings: list[str], patterns: tuple[str, ...], among: list[int]) -> list[int]:
-    plain = [re.sub(r"[\W_]", "", heading.lower()) for heading in headings]
+    plain = [*map(_plain, headings)]
     matching = ([n for n in among if re.fullmatch(pattern, plain[n])] for pattern in patterns)
     return next(filter(None, matching), [])
 

@@ -54,8 +54,8 @@ def arrange(
     faults = _add_tables(parts, top, splits, chosen)
     if not parts and Purpose.TRAINING not in faults:
         if chosen.label_column:
-            message = f"label-column is set, but {path} has no table of labels"
-            raise MachineError(message, "set dataset-path to the CSV file, or label-column: null")
+            message = f"label-column is set, but no table in {path} has labels in that column"
+            raise MachineError(message, "name another column, or set label-column: null")
         parts = _by_names(splits or [(Purpose.TRAINING, top)], classes)
     if not parts or (Purpose.TRAINING not in parts and not classes):
         raise faults.get(Purpose.TRAINING) or no_classes(top, splits, classes)

@@ -174,10 +174,8 @@ def _unlabelled(part: Labelled) -> Iterator[Finding]:
     if part.unlabelled:
         pictures = count(len(part.unlabelled), "picture")
         message = f"{part.place} gives no class to {pictures}, such as {part.unlabelled[0]}"
-        hint, are_few = (
-            "only pictures with a class are used",
-            10 * len(part.unlabelled) <= len(part.paths),
-        )
+        hint = "only pictures with a class are used"
+        are_few = 10 * len(part.unlabelled) <= len(part.paths)
         yield remark("unlabelled-pictures", message, hint, is_mild=are_few)
 
 

@@ -24,6 +24,7 @@ from ipucli.datasets.samples import Samples, SplitContents, TfRecords
 from ipucli.datasets.summary import DataSummary, data_findings, summarise
 from ipucli.datasets.tfrecord_reader import check_every_tfrecord
 from ipucli.planning.plan import Plan
+from ipucli.runs.files import CONFIG_FILE
 from ipucli.runs.pictures import seen_before_resuming, seen_by_checkpoint, seen_by_initial_weights
 from ipucli.storage.cache import OnProgress, silently
 from ipucli.storage.remote import on_this_machine
@@ -176,17 +177,19 @@ def _noise(plan: Plan, splits: list[Split], *notes: Finding) -> LoadedData:
 
 
 def _settle_size(plan: Plan, split: Split, contents: SplitContents, data: LoadedData) -> None:
-    samples = contents.samples
+    config, samples, is_own = plan.config, contents.samples, plan.dataset.source.is_own_pictures
     option = "train-size" if split is Split.TRAIN else "validation-size"
     planned = plan.dataset.size(split)
     is_assumed = option in plan.dataset.assumed
     if samples.size == planned and not is_assumed:
         return
     found = f"{contents.folder or plan.dataset.name} has {samples.size:,} {split.value} images"
-    if plan.config.is_set(option):
+    # A run's config holds the sizes that it found. Resuming judges whether they may change.
+    is_runs_own = Path(config.origin(option).file or "").name == CONFIG_FILE
+    if config.is_set(option) and not (is_own and config.resume and is_runs_own):
         hint = f"check dataset-path, or set {option}: {samples.size}"
         raise MachineError(f"{option} is {planned:,}, but {found}", hint)
     data.settles[option.replace("-", "_")] = samples.size
-    if not is_assumed:
+    if not (is_assumed or is_own):
         message = f"{found}, not the published {planned:,}; the plan is for those"
         data.notes.append(Finding("dataset-size", Severity.NOTE, message, option=option))

@@ -213,11 +213,8 @@ def _progress_bars(*, shown: bool) -> Iterator[None]:
     """The library draws its own. It has only a switch for the whole process."""
     from huggingface_hub import constants, utils
 
-    if (
-        shown
-        or constants.HF_HUB_DISABLE_PROGRESS_BARS is not None
-        or utils.are_progress_bars_disabled()
-    ):
+    is_users_choice = constants.HF_HUB_DISABLE_PROGRESS_BARS is not None
+    if shown or is_users_choice or utils.are_progress_bars_disabled():
         yield
         return
     utils.disable_progress_bars()

@@ -86,11 +86,8 @@ def time_limit_too_short(draft: Draft) -> Problems:
 def early_stopping_needs_validation(draft: Draft) -> Problems:
     """`early-stopping` is on, and nothing validates during training."""
     config = draft.config
-    if (
-        config.early_stopping
-        and config.training
-        and not (config.validation and config.validations_per_epoch)
-    ):
+    validates = config.validation and config.validations_per_epoch
+    if config.early_stopping and config.training and not validates:
         fix = "set validations-per-epoch: 1" + " and validation: true" * (not config.validation)
         yield Problem("early-stopping", "early-stopping follows validations during training", fix)
 

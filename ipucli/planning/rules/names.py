@@ -52,7 +52,7 @@ DISK_RULES = {
     "not-the-best": (_NOTE, "A run's last checkpoint is used, and an earlier one scored better."),
     "early-stopping-chose": (_NOTE, "A run's best checkpoint is used, and not its last."),
     "test-as-validation": (_NOTE, "A run has only test scores, so its last counts as its best."),
-    "hold-out-unrecorded": (_WARNING, "A checkpoint is too old to say which pictures it saw."),
+    "hold-out-unrecorded": (_WARNING, "It is not certain which pictures a run has trained on."),
     "scores-not-recorded": (_WARNING, "`eval --all` cannot add its scores to the run."),
     "initial-weights": (_NOTE, "What `init-from` loaded, left and skipped. If few, a warning."),
     "unreadable-picture": (_WARNING, "A picture, folder or link cannot be read, and is skipped."),

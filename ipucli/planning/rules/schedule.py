@@ -257,9 +257,7 @@ def decay_too_fast(draft: Draft) -> Problems:
             f"{draft.config.lr_schedule} counts {'epochs' if is_by_epoch else 'updates'}, so the "
             f"rate is {draft.curve.rate(early):.2g} after a quarter of the run"
         )
-        hint = (
-            "raise gamma" if is_by_epoch else f"set {_PARAMETERS}.interval: epoch, or raise gamma"
-        )
+        hint = f"set {_PARAMETERS}.interval: epoch, or " * (not is_by_epoch) + "raise gamma"
         yield Problem(f"{_PARAMETERS}.gamma", message, hint)
 
 

@@ -75,8 +75,8 @@ def _form_of(kind: op.Operation) -> LayerForm | None:
 def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts | None:
     """XLA's own convolutions are slow. Without any, it saves the cost of many small operations."""
     costly = [x for x in graph.layers if isinstance(x.operation, (op.Conv, op.Norm, op.Opaque))]
-    can_join = all(can_join(layer, graph.readers(layer)) for layer in costly)
-    if not can_join or graph.losses or graph.metrics:
+    all_join = all(can_join(layer, graph.readers(layer)) for layer in costly)
+    if not all_join or graph.losses or graph.metrics:
         return None
     # A joined layer drops most of its outputs unrounded, and an overflow among them with it.
     # XLA may also leave out a rounding to bfloat16.
