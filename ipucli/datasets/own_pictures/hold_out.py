@@ -49,6 +49,8 @@ class SeenPictures(NamedTuple):
 
     def with_rewritten(self, rows: Iterable[Picture]) -> SeenPictures:
         """A picture that was saved again has other bytes, but its path still tells who it is."""
+        if not self.table:
+            return self
         known, splits = self.trained | self.validates, {p.stem: p.split for p in self.table}
         new = [p._replace(split=splits[p.stem]) for p in rows if p.stem in splits]
         more = SeenPictures.of([p for p in new if p.digest not in known], self.trained)
@@ -134,7 +136,8 @@ def split_for_scoring(
     own.remarks.append(remark("scored-pictures", message, is_mild=True))
     groups = {picture.group for picture in pool if picture.digest in seen.trained} - {""}
     kin = {picture.digest for picture in pool if picture.group in groups}
-    rows = _without_twins(own, held or unseen * is_own or pool, seen.trained | kin)
+    candidates = held or (unseen if is_own and unseen else pool)
+    rows = _without_twins(own, candidates, seen.trained | kin)
     own.remarks += _shared_groups(own, rows, seen)
     return {Split.VALIDATION: own.contents(rows, Split.TRAIN, held_out=bool(held))}
 
