@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import Mapping
+from typing import Any, Dict, Mapping, Tuple
 
 import numpy as np
 
@@ -17,6 +17,9 @@ from ipucli.engine.nn.update_rules import Operands, ThisUpdate, Updated, UpdateR
 from ipucli.engine.protocols import NamedTensors, Tensor, Variable
 from ipucli.models.weights import Role, Shape
 from ipucli.planning.plan import Plan
+
+# The trained weights, and the slots by kind.
+_Stored = Tuple[Variable, Dict[str, Variable]]
 
 
 class FlatVector:
@@ -126,7 +129,9 @@ class FlatOptimizer:
             kind: tf.Variable(weights.trained.spread(shares), trainable=False)
             for kind, shares in ({} if rule.by_tensor else rule.shares()).items()
         }
-        self._at_once, self._rounded = compiled_once(self._whole_step), compiled_once(self._round)
+        # Given the variables, XLA writes over them, which spares a third of the memory traffic.
+        self._step_in_place = compiled_once(self._step_and_store)
+        self._store_in_place = compiled_once(self._store)
 
     def load(self, state: State) -> None:
         flat = self._weights.trained
@@ -146,29 +151,30 @@ class FlatOptimizer:
         if self._rule.longest_gradient:
             named = self._weights.trained.split(total)
             divisor *= self._rule.excess(named, divisor, ThisUpdate.of(rates, update))
-        slots = {kind: slot.read_value() for kind, slot in self._slots.items()}
         shares = {kind: each.read_value() for kind, each in self._shares.items()}
-        given = (Operands(values.read_value(), total, slots, shares=shares), divisor, rates, update)
-        if self._rule.needs_norms or self._precision.traps:
-            exact, slots = self._by_tensor(*given)
-            kept, slots = self._rounded(exact, slots, update)
-        else:
-            kept, slots = self._at_once(*given)
-            exact = kept
-        values.assign(kept)
-        for kind, slot in self._slots.items():
-            slot.assign(slots[kind])
-        return exact
+        stored, step = (values, self._slots), (total, shares, divisor, rates, update)
+        if not (self._rule.needs_norms or self._precision.traps):
+            self._step_in_place(stored, step)
+            return values.read_value()
+        exact = self._stepped(stored, *step)
+        self._store_in_place(stored, exact, update)
+        return exact[0]
 
-    def _whole_step(self, x: Operands, divisor: Tensor, rates: Tensor, update: Tensor) -> Updated:
-        if self._rule.by_tensor:
-            return self._round(*self._by_tensor(x, divisor, rates, update), update)
-        now = ThisUpdate.of(rates, update)
-        return self._round(*self._rule.apply(x._replace(g=x.g / divisor), now), update)
+    def _step_and_store(self, stored: _Stored, step: tuple[Any, ...]) -> None:
+        self._store(stored, self._stepped(stored, *step), step[-1])
 
-    def _by_tensor(self, x: Operands, divisor: Tensor, rates: Tensor, update: Tensor) -> Updated:
-        flat, now = self._weights.trained, ThisUpdate.of(rates, update)
-        weights, gradients = flat.split(x.w), flat.split(x.g / divisor)
+    def _stepped(
+        self, stored: _Stored, total: Tensor, shares: NamedTensors, divisor: Tensor, rates: Tensor,
+        update: Tensor,
+    ) -> Updated:  # fmt: skip
+        w, slots = tf.nest.map_structure(tf.convert_to_tensor, stored)
+        x, now = Operands(w, total / divisor, slots, shares=shares), ThisUpdate.of(rates, update)
+        by_tensor = self._rule.by_tensor or self._precision.traps
+        return self._by_tensor(x, now) if by_tensor else self._rule.apply(x, now)
+
+    def _by_tensor(self, x: Operands, now: ThisUpdate) -> Updated:
+        flat = self._weights.trained
+        weights, gradients = flat.split(x.w), flat.split(x.g)
         parts = {kind: flat.split(slot) for kind, slot in x.slots.items()}
         for name in weights:
             own = {kind: parts[kind][name] for kind in parts}
@@ -178,7 +184,6 @@ class FlatOptimizer:
                 parts[kind][name] = own[kind]
         return flat.join(weights), {kind: flat.join(parts[kind]) for kind in parts}
 
-    def _round(self, w: Tensor, slots: NamedTensors, update: Tensor) -> Updated:
-        kept = self._precision.updated
-        rounded = {kind: kept(slots[kind], update, n) for n, kind in enumerate(sorted(slots), 1)}
-        return kept(w, update, 0), rounded
+    def _store(self, stored: _Stored, new: Updated, update: Tensor) -> None:
+        for stream, (variable, value) in enumerate(zip(*map(tf.nest.flatten, (stored, new)))):
+            variable.assign(self._precision.updated(value, update, stream))

@@ -8,7 +8,8 @@
 #include "kernels.h"
 
 // A woken thread is often put on its waker's core, so a helper stays awake between two kernels.
-enum { LOOKS_BEFORE_SLEEP = 20000 };
+// Awake for longer, it would crowd TensorFlow's threads in the optimizer's step.
+enum { LOOKS_BEFORE_SLEEP = 400 };
 
 typedef struct Job {
   KERNEL((*kernel));
