@@ -28,7 +28,7 @@ def main() -> None:
     cores = sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as folder:
         sides = {f"On {n}": side(cores[:n], f"{folder}/{n}") for n in (1, 2)}
-        speeds = speeds_in_turn(sides, rounds=5, seconds=3)
+        speeds = speeds_in_turn(sides, rounds=15, seconds=2)
     for name, each in speeds.items():
         report_spread(name, each, "samples/s")
     one, two = map(statistics.median, speeds.values())

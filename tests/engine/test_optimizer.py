@@ -1,17 +1,17 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 
 from ipucli.core.parameters import REQUIRED
+from ipucli.engine.backends.host import vectors
+from ipucli.engine.backends.host.optimizer import HostOptimizer
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.backends.host.weights import FlatOptimizer, FlatVector
 from ipucli.engine.compat import keras, tf
 from ipucli.engine.nn.keras_optimizer import KerasOptimizer
 from ipucli.engine.nn.update_rules import FORMULAS, Operands, ThisUpdate, UpdateRule, lars, muon
 from ipucli.engine.task import OneLabel
 from ipucli.models.weights import Role
 from ipucli.optimizers.catalogue import OPTIMIZERS
+from tests.engine.runs import assert_close, small_plan, train_on_host
 from tests.helpers import plan_of
 
 # The expected weights are what Graphcore's application made of these gradients.
@@ -66,15 +66,47 @@ def test_five_updates(name, parameters, options, kernel, bias):
 
 
 def on_the_host(plan):
-    flat = FlatVector({"dense/kernel": (2, 3), "dense/bias": (3,)})
-    values = tf.Variable([*KERNEL[0], *KERNEL[1], *BIAS])
-    weights = SimpleNamespace(trained=flat, values=values)
-    rule = UpdateRule(plan, plan.training)
-    optimizer = FlatOptimizer(rule, Precision(plan, native=False), weights)
+    shapes = {"dense/kernel": (2, 3), "dense/bias": (3,)}
+    pieces, rule = vectors.Pieces(shapes), UpdateRule(plan, plan.training)
+    ((piece, values),) = pieces.join(dict(zip(shapes, (KERNEL, BIAS)))).items()
+    values = tf.Variable(values)
+    optimizer = HostOptimizer(rule, Precision(plan, native=False), pieces, {piece: values})
     for update, rates in enumerate(rule.rate_rows(0, 5, 1)):
-        gradient = flat.join(dict(zip(flat.shapes, GRADIENTS[update])))
+        gradient = pieces.join(dict(zip(shapes, GRADIENTS[update])))
         optimizer.apply(gradient, tf.constant(1.0), tf.constant(rates), tf.constant(update))
     return values.numpy()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weight_decay": 0.1, "decay_kernels_only": True, "first_layer_rate": 0.1},
+        {"gradient_accumulation_count": 2, "clip_gradient_norm": 0.1, "fp_exceptions": True},
+    ],
+    ids=["shares", "traps"],
+)
+def test_weights_in_pieces_move_as_one_vector_does_and_resume(options, monkeypatch):
+    plan = small_plan(**options)
+    expected, _ = train_on_host(plan, 0, 2)
+    monkeypatch.setattr(vectors, "LEAST_LONE_VALUES", 5)
+    found, _ = train_on_host(plan, 1, 2, train_on_host(plan, 0, 1)[0])
+    assert_close(found.weights, expected.weights)
+    assert_close(found.optimizer, expected.optimizer)
+
+
+def test_pieces_of_one_size_have_their_own_rounding_noise(monkeypatch):
+    monkeypatch.setattr(vectors, "LEAST_LONE_VALUES", 1)
+    plan = small_plan(precision="16.16", stochastic_rounding="ON", optimizer_params={"momentum": 0})
+    pieces = vectors.Pieces({"a": (64,), "b": (64,)})
+    values = {piece: tf.Variable(tf.ones([64])) for piece in pieces.vectors}
+    rule, precision = UpdateRule(plan, plan.training), Precision(plan, native=False)
+    half_a_step = {piece: tf.fill([64], 2.0**-12) for piece in values}
+    one, rates = tf.constant(1.0), tf.constant([1.0, 0])
+    HostOptimizer(rule, precision, pieces, values).apply(half_a_step, one, rates, tf.constant(0))
+    a, b = (each.numpy() for each in values.values())
+    assert {*a} == {*b} == {1, 1 - 2**-11}
+    assert (a != b).any()
 
 
 @pytest.mark.parametrize("smoothing", [0, 0.1, 0.5])

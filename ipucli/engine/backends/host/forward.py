@@ -14,7 +14,7 @@ import numpy as np
 from ipucli.core.arrays import Array
 from ipucli.core.errors import RunError
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
-from ipucli.engine.backends.host.weights import FlatVector
+from ipucli.engine.backends.host.vectors import FlatVector
 from ipucli.engine.compat import tf
 from ipucli.engine.nn.keras_model import build_model, named_weights
 from ipucli.engine.nn.operations import OnHost, implementation_of

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import os
-from typing import Callable, Iterator, Mapping
+from typing import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -151,12 +151,16 @@ class Precision:
             return images
         return self.rounded(images) if self.emulated else tf.cast(images, self.dtype)
 
-    def updated(self, x: Tensor, update: Tensor, stream: int) -> Tensor:
+    def as_weights(self, array: Array) -> Tensor:
+        x = tf.convert_to_tensor(array)
+        return self.rounded(x) if self.half_weights else x
+
+    def updated(self, x: Tensor, update: Tensor, *stream: Tensor | int) -> Tensor:
         """A vector of new weights as it is kept. A resumed run has the same noise."""
         if not self.half_weights:
             return x
         if self._is_stochastic:
-            return stochastic(x, self.nanoo, key_of(self._seed, update, stream))
+            return stochastic(x, self.nanoo, key_of(self._seed, update, *stream))
         return nearest(x, self.nanoo)
 
 
@@ -243,10 +247,11 @@ class LossScale:
             return self.state["loss_scaling/scale"].read_value()
         return tf.constant(self._static, tf.float32)
 
-    def count(self, gradient: Tensor) -> Tensor:
+    def count(self, gradient: Iterable[Tensor]) -> Tensor:
         """How many scaled fp16 values are below the edge, and how many beyond it."""
-        beyond = tf.reduce_sum(tf.cast(tf.abs(gradient) >= EDGE, tf.float32))
-        return tf.stack([gradient.shape[0] - beyond, beyond])
+        flags = [tf.cast(tf.abs(piece) >= EDGE, tf.float32) for piece in gradient]
+        beyond = sum(map(tf.reduce_sum, flags))
+        return tf.stack([sum(piece.shape[0] for piece in flags) - beyond, beyond])
 
     def follow(self, counted: Tensor) -> None:
         """After an update. Its micro batches ran side by side, so they all had one scale."""

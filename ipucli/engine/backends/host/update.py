@@ -12,8 +12,10 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.engine import task
 from ipucli.engine.backends.failures import ALL_REDUCE
 from ipucli.engine.backends.host.forward import ForwardPass, Shortcuts
+from ipucli.engine.backends.host.optimizer import HostOptimizer
 from ipucli.engine.backends.host.precision import HISTOGRAMS, LossScale, OverflowWatch, Precision
-from ipucli.engine.backends.host.weights import FlatOptimizer, FlatVector, FlatWeights
+from ipucli.engine.backends.host.vectors import FlatVector
+from ipucli.engine.backends.host.weights import FlatWeights
 from ipucli.engine.compat import compiled, compiled_once, tf
 from ipucli.engine.nn.own_layers import pool
 from ipucli.engine.nn.update_rules import UpdateRule
@@ -37,14 +39,16 @@ class HostUpdate:
         forward = ForwardPass(plan, plan.batch.micro, precision, shortcuts.chains)
         self.rule = UpdateRule(plan, training)
         self.weights = FlatWeights(plan, precision, forward.keras_variables)
-        self.optimizer = FlatOptimizer(self.rule, precision, self.weights)
+        self.optimizer = HostOptimizer(
+            self.rule, precision, self.weights.trained, self.weights.values
+        )
         self.loss_scale = LossScale(plan, training)
         self.extra_names = task.extra_names(plan, layers_have_losses=forward.has_losses)
         self._gradients = CohortGradients(plan, forward, precision, self.weights, shortcuts)
         self._moving = MovingStatistics(plan, precision, self.weights, shortcuts.pooled)
         self._counts = self.loss_scale.is_automatic and precision.half_weights
         shapes = {
-            "gradient": (self.weights.trained.size,),
+            **{piece: (flat.size,) for piece, flat in self.weights.trained.vectors.items()},
             "statistics": self._moving.shape,
             "measures": (2 + len(self.extra_names),),
             "overflows": (len(precision.places),),
@@ -83,13 +87,14 @@ class HostUpdate:
             )
             sums = self._sums.split(total)
         count, watch = batch.accumulation * batch.replicas, OverflowWatch(precision, is_sampled)
-        gradient, divisor = sums.pop("gradient"), scale * count
+        gradient, divisor = self._take_gradient(sums), scale * count
         counted = sums.pop("counts", tf.zeros([2]))
         if precision.half_weights and count > 1:
             # The SDK keeps each replica's running mean, and sums those over the replicas.
-            gradient, divisor = gradient / batch.accumulation, scale * batch.replicas
+            gradient = {piece: x / batch.accumulation for piece, x in gradient.items()}
+            divisor = scale * batch.replicas
             if self._counts and not self.loss_scale.sees_micro_batches:
-                counted = self.loss_scale.count(gradient / batch.replicas)
+                counted = self.loss_scale.count(x / batch.replicas for x in gradient.values())
             gradient = self._rounded_gradient(gradient, watch)
         weights = self.optimizer.apply(gradient, divisor, rates, update)
         self._check(watch, "update", weights, half=precision.half_weights)
@@ -152,19 +157,22 @@ class HostUpdate:
             variable.assign(tf.where(tf.equal(replica, 0), variable, old))
         if "statistics" in sums:
             sums["statistics"] = self._moving.term(sums["statistics"], replica, turn)
+        gradient = self._take_gradient(sums)
         if self._counts:
-            sums["counts"] = self.loss_scale.count(sums["gradient"])
-        sums["gradient"] = self._rounded_gradient(sums["gradient"], watch)
-        return add_up([sums, watch.seen()])
+            sums["counts"] = self.loss_scale.count(gradient.values())
+        return add_up([sums, self._rounded_gradient(gradient, watch), watch.seen()])
 
-    def _rounded_gradient(self, gradient: Tensor, watch: OverflowWatch) -> Tensor:
+    def _take_gradient(self, sums: NamedTensors) -> NamedTensors:
+        return {piece: sums.pop(piece) for piece in self.weights.trained.vectors}
+
+    def _rounded_gradient(self, gradient: NamedTensors, watch: OverflowWatch) -> NamedTensors:
         self._check(watch, "gradient", gradient, half=True)
-        watch.gradients.append(gradient)
-        return self._precision.rounded(gradient)
+        watch.gradients += gradient.values()
+        return {piece: self._precision.rounded(x) for piece, x in gradient.items()}
 
-    def _check(self, watch: OverflowWatch, what: str, vector: Tensor, *, half: bool) -> None:
+    def _check(self, watch: OverflowWatch, what: str, pieces: NamedTensors, *, half: bool) -> None:
         if self._precision.traps:
-            parts = self.weights.trained.split(vector).items()
+            parts = self.weights.trained.split(pieces).items()
             watch.check({f"the {what} of {name}": part for name, part in parts}, half=half)
 
 
@@ -223,14 +231,14 @@ def add_up(parts: Iterable[Mapping[str, Tensor]]) -> NamedTensors:
 class PassSettings(NamedTuple):
     """`values` are the trained weights. `draws` has a number for each image and random layer."""
 
-    values: Tensor
+    values: NamedTensors
     scale: Tensor
     is_sampled: Tensor
     draws: Tensor | None
 
 
 class CohortGradients:
-    """Gives the scaled `gradient`, the `measures`, any `statistics`, and any overflows.
+    """Gives the scaled gradient's pieces, the `measures`, any `statistics`, and any overflows.
 
     The first two are sums over the cohort's micro batches.
     """
@@ -268,7 +276,7 @@ class CohortGradients:
         gradients = gradients_in_order([*own, *done.losses], weights, seeds)
         measures = (task.measures(plan, done.losses, *pair) for pair in pairs)
         sums = {
-            "gradient": self._weights.trained.join(gradients),
+            **self._weights.trained.join(gradients),
             "measures": sum_in_order([share * each for share, each in zip(shares, measures)]),
         }
         if done.statistics:
