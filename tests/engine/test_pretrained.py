@@ -1,6 +1,7 @@
 """Real published models for their outputs, and tiny ones for all that is done with them."""
 
 import dataclasses
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -248,6 +249,7 @@ def test_a_solved_run_needs_no_tensorflow_and_scores_as_with_it(cli_process, mon
     without = {"PYTHONPATH": "no-tensorflow"}
     trained = cli_process("train", *flags, "--format", "json", env=without).records[-1]
     scored = cli_process("eval", "run", "--format", "json", env=without).records[-1]
+    assert not Path(os.environ["XDG_CACHE_HOME"], "Microsoft").exists(), "telemetry is on"
     monkeypatch.setattr("ipucli.engine.backends.selection.needs_no_tensorflow", lambda _: False)
     for key, expected in api.evaluate("run").items():
         if key in ("loss", "accuracy", "samples", "top5_accuracy"):
