@@ -83,10 +83,11 @@ def _layers(
 
     If it `mirrors`, the batch is followed by its mirror images, and an output is their mean.
     """
-    x = _scaled(n, n.Cast("images", to=TensorProto.FLOAT), scaling, graph.input_shape)
+    x = n.Cast("images", to=TensorProto.FLOAT)
     if mirrors:
         x = n.Concat(x, n.Gather(x, [*reversed(range(graph.input_shape[1]))], axis=2), axis=0)
     x = n.Transpose(x, perm=CHANNELS_FIRST) if len(graph.input_shape) == 3 else x
+    x = _scaled(n, x, scaling, graph.input_shape)
     values, shapes = {INPUT: x}, {INPUT: graph.input_shape}
     for layer in graph.layers:
         n.layer, shapes[layer.name] = layer.name, layer.output_shape
@@ -103,9 +104,10 @@ def _layers(
 
 
 def _scaled(n: Nodes, x: str, scaling: AnyScaling, shape: Shape) -> str:
-    """As `normalise` in `engine/data/scaling.py`."""
+    """As `normalise` in `engine/data/scaling.py`. With channels first, it is much faster."""
     if isinstance(scaling, ChannelScaling):
-        return n.Div(n.Sub(n.Div(x, 255.0), np.array(scaling.mean)), np.array(scaling.deviation))
+        mean, deviation = (np.reshape(v, [-1, 1, 1]) for v in (scaling.mean, scaling.deviation))
+        return n.Div(n.Sub(n.Div(x, 255.0), mean), deviation)
     if scaling is Scaling.PER_IMAGE:
         centred = n.Sub(x, n.ReduceMean(x, axes=[1, 2, 3]))
         deviation = n.Sqrt(n.ReduceMean(n.Mul(centred, centred), axes=[1, 2, 3]))

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from typing import Callable, Iterator, Mapping
+from typing import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 
@@ -79,17 +79,21 @@ class OnnxBackend:
         self._forward.load(weights)
         read = partial(prepare_or_explain, how=self._plan.dataset.preparation)
         size, began = pictures_per_batch(self._plan), time.perf_counter()
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            for start in range(0, files.size, size):
-                tell(start, files.size, time.perf_counter() - began)
-                paths = map(Path, files.paths[start : start + size])
-                found = dict(enumerate(pool.map(read, paths), start))
-                files.lost.update(
-                    {n: Unreadable(x) for n, x in found.items() if isinstance(x, str)}
-                )
-                if sound := {n: x for n, x in found.items() if not isinstance(x, str)}:
-                    yield from zip(sound, self._forward(np.stack([*sound.values()])))
-        tell(files.size, files.size, time.perf_counter() - began)
+        starts = range(0, files.size, size)
+
+        def of_batch(start: int) -> Iterable[tuple[int, Array]]:
+            paths = map(Path, files.paths[start : start + size])
+            found = dict(enumerate(readers.map(read, paths), start))
+            files.lost.update({n: Unreadable(x) for n, x in found.items() if isinstance(x, str)})
+            sound = {n: x for n, x in found.items() if not isinstance(x, str)}
+            return zip(sound, self._forward(np.stack([*sound.values()]))) if sound else ()
+
+        tell(0, files.size, 0)
+        # Two batches at once, so that no core waits while one is decoded or comes to its end.
+        with ThreadPoolExecutor(usable_cores()) as readers, ThreadPoolExecutor(2) as batches:
+            for start, outputs in zip(starts, batches.map(of_batch, starts)):
+                yield from outputs
+                tell(min(start + size, files.size), files.size, time.perf_counter() - began)
 
 
 class _OnnxScorer:
