@@ -172,8 +172,8 @@ def export(
     """
     from ipucli.engine.export import Int8, format_for
     from ipucli.engine.export import export as write_model
-    from ipucli.engine.inference import open_model
     from ipucli.engine.int8_check import open_pictures
+    from ipucli.engine.trained_model import open_model
 
     from .render.export import show_export
     from .render.findings import show_findings

@@ -9,6 +9,7 @@ from typing import Iterator, List, Optional
 
 import typer
 
+from ipucli.config.catalogue import CATALOGUE
 from ipucli.config.files import SUFFIXES, ConfigFile, UnusableError, preset_paths
 from ipucli.config.flags import parse_flags
 from ipucli.config.ipu_options import ATTRIBUTES
@@ -125,10 +126,10 @@ def _entries_by_file(words: List[str]) -> Iterator[str]:
 def _mapping_keys(resolver: Resolver) -> List[str]:
     """Flags such as --lr-schedule-params.lr, for the schedule and the optimizer in use."""
     resolved = resolver.one()
-    config, catalogue = resolved.config, resolved.catalogue
+    config = resolved.config
     signatures = {
-        "lr-schedule-params": catalogue.schedules[config.lr_schedule].signature,
-        "optimizer-params": catalogue.optimizers[config.optimizer].signature,
+        "lr-schedule-params": CATALOGUE.schedules[config.lr_schedule].signature,
+        "optimizer-params": CATALOGUE.optimizers[config.optimizer].signature,
         "lr-warmup-params": WARMUP,
         "norm-layer": NORMS[config.norm_layer["name"]],
     }

@@ -32,9 +32,9 @@ def predict(
     A picture that cannot be read gets its reason, the rest go on, and the status is then 1.
     """
     from ipucli.checkpoints.lookup import read_title
-    from ipucli.engine.inference import open_model
     from ipucli.engine.predict import list_pictures
     from ipucli.engine.predict import predict as classify
+    from ipucli.engine.trained_model import open_model
 
     from .render.predictions import show_predictions
     from .render.progress import WaitDisplay

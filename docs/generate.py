@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Iterator
 
@@ -12,7 +13,7 @@ from ipucli.config.files import preset_paths, preset_purpose
 from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.core.errors import Severity
-from ipucli.core.kinds import ListOf, Number
+from ipucli.core.kinds import INT32_MAX, ListOf, Number
 from ipucli.planning.rules import ALL_RULES
 from ipucli.planning.rules.names import DISK_RULES, READING_RULES
 
@@ -28,6 +29,8 @@ def options_page() -> Iterator[str]:
         for option in (option for option in OPTIONS.values() if option.heading is heading):
             kind = option.kind.item if isinstance(option.kind, ListOf) else option.kind
             bounds = kind.bounds() if isinstance(kind, Number) else ""
+            # That limit is of the number's type, and no run comes near it.
+            bounds = re.sub(rf"from (.+) to {INT32_MAX:,}", r"at least \1", bounds)
             text = describe(option).replace("<", "&lt;")
             yield f"| `{option.name} {option.kind.metavar}` | {bounds} | {text} |"
     yield "\n## Presets\n\n| Name | For |\n|---|---|"

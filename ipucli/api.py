@@ -141,7 +141,7 @@ def predict(
     A picture that cannot be read is no exception: its record has a `problem`.
     """
     from ipucli.engine import predict as naming
-    from ipucli.engine.inference import open_model
+    from ipucli.engine.trained_model import open_model
 
     if top < 1:
         raise UsageError(f"top is {top}", "ask for at least one class")

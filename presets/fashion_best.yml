@@ -1,4 +1,4 @@
-# ResNet-9 on Fashion-MNIST, to over 94.5% within an hour on two cores.
+# ResNet-9 on Fashion-MNIST, to over 94.5%.
 #   ipucli train --config fashion_best --download
 model-name: resnet9_narrow
 norm-layer: {name: custom_batch_norm, momentum: 0.9}

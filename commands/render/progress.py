@@ -24,6 +24,7 @@ from ipucli.runs.metrics import TrainRecord
 from .console import Terminal, err, out, visible
 
 _SPEED_SMOOTHING = 0.8
+_SECONDS_BETWEEN_REMINDERS = 60
 _Activity = Union[events.Waiting, events.Trained, events.Validating, events.Extracting]
 _ACTIVITIES = (events.Waiting, events.Trained, events.Validating, events.Extracting)
 
@@ -89,8 +90,8 @@ class ProgressBar:
 class Reminder:
     """Off a terminal: a line each minute of a long wait, so that a log shows the job alive."""
 
-    def __init__(self, terminal: Terminal, period: float = 60) -> None:
-        self._terminal, self._period = terminal, period
+    def __init__(self, terminal: Terminal) -> None:
+        self._terminal = terminal
         self._waiting: tuple[str, float] | None = None
         self._ended = threading.Event()
 
@@ -110,7 +111,7 @@ class Reminder:
             self._waiting = activity, time.monotonic() - event.seconds
 
     def _remind(self) -> None:
-        while not self._ended.wait(self._period):
+        while not self._ended.wait(_SECONDS_BETWEEN_REMINDERS):
             if waiting := self._waiting:
                 self._terminal.say(f"{waiting[0]} ({duration(time.monotonic() - waiting[1])})")
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import re
-from typing import Sequence
+from typing import Iterable, Iterator, Sequence
 
 import yaml
 
 from ipucli.checkpoints.lookup import Checkpoint, run_folder
 from ipucli.checkpoints.names import CONFIG_FILE
+from ipucli.checkpoints.solution import Solution, read_thresholds
 from ipucli.config.files import ConfigFile, UnusableError
 from ipucli.config.layer import ConfigLayer, Setting
 from ipucli.config.library import read_layer
 from ipucli.config.option import Use
-from ipucli.config.options import OPTIONS
+from ipucli.config.options import OPTIONS, Config
 from ipucli.config.resolve import Resolved, Resolver
 from ipucli.core.errors import (
     COMMAND_LINE,
@@ -80,6 +81,20 @@ def _is_path(name: str) -> bool:
 
 def stored_config(checkpoint: Checkpoint) -> Resolved:
     return Resolver(ConfigLayer(), base=[stored_layer(checkpoint)]).one()
+
+
+def changed_since(checkpoint: Checkpoint, config: Config, names: Iterable[str]) -> list[str]:
+    """Those of these options that the checkpoint has another value for."""
+    stored = stored_config(checkpoint).config
+    return [name for name in names if stored.value(name) != config.value(name)]
+
+
+def on_calibration(checkpoint: Checkpoint, config: Config) -> Iterator[Finding]:
+    if Solution.read(checkpoint.path) or read_thresholds(checkpoint.path) is not None:
+        for name in changed_since(checkpoint, config, ["image-size", "framing", "score-mirrored"]):
+            message = f"the model's confidence and thresholds were fitted with another {name}"
+            hint = "leave it out, or train again with it"
+            yield Finding("calibration-differs", Severity.WARNING, message, hint, name)
 
 
 def stored_values(checkpoint: Checkpoint) -> dict[str, object] | None:

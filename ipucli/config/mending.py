@@ -142,11 +142,11 @@ def _misspelt_keys(reading: _Reading) -> Iterator[Edit]:
 
 
 def _keys_of(mapping: str, entry: Resolved) -> tuple[str, ...]:
-    config, catalogue = entry.config, entry.catalogue
+    config = entry.config
     norms = (key for signature in NORMS.values() for key in signature.parameters)
     keys = {
-        "optimizer-params": catalogue.optimizers[config.optimizer].signature.parameters,
-        "lr-schedule-params": catalogue.schedules[config.lr_schedule].signature.parameters,
+        "optimizer-params": CATALOGUE.optimizers[config.optimizer].signature.parameters,
+        "lr-schedule-params": CATALOGUE.schedules[config.lr_schedule].signature.parameters,
         "lr-warmup-params": WARMUP.parameters,
         "norm-layer": dict.fromkeys(["name", *norms]),
         **dict.fromkeys(["ipu-options", "validation-ipu-options"], ipu_options.ATTRIBUTES),

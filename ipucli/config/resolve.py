@@ -9,7 +9,7 @@ from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 
 from ipucli.cluster import launch
 from ipucli.cluster.launch import Launch
-from ipucli.config.catalogue import CATALOGUE, Catalogue, load_file
+from ipucli.config.catalogue import CATALOGUE, load_file
 from ipucli.config.files import DISK, ConfigFile, Entry, FileSource, UnusableError, preset_paths
 from ipucli.config.keywords import keyword_layer
 from ipucli.config.layer import ConfigLayer, Merged
@@ -59,7 +59,6 @@ class Resolved(NamedTuple):
     launch: Launch
     intended_launch: Launch | None
     ignore: tuple[str, ...]
-    catalogue: Catalogue
     poprun_arguments: str | None
     layers: list[ConfigLayer]
     first_flags: int
@@ -80,20 +79,18 @@ class Resolved(NamedTuple):
 
     def under(self, *layers: ConfigLayer) -> Resolved:
         """Resolved again, with these layers over all the rest."""
-        again = _resolve(
-            self.name, self.origin, [*self.layers, *layers], self.catalogue, self.ignore
-        )
+        again = _resolve(self.name, self.origin, [*self.layers, *layers], self.ignore)
         return again._replace(first_flags=self.first_flags, point=self.point)
 
     def over(self, values: Mapping[str, object]) -> Resolved:
         """Resolved again, with these options beneath all the rest."""
         layers = [keyword_layer(values, Origin("the trial run")), *self.layers]
-        again = _resolve(self.name, self.origin, layers, self.catalogue, self.ignore)
+        again = _resolve(self.name, self.origin, layers, self.ignore)
         return again._replace(first_flags=self.first_flags + 1, point=self.point)
 
     def without_flags(self) -> Resolved:
         """As its file or preset has it."""
-        return _resolve(self.name, self.origin, self.layers[: self.first_flags], self.catalogue, ())
+        return _resolve(self.name, self.origin, self.layers[: self.first_flags], ())
 
     def for_opening_paths(self) -> Resolved:
         """An unset variable in a path is only a warning until somebody needs that path."""
@@ -126,12 +123,11 @@ class Resolver:
     def __init__(
         self,
         flags: ConfigLayer,
-        catalogue: Catalogue = CATALOGUE,
         base: Sequence[ConfigLayer] = (),
         ignore: Sequence[str] = (),
         source: FileSource = DISK,
     ) -> None:
-        self._flags, self._catalogue, self._base, self._ignore = flags, catalogue, base, ignore
+        self._flags, self._base, self._ignore = flags, base, ignore
         self._library = Library(source)
         # Faults in these two are reported with all the others, once the flags are read in full.
         alone = Merged([flags])
@@ -250,7 +246,7 @@ class Resolver:
             layers = [*layers, ConfigLayer()]
             layers[-1].unreadable.update(OPTIONS)
         every = [*self._base, *self._plugins, *layers, self._flags]
-        return _resolve(name, origin, every, self._catalogue, self._ignore)
+        return _resolve(name, origin, every, self._ignore)
 
 
 def _load_plugins(paths: Sequence[str]) -> list[ConfigLayer]:
@@ -268,18 +264,14 @@ def _load_plugins(paths: Sequence[str]) -> list[ConfigLayer]:
 
 
 def _resolve(
-    name: str | None,
-    origin: Origin,
-    layers: list[ConfigLayer],
-    catalogue: Catalogue,
-    ignore: Sequence[str],
+    name: str | None, origin: Origin, layers: list[ConfigLayer], ignore: Sequence[str]
 ) -> Resolved:
     merged = Merged(layers)
-    config = read_config(merged, catalogue)
+    config = read_config(merged)
     poprun = read_value(merged, "poprun", Words())
     actual, intended = _launches(merged, poprun)
     ignored = (*(read_value(merged, "ignore", ListOf(Words())) or ()), *ignore)
-    schedule = catalogue.schedules[config.lr_schedule].signature
+    schedule = CATALOGUE.schedules[config.lr_schedule].signature
     findings = (with_rate_hint(finding, schedule) for finding in merged.findings)
     return Resolved(
         name=name,
@@ -292,7 +284,6 @@ def _resolve(
         launch=actual,
         intended_launch=intended,
         ignore=tuple(dict.fromkeys(ignored)),
-        catalogue=catalogue,
         poprun_arguments=poprun,
         layers=layers,
         first_flags=len(layers) - 1,

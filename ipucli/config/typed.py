@@ -6,7 +6,7 @@ import math
 from typing import Any, Iterator, NamedTuple
 
 from ipucli.config import ipu_options
-from ipucli.config.catalogue import Catalogue
+from ipucli.config.catalogue import CATALOGUE
 from ipucli.config.layer import Merged, default_text
 from ipucli.config.names import option_name, split_key
 from ipucli.config.option import Heading
@@ -25,23 +25,23 @@ MOST_POINTS = 1000
 _FIXED = ("matrix", "checkpoint-output-dir", "resume", "time-limit")
 
 
-def read_config(merged: Merged, catalogue: Catalogue) -> Config:
+def read_config(merged: Merged) -> Config:
     """A value that is refused leaves a finding in `merged`, and its default in the Config."""
     values = dict(_DEFAULTS)
-    for name, known in (("lr-schedule", catalogue.schedules), ("model-name", catalogue.models)):
+    for name, known in (("lr-schedule", CATALOGUE.schedules), ("model-name", CATALOGUE.models)):
         if name in merged.texts and str(merged.texts[name]).lower() not in map(str.lower, known):
-            catalogue.discover()
+            CATALOGUE.discover()
     for name in merged.texts:
         option = OPTIONS.get(name)
         if option and not isinstance(option.kind, Parameters):
-            value = read_value(merged, name, catalogue.complete(option.kind))
+            value = read_value(merged, name, CATALOGUE.complete(option.kind))
             values[option.attribute] = option.default if value is None else value
     if "max-steps" in merged.texts:
         values["num_epochs"] = None
 
     for name, chooser, signature in (
-        ("optimizer-params", "optimizer", catalogue.optimizers[values["optimizer"]].signature),
-        ("lr-schedule-params", "lr-schedule", catalogue.schedules[values["lr_schedule"]].signature),
+        ("optimizer-params", "optimizer", CATALOGUE.optimizers[values["optimizer"]].signature),
+        ("lr-schedule-params", "lr-schedule", CATALOGUE.schedules[values["lr_schedule"]].signature),
     ):
         if chooser in merged.broken:
             merged.broken.add(name)

@@ -16,8 +16,9 @@ from ipucli.core.errors import CheckError, RunError
 from ipucli.core.text import count
 from ipucli.datasets.catalogue import Dataset
 from ipucli.datasets.resizing import describe_preparation
-from ipucli.engine.inference import Output, TrainedModel, onnx_fault
+from ipucli.engine.inference import Output, onnx_fault
 from ipucli.engine.int8_check import Pictures, Quality, qualities
+from ipucli.engine.trained_model import TrainedModel
 from ipucli.planning.steps import Batch
 from ipucli.storage.atomic import writing
 from ipucli.storage.cache import OnProgress, silently

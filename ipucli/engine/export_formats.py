@@ -18,11 +18,12 @@ from ipucli.core.errors import CheckError, MachineError, install_hint, is_import
 from ipucli.core.text import few
 from ipucli.engine.compat import keras, tf, without_start_up_noise
 from ipucli.engine.data.scaling import as_model_input
-from ipucli.engine.inference import OnnxFunction, TrainedModel
+from ipucli.engine.inference import OnnxFunction
 from ipucli.engine.nn.keras_model import assign, build_model, named_weights
 from ipucli.engine.protocols import Tensor
 from ipucli.engine.task import mean_over_views, probabilities
 from ipucli.engine.tflite_metadata import LABELS_FILE, with_metadata
+from ipucli.engine.trained_model import TrainedModel
 from ipucli.models.operations import DepthwiseConv
 from ipucli.models.token_operations import Attention
 

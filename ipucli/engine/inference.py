@@ -3,40 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from enum import Enum, auto
-from typing import Callable, Iterator, Mapping, NamedTuple, Protocol
+from functools import partial
+from pathlib import Path
+from typing import Callable, Iterator, Mapping, Protocol, Sequence
 
 import numpy as np
 
-from ipucli.checkpoints.config import idle_flags, resolve_for_scoring, stored_config
-from ipucli.checkpoints.lookup import Checkpoint, checkpoint_path, notes_on_place, published_name
-from ipucli.checkpoints.solution import Solution, read_thresholds
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.hardware import FEW_CORES, usable_cores
-from ipucli.cluster.launch import Launch
-from ipucli.config.layer import ConfigLayer
-from ipucli.config.option import Use
 from ipucli.core.arrays import Array
 from ipucli.core.errors import (
     CheckError,
-    Finding,
     IpucliError,
     MachineError,
-    Severity,
     install_hint,
     is_importable,
 )
-from ipucli.core.urls import Url, is_url
-from ipucli.estimation.familiarity import Familiarity
-from ipucli.estimation.tagging import USUAL_THRESHOLD
+from ipucli.datasets.resizing import prepare_or_explain
 from ipucli.models.graph import Graph
 from ipucli.models.operations import Conv, Opaque
 from ipucli.planning.plan import Plan
-from ipucli.planning.planner import judge
 from ipucli.planning.steps import Batch
-from ipucli.runs.retention import choose_checkpoint
-from ipucli.storage.cache import OnProgress, silently
 from ipucli.system.installation import has_nvidia_gpu
 
 # For each image. A smaller model is about as fast in TensorFlow, once that has loaded.
@@ -47,13 +37,6 @@ _FLOPS_THAT_REPAY_LOADING = 2 * 10**12
 _MOST_ONNX_PARAMETERS = 500_000_000
 _IMAGES_PER_ONNX_CALL, _PIXELS_PER_PIECE = 32, 2**16
 _PIXELS_PER_BATCH, _LARGEST_BATCH = 2**20, 128
-_IN_FP32_ON_A_CPU = {
-    "backend": "cpu",
-    "precision": "32.32",
-    "bfloat16": False,
-    "tf32": False,
-    "fp_exceptions": False,
-}
 
 
 class Output(Enum):
@@ -65,11 +48,13 @@ class Output(Enum):
 class Forward(Protocol):
     """A model on a host. Each `runtime` rounds in its own way.
 
-    A call is best given `images_per_call`, which is a whole number of micro batches.
+    A call is best given `images_per_call`, which is a whole number of micro batches. Up to
+    `calls_at_once` threads may call it.
     """
 
     runtime: str
     images_per_call: int
+    calls_at_once: int
 
     def load(self, weights: Mapping[str, Array]) -> None: ...
 
@@ -87,65 +72,6 @@ class Host(Protocol):
     def forward(self, batch: Batch, output: Output) -> Forward: ...
 
 
-class TrainedModel(NamedTuple):
-    """A checkpoint's plan and weights, for a use that needs no data and no IPU. It is in fp32.
-
-    It has `thresholds` if it gives several labels a picture.
-    """
-
-    plan: Plan
-    weights: Mapping[str, Array]
-    checkpoint: Checkpoint
-    source: str
-    notes: list[Finding]
-    familiarity: Familiarity | None = None
-    thresholds: Array | None = None
-
-
-def open_model(
-    path: str,
-    flags: ConfigLayer,
-    progress: OnProgress = silently,
-    *,
-    best: bool = False,
-    use: Use = Use.MODEL,
-) -> TrainedModel:
-    """Open a checkpoint for `predict` or `export`."""
-    checkpoint, notes = choose_checkpoint(checkpoint_path(path, flags, progress), best=best)
-    verdict = judge(resolve_for_scoring(flags, checkpoint).settled(**_IN_FP32_ON_A_CPU), Launch())
-    plan, idle = verdict.sound_plan(), idle_flags(flags, use, verdict.findings)
-    notes += [
-        finding
-        for finding in (*notes_on_place(path), *idle)
-        if not verdict.resolved.ignores(finding)
-    ]
-    weights = checkpoint.weights_for(plan.graph, plan.config.model_title)
-    source = path if published_name(path) else str(checkpoint.path)
-    if is_url(path):  # The user does not know its copy in the cache.
-        url, name = Url(path).rstrip("/"), checkpoint.path.name
-        source = url if url.endswith(name) else f"{url}/{name}"
-    solution = Solution.read(checkpoint.path)
-    if not solution and any(each.name == "known-share" for each in flags.settings):
-        message = "known-share has no effect: only a solved classifier can tell what is unknown"
-        notes.append(Finding("no-effect", Severity.WARNING, message, "leave it out", "known-share"))
-    thresholds = read_thresholds(checkpoint.path)
-    if solution or thresholds is not None:
-        notes += _on_other_views(checkpoint, plan)
-    if thresholds is None and plan.dataset.has_several_labels:
-        thresholds = np.full(plan.dataset.classes, USUAL_THRESHOLD)
-    familiarity = solution.familiarity if solution else None
-    return TrainedModel(plan, weights, checkpoint, source, notes, familiarity, thresholds)
-
-
-def _on_other_views(checkpoint: Checkpoint, plan: Plan) -> Iterator[Finding]:
-    stored = stored_config(checkpoint).config
-    for name in ("image-size", "framing", "score-mirrored"):
-        if stored.value(name) != plan.config.value(name):
-            message = f"the model's confidence and thresholds were fitted with another {name}"
-            hint = "leave it out, or train again with it"
-            yield Finding("calibration-differs", Severity.WARNING, message, hint, name)
-
-
 def open_forward(
     plan: Plan,
     batch: Batch,
@@ -159,7 +85,7 @@ def open_forward(
     A caller that has yet to load TensorFlow says how many `images` there are, since calling
     `host` then takes seconds.
     """
-    graph, suits_kernels = plan.graph, _suits_kernels(plan.graph)
+    graph, suits_kernels = plan.graph, _suits_kernels(plan)
     if not _can_be_onnx(plan):
         in_onnx = False
     elif images is None:
@@ -183,7 +109,7 @@ def needs_no_tensorflow(plan: Plan) -> bool:
         return False
     may_use_gpu = config.backend == "auto" and has_nvidia_gpu()
     is_small = not plan.solves and graph.flops < LEAST_FLOPS_FOR_ONNX
-    return not (is_importable("tensorflow") and (may_use_gpu or is_small or _suits_kernels(graph)))
+    return not (is_importable("tensorflow") and (may_use_gpu or is_small or _suits_kernels(plan)))
 
 
 def pictures_per_batch(plan: Plan) -> int:
@@ -191,6 +117,33 @@ def pictures_per_batch(plan: Plan) -> int:
     return 2 * max(
         1, min(_PIXELS_PER_BATCH // plan.dataset.image_shape[0] ** 2, _LARGEST_BATCH) // 2
     )
+
+
+def outputs_of_files(
+    plan: Plan, forward: Forward, paths: Sequence[str]
+) -> Iterator[list[Array | str]]:
+    """A batch at a time: each picture's output, or why it cannot be read."""
+    read, size = partial(prepare_or_explain, how=plan.dataset.preparation), pictures_per_batch(plan)
+
+    def of_batch(start: int) -> list[Array | str]:
+        found = [*readers.map(read, map(Path, paths[start : start + size]))]
+        sound = [each for each in found if not isinstance(each, str)]
+        rows = iter(forward(np.stack(sound)) if sound else ())
+        return [each if isinstance(each, str) else next(rows) for each in found]
+
+    at_once = forward.calls_at_once
+    with ThreadPoolExecutor(usable_cores()) as readers, ThreadPoolExecutor(at_once) as batches:
+        begun: deque[Future[list[Array | str]]] = deque()
+        for start in range(0, len(paths), size):
+            begun.append(batches.submit(of_batch, start))
+            if len(begun) == at_once:
+                yield begun.popleft().result()
+        yield from (each.result() for each in begun)
+
+
+def logits_of(graph: Graph, weights: Mapping[str, Array], features: Array) -> Array:
+    kernel, bias = (weights[name] for name in graph.layers[-1].named_weights)
+    return np.asarray(features @ kernel + bias)
 
 
 def _can_be_onnx(plan: Plan) -> bool:
@@ -219,6 +172,8 @@ def onnx_fault(graph: Graph) -> IpucliError | None:
 
 class OnnxForward:
     """onnxruntime folds norms into convolutions, and packs each weight once."""
+
+    calls_at_once = 2  # So that no core waits while a batch is decoded or comes to its end.
 
     def __init__(self, plan: Plan, batch: Batch, output: Output) -> None:
         import onnxruntime
@@ -265,8 +220,9 @@ class OnnxFunction:
         return np.asarray(self._session.run(None, {"images": images})[0])
 
 
-def _suits_kernels(graph: Graph) -> bool:
+def _suits_kernels(plan: Plan) -> bool:
     """They beat onnxruntime only on few cores, and where Winograd's method does most work."""
+    graph, may_be_used = plan.graph, plan.config.kernels != "off" and usable_cores() <= FEW_CORES
     convs = ((x.flops, x.operation) for x in graph.layers if isinstance(x.operation, Conv))
     by_winograd = sum(n for n, conv in convs if (conv.kernel, conv.stride) == (3, 1))
-    return usable_cores() <= FEW_CORES and 2 * by_winograd > graph.flops
+    return may_be_used and 2 * by_winograd > graph.flops

@@ -17,8 +17,8 @@ from ipucli.core.errors import MachineError
 from ipucli.datasets.catalogue import Split
 from ipucli.datasets.samples import PictureFiles, Samples, TfRecords
 from ipucli.engine.data.splits import load_data
-from ipucli.engine.inference import TrainedModel
 from ipucli.engine.prepare import prepare_evaluation
+from ipucli.engine.trained_model import TrainedModel
 from ipucli.estimation.ridge import OutOfFold
 from ipucli.planning.plan import Plan
 from ipucli.planning.steps import Batch, Validation

@@ -106,8 +106,8 @@ def _layers(
 def _scaled(n: Nodes, x: str, scaling: AnyScaling, shape: Shape) -> str:
     """As `normalise` in `engine/data/scaling.py`. With channels first, it is much faster."""
     if isinstance(scaling, ChannelScaling):
-        mean, deviation = (np.reshape(v, [-1, 1, 1]) for v in (scaling.mean, scaling.deviation))
-        return n.Div(n.Sub(n.Div(x, 255.0), mean), deviation)
+        means, deviations = np.reshape([scaling.mean, scaling.deviation], [2, -1, 1, 1])
+        return n.Div(n.Sub(n.Div(x, 255.0), means), deviations)
     if scaling is Scaling.PER_IMAGE:
         centred = n.Sub(x, n.ReduceMean(x, axes=[1, 2, 3]))
         deviation = n.Sqrt(n.ReduceMean(n.Mul(centred, centred), axes=[1, 2, 3]))

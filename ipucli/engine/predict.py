@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Iterable, Iterator, NamedTuple, Sequence, TypedDict
+from typing import Iterator, NamedTuple, Sequence, TypedDict
 
 import numpy as np
 
 from ipucli.cluster.group import ProcessGroup
-from ipucli.cluster.hardware import usable_cores
 from ipucli.core.arrays import Array
 from ipucli.core.errors import RunError, UsageError
 from ipucli.core.urls import is_url
 from ipucli.datasets import pictures
 from ipucli.datasets.own_pictures.listing import Folder, suffix_of
-from ipucli.datasets.resizing import prepare_or_explain
 from ipucli.datasets.unpacking import DataPlace, unpacked
-from ipucli.engine.inference import Host, Output, TrainedModel, open_forward, pictures_per_batch
+from ipucli.engine.inference import (
+    Host,
+    Output,
+    logits_of,
+    open_forward,
+    outputs_of_files,
+    pictures_per_batch,
+)
+from ipucli.engine.trained_model import TrainedModel
 from ipucli.estimation.ridge import log_softmax
 from ipucli.estimation.tagging import sigmoid
 from ipucli.planning.steps import Batch
@@ -77,9 +83,6 @@ def list_pictures(paths: Sequence[Path]) -> Iterator[PictureToName]:
 def predict(
     model: TrainedModel, wanted: Sequence[PictureToName], top: int, *, tune_process: bool = False
 ) -> Iterator[PredictionRecord]:
-    dataset = model.plan.dataset
-    size = pictures_per_batch(model.plan)
-
     @functools.lru_cache(maxsize=None)
     def host() -> Host:
         need_tensorflow()
@@ -87,40 +90,33 @@ def predict(
 
         return HostBackend(model.plan, ProcessGroup(), tune_process=tune_process)
 
-    batch_of = Batch(max(1, min(size, len(wanted))), 1, 1)
+    batch_of = Batch(max(1, min(pictures_per_batch(model.plan), len(wanted))), 1, 1)
     output = Output.FEATURES if model.familiarity else Output.PROBABILITIES
     forward = open_forward(model.plan, batch_of, output, host, ProcessGroup(), len(wanted))
     forward.load(model.weights)
-
-    def read(picture: PictureToName) -> Array | str:
-        return picture.problem or prepare_or_explain(Path(picture.path), dataset.preparation)
-
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        for batch in (wanted[start : start + size] for start in range(0, len(wanted), size)):
-            results = [*pool.map(read, batch)]
-            images = [each for each in results if not isinstance(each, str)]
-            rows = iter(_answers(model, forward(np.stack(images))) if images else ())
-            for picture, result in zip(batch, results):
-                problem = picture.place.shown(result) if isinstance(result, str) else None
-                probabilities, unknown = (None, None) if problem else next(rows)
-                yield PredictionRecord(
-                    image=picture.place.shown(picture.path),
-                    classes=[] if probabilities is None else _likeliest(model, probabilities, top),
-                    problem=problem,
-                    checkpoint=model.source,
-                    unknown=unknown,
-                )
+    paths = [picture.path for picture in wanted if not picture.problem]
+    outputs = itertools.chain.from_iterable(outputs_of_files(model.plan, forward, paths))
+    for picture in wanted:
+        record = PredictionRecord(
+            image=picture.place.shown(picture.path), classes=[], problem=None,
+            checkpoint=model.source, unknown=None,
+        )  # fmt: skip
+        if isinstance(found := picture.problem or next(outputs), str):
+            record["problem"] = picture.place.shown(found)
+        else:
+            probabilities, record["unknown"] = _answer(model, found)
+            record["classes"] = _likeliest(model, probabilities, top)
+        yield record
 
 
-def _answers(model: TrainedModel, outputs: Array) -> Iterable[tuple[Array, bool | None]]:
-    """Each picture's probabilities, and whether it is unknown. To tell that, it has features."""
+def _answer(model: TrainedModel, output: Array) -> tuple[Array, bool | None]:
+    """A picture's probabilities, and whether it is unknown. To tell that, it has features."""
     if not model.familiarity:
-        return ((row, None) for row in outputs)
-    kernel, bias = (model.weights[name] for name in model.plan.graph.layers[-1].named_weights)
-    unknown = model.familiarity.is_unknown(outputs, model.plan.config.known_share)
-    logits = outputs @ kernel + bias
-    found = np.exp(log_softmax(logits)) if model.thresholds is None else sigmoid(logits)
-    return zip(found, unknown.tolist())
+        return output, None
+    (unknown,) = model.familiarity.is_unknown(output[None], model.plan.config.known_share)
+    logits = logits_of(model.plan.graph, model.weights, output[None])
+    (found,) = np.exp(log_softmax(logits)) if model.thresholds is None else sigmoid(logits)
+    return found, bool(unknown)
 
 
 def _may_be_picture(path: str) -> bool:

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Callable, NamedTuple
 
-from ipucli.checkpoints.config import idle_flags, resolve_for_scoring
+from ipucli.checkpoints.config import idle_flags, on_calibration, resolve_for_scoring
 from ipucli.checkpoints.lookup import Checkpoint
 from ipucli.cluster import mpi
 from ipucli.cluster.group import ProcessGroup
@@ -72,8 +72,9 @@ def prepare_evaluation(
     scoring = Scoring(checkpoint, chooses, bool(drawing))
     job = _prepare(resolved, progress, scoring)
     source = job.source if resolved.name else f"the config in {checkpoint.title}"
-    idle = idle_flags(flags, Use.SCORING, job.findings)
-    findings = (*job.findings, *(x for x in idle if x not in job.findings and not job.ignores(x)))
+    notes = idle_flags(flags, Use.SCORING, job.findings)
+    notes += on_calibration(checkpoint, job.plan.config)
+    findings = (*job.findings, *(x for x in notes if x not in job.findings and not job.ignores(x)))
     return job._replace(source=source if checkpoint.header else job.source, findings=findings)
 
 

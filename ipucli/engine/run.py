@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import secrets
 import shlex
@@ -213,7 +214,7 @@ def report_unscored(run: Run, split: Split, weights: Array) -> None:
 
 def _gathered(run: Run, split: Split) -> dict[int, Unreadable]:
     by_instance = run.job.group.gather([*run.job.data.splits[split].lost.copy().items()])
-    return {index: Unreadable(*fault) for own in by_instance for index, fault in own}
+    return {index: Unreadable(*fault) for index, fault in sorted(itertools.chain(*by_instance))}
 
 
 def _error(lost: dict[int, Unreadable], most: float, split: Split) -> MachineError | None:

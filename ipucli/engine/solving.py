@@ -75,7 +75,7 @@ def _unjudged(run: Run, labels: Array, folds: Folds, *, has_groups: bool) -> Ite
     if len(classes := np.flatnonzero(sizes)):
         names = few(run.job.plan.dataset.class_name(label) for label in classes.tolist())
         unit = "groups" if has_groups else "pictures that are no near copies"
-        what = "the estimate leaves out" if folds.judged.any() else "there is no estimate, nor for"
+        what = "the estimate leaves out" if folds.judged.any() else "there is no estimate for"
         message = f"{what} {names}, since a class needs two {unit}"
         hint = "the model does learn them; add other pictures of them to have them judged"
         yield Finding("not-estimated", Severity.WARNING, message, hint, "dataset-path")

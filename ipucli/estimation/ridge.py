@@ -46,7 +46,6 @@ class Classifier(NamedTuple):
 
     kernel: Array
     bias: Array
-    penalty: float
     out_of_fold: OutOfFold
     accuracy_one_by_one: float
 
@@ -73,7 +72,7 @@ def fit_classifier(features: Array, labels: Array, classes: int, folds: Folds) -
     alone = ridge.out_of_fold(penalty, judged, ())
     right = sum(int((scores.argmax(1) == labels[rows]).sum()) for rows, scores in alone)
     one_by_one = right / max(1, len(judged))
-    return Classifier(sharpness * kernel, sharpness * bias, penalty, found, one_by_one)
+    return Classifier(sharpness * kernel, sharpness * bias, found, one_by_one)
 
 
 def choose_penalty(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
-from ipucli.config.catalogue import Catalogue
+from ipucli.config.catalogue import CATALOGUE
 from ipucli.config.options import Config
 from ipucli.datasets.catalogue import Dataset, LayoutChoices
 from ipucli.models.preparation import PixelRange
@@ -12,9 +12,9 @@ from ipucli.models.preparation import PixelRange
 _ASSUMED_CLASSES, _ASSUMED_UPDATES = 10, 100
 
 
-def chosen_dataset(config: Config, catalogue: Catalogue, batch_size: Callable[[], int]) -> Dataset:
+def chosen_dataset(config: Config, batch_size: Callable[[], int]) -> Dataset:
     """The batch is asked for only if it is needed, since it may have an error."""
-    published = catalogue.datasets[config.dataset]
+    published = CATALOGUE.datasets[config.dataset]
     names = config.class_names or published.class_names
     figures = {
         "num-classes": config.num_classes or len(names) or published.classes,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ipucli.cluster.hardware import BACKENDS, CPU, IPU, BackendKind
 from ipucli.cluster.launch import Launch
+from ipucli.config.catalogue import CATALOGUE
 from ipucli.config.options import Config
 from ipucli.config.resolve import Resolved
 from ipucli.datasets.catalogue import Dataset, Storage
@@ -112,7 +113,7 @@ class Draft:
     @cached_property
     def dataset(self) -> Dataset:
         config = self.config
-        dataset = chosen_dataset(config, self.resolved.catalogue, lambda: self.batch.size)
+        dataset = chosen_dataset(config, lambda: self.batch.size)
         with contextlib.suppress(UndecidableError):  # The data's size can be judged all the same.
             if model := self.published:
                 dataset = dataset.for_published_model(model.preparation, config.image_size)
@@ -138,7 +139,7 @@ class Draft:
         name = self.config.model_name
         if self.is_model_unknown:
             raise UndecidableError
-        return self.published.model if self.published else self.resolved.catalogue.models[name]
+        return self.published.model if self.published else CATALOGUE.models[name]
 
     @cached_property
     def whole_graph(self) -> Graph:
@@ -312,7 +313,7 @@ class Draft:
 
     @property
     def schedule(self) -> Schedule:
-        return self.resolved.catalogue.schedules[self.config.lr_schedule]
+        return CATALOGUE.schedules[self.config.lr_schedule]
 
     @cached_property
     def curve(self) -> Curve:

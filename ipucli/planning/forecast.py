@@ -90,6 +90,7 @@ def forecast(plan: Plan, trial: Trial | None = None) -> Forecast | None:
         images = plan.dataset.train_size + (plan.validation.size if plan.validation else 0)
         if trial.features_per_second:
             work = workload.flops_per_image / Workload.of(trial.plan).flops_per_image
+            work *= plan.config.views / trial.plan.config.views
             times = times._replace(run=times.run + images * work / trial.features_per_second)
         else:
             rate = rate._replace(why=f"{rate.why}, which did not time the features")
@@ -100,7 +101,8 @@ def _of_solving(plan: Plan, trial: Trial) -> Forecast | None:
     """Nearly all of the time goes into the features."""
     if not trial.features_per_second:
         return None
-    rate = _measured(plan, trial._replace(images_per_second=trial.features_per_second))
+    per_second = trial.features_per_second * trial.plan.config.views / plan.config.views
+    rate = _measured(plan, trial._replace(images_per_second=per_second))
     seconds = plan.dataset.train_size / rate.images_per_second
     times = None if "train-size" in plan.dataset.assumed else Times(seconds, seconds, seconds, 0)
     return Forecast(rate, times, plan.backend)

@@ -6,7 +6,7 @@ import contextlib
 from pathlib import Path
 
 from ipucli.checkpoints import format_1
-from ipucli.checkpoints.config import DECIDE_A_SCORE, stored_config
+from ipucli.checkpoints.config import DECIDE_A_SCORE, changed_since, stored_config
 from ipucli.checkpoints.file import read_pictures
 from ipucli.checkpoints.lookup import Checkpoint, every_copy, open_checkpoint, run_folder
 from ipucli.checkpoints.names import CONFIG_FILE
@@ -89,14 +89,12 @@ def seen_by_initial_weights(plan: Plan, own: OwnPictures, path: Path) -> SeenPic
     return SeenPictures(seen.trained & here, seen.validates, doubts=seen.doubts)
 
 
-def estimated_pictures(checkpoint: Checkpoint, config: Config) -> frozenset[str]:
-    """The digests of those that it has out-of-fold predictions of, if this config would too."""
+def estimated_pictures(checkpoint: Checkpoint, config: Config) -> tuple[frozenset[str], list[str]]:
+    """The digests of those with out-of-fold predictions, or else the options that void these."""
     if not (solution := Solution.read(checkpoint.path)):
-        return frozenset()
-    stored = stored_config(checkpoint).config
-    names = (name for name in DECIDE_A_SCORE if name != "label-column")
-    is_same = all(stored.value(name) == config.value(name) for name in names)
-    return frozenset(solution.digests if is_same else ())
+        return frozenset(), []
+    changed = changed_since(checkpoint, config, (x for x in DECIDE_A_SCORE if x != "label-column"))
+    return frozenset(() if changed else solution.digests), changed
 
 
 def _digests_in(checkpoint: Path) -> SeenPictures:

@@ -164,3 +164,19 @@ def test_a_keras_layers_weights_have_roles_and_a_frozen_one_stays():
         "fixed/kernel",
         "fixed/bias",
     ]
+
+
+@pytest.mark.slow
+def test_a_classifier_that_a_norm_follows_goes_first_with_it():
+    def make(shape, classes):
+        layers, images = api.keras().layers, api.keras().Input(shape)
+        x = layers.Flatten()(layers.Conv2D(2, 3, 8, name="hidden")(images))
+        x = layers.BatchNormalization(name="norm")(layers.Dense(classes, name="last")(x))
+        return api.keras().Model(images, layers.Activation("softmax")(x))
+
+    api.register_model("ends_in_a_norm", make)
+    plan = small_plan(model_name="ends_in_a_norm", classifier_epochs=0.5)
+    before, after = first_state(plan).weights, train_on_host(plan, 0, 1)[0].weights
+    moved = {name for name in before if not np.array_equal(before[name], after[name])}
+    assert {"last/kernel", "norm/gamma"} <= moved
+    assert "hidden/kernel" not in moved

@@ -257,6 +257,20 @@ def test_a_view_that_the_model_was_not_calibrated_for_is_said(cli, solved):
     assert "calibration-differs" not in cli("predict", solved, "new", "--image-size", 32).stderr
 
 
+def test_the_forecast_of_a_solved_run_counts_the_mirror_images(solved):
+    def speed(**options):
+        return api.plan(solved / "config.yml", like=solved, **options)["speed"]["images_per_second"]
+
+    assert speed(score_mirrored=True) == pytest.approx(speed() / 2, rel=0.01)
+
+
+def test_eval_of_a_solved_run_names_the_option_that_it_was_not_solved_with(cli, solved):
+    assert "leave out score-mirrored" in cli("eval", solved, "--score-mirrored", status=3).stderr
+    write_classes("others", 3, CLASSES)
+    flags = ("--dataset-path", "others", "--score-mirrored")
+    assert "calibration-differs" in cli("eval", solved, *flags).stderr
+
+
 @pytest.mark.slow
 @pytest.mark.any_stack
 def test_kept_features_are_mirrored_as_whole_pictures_are():

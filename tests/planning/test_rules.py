@@ -199,6 +199,14 @@ CASES = [
             "precision": "32.32",
         },
     ),
+    (
+        "no-effect",
+        {
+            "optimizer": "muon",
+            "optimizer_params": {"rescale": True, "weight_decay": 1},
+            "precision": "32.32",
+        },
+    ),
     ("lars-eeta-zero", {"optimizer": "lars", "optimizer_params": LARS}),
     ("warmup-exceeds-run", {"lr_warmup_params": {**WARMUP, "warmup_epochs": 5}}),
     ("stepped-staircase-late", {**STEPS, "lr_staircase": True, "num_epochs": 3}),

@@ -14,7 +14,7 @@ from ipucli import api
 from ipucli.checkpoints.file import read_whole, write_checkpoint
 from ipucli.config.layer import ConfigLayer
 from ipucli.datasets.resizing import prepare
-from ipucli.engine.inference import open_model
+from ipucli.engine.trained_model import open_model
 from tests.helpers import last_checkpoint
 from tests.runs.test_pictures import TINY, scored, scores, train, write_pets, write_picture
 

@@ -43,7 +43,8 @@ def kept_features(
             digest = digests[new[number]]
             found[digest] = row.tobytes()
             shelf.add(digest, found[digest])
-        samples.lost.update({new[number]: why for number, why in wanted.lost.items()})
+        lost = {digests[new[number]]: why for number, why in wanted.lost.items()}
+        samples.lost.update({n: lost[digest] for n, digest in enumerate(digests) if digest in lost})
     # Of the processes that have a picture's features, the first sends them to the rest.
     owners = {d: rank for rank, own in [*enumerate(group.gather([*found]))][::-1] for d in own}
     shape = plan.graph.layers[-2].output_shape

@@ -3,22 +3,18 @@
 from __future__ import annotations
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from pathlib import Path
-from typing import Callable, Iterable, Iterator, Mapping
+from typing import Callable, Iterator, Mapping
 
 import numpy as np
 
 from ipucli.cluster.group import ProcessGroup
-from ipucli.cluster.hardware import usable_cores
 from ipucli.core.arrays import Array
 from ipucli.core.errors import Finding
-from ipucli.datasets.resizing import prepare_or_explain
 from ipucli.datasets.samples import Images, PictureFiles, Samples, Unreadable
-from ipucli.engine.backends.interface import OnTimed, Pace, Scorer, Trainer
+from ipucli.engine.backends.interface import OnTimed, Pace, Scorer, Trainer, features_of
 from ipucli.engine.backends.kept_features import OnFeatures, kept_features
-from ipucli.engine.inference import OnnxForward, Output, pictures_per_batch
+from ipucli.engine.inference import OnnxForward, Output, logits_of, outputs_of_files
 from ipucli.planning.plan import Plan, Training
 from ipucli.planning.steps import Validation
 from ipucli.reporting.tag_predictions import score_columns
@@ -53,9 +49,8 @@ class OnnxBackend:
     ) -> tuple[Array, Array]:  # fmt: skip
         """Each sample's, and whether it could be read."""
         if self._plan.solves:
-            features, _, size, are_there = self.features(samples, weights)
-            kernel, bias = (weights[name] for name in self._plan.graph.layers[-1].named_weights)
-            return features @ kernel + bias, np.ones(size) if are_there is None else are_there
+            features, are_there = features_of(self, samples, weights)
+            return logits_of(self._plan.graph, weights, features), are_there
         micro, moments = validation.batch.micro, []
 
         def tell(done: int, total: int, seconds: float) -> None:
@@ -77,23 +72,16 @@ class OnnxBackend:
     ) -> Iterator[tuple[int, Array]]:
         assert isinstance(files, PictureFiles)
         self._forward.load(weights)
-        read = partial(prepare_or_explain, how=self._plan.dataset.preparation)
-        size, began = pictures_per_batch(self._plan), time.perf_counter()
-        starts = range(0, files.size, size)
-
-        def of_batch(start: int) -> Iterable[tuple[int, Array]]:
-            paths = map(Path, files.paths[start : start + size])
-            found = dict(enumerate(readers.map(read, paths), start))
-            files.lost.update({n: Unreadable(x) for n, x in found.items() if isinstance(x, str)})
-            sound = {n: x for n, x in found.items() if not isinstance(x, str)}
-            return zip(sound, self._forward(np.stack([*sound.values()]))) if sound else ()
-
+        done, began = 0, time.perf_counter()
         tell(0, files.size, 0)
-        # Two batches at once, so that no core waits while one is decoded or comes to its end.
-        with ThreadPoolExecutor(usable_cores()) as readers, ThreadPoolExecutor(2) as batches:
-            for start, outputs in zip(starts, batches.map(of_batch, starts)):
-                yield from outputs
-                tell(min(start + size, files.size), files.size, time.perf_counter() - began)
+        for batch in outputs_of_files(self._plan, self._forward, files.paths):
+            for number, found in enumerate(batch, done):
+                if isinstance(found, str):
+                    files.lost[number] = Unreadable(found)
+                else:
+                    yield number, found
+            done += len(batch)
+            tell(done, files.size, time.perf_counter() - began)
 
 
 class _OnnxScorer:

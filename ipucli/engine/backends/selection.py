@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Callable, Iterator, NamedTuple
+from typing import TYPE_CHECKING, Iterator, NamedTuple
 
 from ipucli.cluster.group import ProcessGroup
 from ipucli.cluster.hardware import BACKENDS, CPU, IPU, BackendKind
@@ -25,6 +25,7 @@ from ipucli.system.installation import Installation
 
 if TYPE_CHECKING:
     from ipucli.engine.backends.host.statistics import StatisticsMeter
+    from ipucli.engine.backends.kept_features import OnFeatures
 
 
 class BackendChoice(NamedTuple):
@@ -99,7 +100,7 @@ def open_backend(
     group: ProcessGroup,
     *,
     tune_process: bool = True,
-    on_features: Callable[[int, int, float], None] = lambda *_: None,
+    on_features: OnFeatures = lambda *_: None,
 ) -> Backend:
     if plan.backend is IPU:
         enter_sdk(plan)

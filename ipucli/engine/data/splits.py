@@ -283,8 +283,14 @@ def _divided(plan: Plan, own: OwnPictures, scoring: Scoring | None) -> tuple[Spl
             scoring = Scoring(checkpoints_in(local_path(others, plan))[-1], True, True)
     seen = seen_by_checkpoint(scoring.checkpoint, own) if scoring else SeenPictures()
     checkpoint, chooses, draws = scoring or (None, True, True)
-    estimated = estimated_pictures(checkpoint, config) if checkpoint else frozenset()
-    return split_for_scoring(own, seen, chooses=chooses, draws=draws, estimated=estimated), seen
+    estimated, changed = estimated_pictures(checkpoint, config) if checkpoint else (frozenset(), [])
+    try:
+        return split_for_scoring(own, seen, chooses=chooses, draws=draws, estimated=estimated), seen
+    except MachineError as error:
+        if not changed or own.parts.keys() != {Split.TRAIN}:
+            raise
+        hint = f"leave out {changed[0]} to get the out-of-fold scores, or score other pictures"
+        raise MachineError(error.message, hint) from None
 
 
 def local_path(path: str, plan: Plan, progress: OnProgress = silently) -> Path:

@@ -39,9 +39,10 @@ def policies(plan: Plan, training: Training) -> dict[str, WeightPolicy]:
     config, layers = plan.config, [layer for layer in plan.graph.layers if layer.is_trained]
     with_kernels = (x for x in layers[::-1] if any(w.role is Role.KERNEL for w in x.weights))
     found, classifier = {}, next(with_kernels, None)
+    head = layers[layers.index(classifier) if classifier else -1 :]
     for from_the_end, layer in enumerate(reversed(layers)):
         share = config.first_layer_rate ** (from_the_end / max(len(layers) - 1, 1))
-        waits = training.classifier_updates if from_the_end else 0
+        waits = training.classifier_updates if from_the_end >= len(head) else 0
         for name, weight in layer.named_weights.items():
             decays = weight.role is Role.KERNEL or not config.decay_kernels_only
             is_matrix = weight.role is Role.KERNEL and len(weight.shape) > 1
@@ -65,7 +66,7 @@ class ThisUpdate(NamedTuple):
 
 
 class Operands(NamedTuple):
-    """One trained weight. It has no `name` if it is all the weights, joined into one vector.
+    """One trained weight. It has no `name` if it is several, joined into one vector.
 
     Such a vector may have `shares`: for each value, that of the `decay` or of the `rate`.
     """
@@ -83,13 +84,13 @@ Updated = Tuple[Tensor, NamedTensors]
 
 
 class Formula(NamedTuple):
-    """One that is not `by_tensor` treats every value alike, so one call can serve all weights.
+    """Unless it `needs_norms`, it treats every value alike, so one call can serve many weights.
 
     With `decay_is_decoupled`, its `weight_decay` parameter adds to the option of that name.
     """
 
     function: Callable[..., Updated]
-    by_tensor: bool = False
+    needs_norms: bool = False
     decay_is_decoupled: bool = False
 
 
@@ -105,7 +106,7 @@ class UpdateRule:
         self._batch_size, self._ema_decay = plan.batch.size, config.ema_decay
         self._policies = policies(plan, training)
         self.longest_gradient = config.clip_gradient_norm
-        self.needs_norms = self._formula.by_tensor
+        self.needs_norms = self._formula.needs_norms
         self.by_tensor = self.needs_norms or any(each.waits for each in self._policies.values())
         self.slots = slot_names(config.optimizer, self._given, cycles=bool(self._curve.momentum))
         self.slots += (AVERAGE,) * bool(self._ema_decay)
@@ -123,7 +124,7 @@ class UpdateRule:
             own = own._replace(r=own.r * has_begun, number=tf.maximum(now.number - waits, 1))
         w = x.w - own.r * self._decay * decay_share * x.w if self._decay and decays else x.w
         slots = {kind: slot for kind, slot in x.slots.items() if kind != AVERAGE}
-        operands = Operands(w, g, slots, x.name, role, is_hidden_kernel=is_hidden_kernel)
+        operands = Operands(w, g, slots, role=role, is_hidden_kernel=is_hidden_kernel)
         w, slots = self._formula.function(operands, own, batch_size=self._batch_size, **self._given)
         if self._ema_decay:
             slots[AVERAGE] = _averaged(x.slots[AVERAGE], w, self._ema_decay, now.number)
@@ -250,8 +251,8 @@ def _orthogonal(matrix: Tensor, steps: int) -> Tensor:
 
 FORMULAS = {
     "sgd": Formula(sgd),
-    "lars": Formula(lars, by_tensor=True),
+    "lars": Formula(lars, needs_norms=True),
     "rmsprop": Formula(rmsprop),
     "adamw": Formula(adamw, decay_is_decoupled=True),
-    "muon": Formula(muon, by_tensor=True, decay_is_decoupled=True),
+    "muon": Formula(muon, needs_norms=True, decay_is_decoupled=True),
 }

@@ -104,9 +104,14 @@ def state_not_shardable(draft: Draft) -> Problems:
 def decay_of_rescaled_kernels(draft: Draft) -> Problems:
     """`weight-decay` is set beside `muon`'s `rescale`, which undoes it."""
     config = draft.config
-    if config.training and config.weight_decay and config.optimizer_params.get("rescale"):
-        message = "weight-decay has no effect on the kernels that muon rescales"
-        yield Problem("weight-decay", message, "set weight-decay: 0")
+    decays = {
+        "weight-decay": config.weight_decay,
+        "optimizer-params.weight_decay": config.optimizer_params.get("weight_decay"),
+    }
+    if config.training and config.optimizer_params.get("rescale"):
+        for name in filter(decays.get, decays):
+            message = f"{name} has no effect on the kernels that muon rescales"
+            yield Problem(name, message, f"set {name}: 0")
 
 
 @RULES.warning("lars-eeta-zero")

@@ -38,6 +38,8 @@ _LATENCY_TURNS = 3
 class HostForward:
     """One call of its graph takes many micro batches in turn."""
 
+    calls_at_once = 1
+
     def __init__(
         self, plan: Plan, batch: Batch, output: Output, device: str, precision: Precision,
         shortcuts: Shortcuts,
