@@ -35,5 +35,15 @@ def normalise_and_pad(images: Tensor) -> Tensor:
 def as_model_input(plan: Plan, pixels: Tensor, dtype: str = "float32") -> Tensor:
     """What the first layer takes, which may do the scaling itself."""
     if not plan.config.accelerator_side_preprocess:
-        pixels = normalise(tf.cast(pixels, tf.float32), plan.dataset.scaling)
+        pixels = _normalise_by_rows(tf.cast(pixels, tf.float32), plan.dataset.scaling)
     return tf.cast(pixels, tf.uint8 if plan.config.eight_bit_transfer else dtype)
+
+
+def _normalise_by_rows(images: Tensor, scaling: AnyScaling) -> Tensor:
+    """The same bits. A CPU is several times as slow to broadcast over just three channels."""
+    if not isinstance(scaling, ChannelScaling):
+        return normalise(images, scaling)
+    _, height, width, channels = images.shape
+    of_a_row = ChannelScaling(*(width * each for each in scaling))
+    rows = normalise(tf.reshape(images, [-1, width * channels]), of_a_row)
+    return tf.reshape(rows, [-1, height, width, channels])
