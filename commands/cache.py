@@ -47,12 +47,14 @@ def cache(
         print_json({**place, "bytes": sizes, "freed_bytes": freed})
         return
     rows = [
-        [kind.holds, disk_text(size) if size else "-", "yes" if kind.limited else "no"]
+        [kind.holds, disk_text(size), "yes" if kind.limited else "no"]
         for kind, size in zip(KINDS.values(), map(sizes.get, KINDS))
+        if size
     ]
-    out.table(["Holds", "Size", "Limited"], rows, right=[1])
+    if rows:
+        out.table(["Holds", "Size", "Counts towards the limit"], rows, right=[1])
+        out.say()
     used = disk_text(sum(sizes[name] for name in KINDS if KINDS[name].limited))
-    out.say()
     out.hang("Folder      ", "bold", str(cache_folder()))
     out.hang("Limit       ", "bold", f"{used} used of {disk_text(limit)}")
     if action is CacheAction.CLEAN:

@@ -23,6 +23,8 @@ def doctor(output_format: Format = FORMAT) -> None:
         for name, what, needed_for in parts:
             show_row(out, name, what or (f"none ({needed_for})" if needed_for else "none"))
         out.say()
-        show_row(out, "Back end", f"auto picks {backend}" + (", which cannot run" if fault else ""))
+        show_row(
+            out, "Back end", f"auto picks {backend}" + (", which cannot train" if fault else "")
+        )
     if fault:
         raise fault

@@ -13,6 +13,7 @@ from ipucli.checkpoints.names import CONFIG_FILE
 from ipucli.core.errors import CheckError, UsageError, passes
 from ipucli.core.kinds import literal_path
 from ipucli.core.urls import without_secrets
+from ipucli.planning.plan import Training
 from ipucli.planning.planner import Verdict
 from ipucli.planning.records import validate_record
 from ipucli.runs.files import METRICS_FILE
@@ -77,11 +78,12 @@ def schedule_plot(
     judged = list(verdicts(ctx, every_entry, poprun, ignore, check_data, names=names))
     used += [[]] * (len(judged) - len(used))
     lines = [
-        Line(_name(verdict), verdict.plan.training, records)
+        Line(_name(verdict), training, records)
         for verdict, records in zip(judged, used)
-        if verdict.plan and verdict.plan.training
+        if (training := _by_gradients(verdict))
     ]
-    if any(each.plan and "train-size" in each.plan.dataset.assumed for each in judged):
+    plans = [verdict.plan for verdict in judged if verdict.plan]
+    if any("train-size" in plan.dataset.assumed and not plan.solves for plan in plans):
         raise CheckError("the rate depends on the data's size", "add --check-data or --train-size")
     axes = Axes(axis is Unit.EPOCHS, logarithmic)
 
@@ -97,8 +99,15 @@ def schedule_plot(
         _show_findings(judged, strict)
     all_pass = all(passes(verdict.findings, strict=strict) for verdict in judged)
     if all_pass and not lines and output_format is not TableFormat.JSON:
+        if any(plan.solves for plan in plans):
+            message = "the classifier is solved, so there is no learning rate"
+            raise CheckError(message, "set solve-classifier: false, or backend: ipu")
         raise CheckError("training is off, so there is no learning rate", "set training: true")
     raise typer.Exit(0 if all_pass else 1)
+
+
+def _by_gradients(verdict: Verdict) -> Optional[Training]:
+    return verdict.plan.training if verdict.plan and not verdict.plan.solves else None
 
 
 def _recorded(run: Path) -> List[TrainRecord]:
@@ -121,7 +130,7 @@ def _json(
         record = validate_record(verdict, strict=strict)
         if records:
             record["run"] = [as_json(each) for each in records]
-        training = verdict.plan and verdict.plan.training
+        training = _by_gradients(verdict)
         rates = training and [*map(training.curve.rate, range(training.steps.total_updates))]
         yield without_secrets(json.dumps({**record, "lr": rates})) + "\n"
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Sequence
 
 from ipucli.config.writer import value_text
-from ipucli.core.text import count, rounded_epoch
+from ipucli.core.text import count, listing, rounded_epoch
 from ipucli.planning.memory import size_text
 
 from .console import err, out
@@ -68,7 +68,9 @@ def show_one(record: DescriptionRecord) -> None:
         "Accuracy": score,
         **({} if precision is None else {"Mean AP": f"{precision:.2%}"}),
         "Config": "none: this is a plain weights file",
-        "Optimizer": ", ".join(record["optimizer_state"]) or "no state",
+        "Optimizer": f"keeps {listing(slots)}"
+        if (slots := record["optimizer_state"])
+        else "no state",
         "Weights": f"{record['parameters']:,} in {count(len(record['tensors']), 'tensor')}",
     }
     if config := record["config"]:
@@ -79,7 +81,7 @@ def show_one(record: DescriptionRecord) -> None:
             )
         names = _MAIN_OPTIONS[:2] if record["solved"] else (*_MAIN_OPTIONS, "seed")
         if record["solved"]:
-            rows["Optimizer"] = "none: the classifier was solved, and can tell what is unknown"
+            rows["Optimizer"] = "none: the classifier was solved"
         main = (f"{name.replace('_', '-')} {config.get(name)}" for name in names)
         rows["Config"] = f"{', '.join(main)}; --format json has the rest"
     for title, text in rows.items():

@@ -141,7 +141,8 @@ def show_curves(terminal: Terminal, ranking: Ranking) -> None:
         plot.show("epoch", max(x for xs, _ in curves for x in xs) or 1, low, high, "{:5.3g}".format)
     if plot:
         for number, name in enumerate(run_names(ranking)[: len(runs)]):
-            plot.show_key(number, name)
+            if any(curves[number][0] for curves in panels.values()):  # A solved run has none.
+                plot.show_key(number, name)
         if rest := len(ranking.runs) - len(runs):
             terminal.say((f"and {rest} more, which --output FILE.png draws too", "dim"))
 

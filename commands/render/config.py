@@ -10,6 +10,7 @@ from ipucli.config.option import Heading
 from ipucli.config.options import OPTIONS
 from ipucli.config.writer import value_text
 from ipucli.core.errors import Severity
+from ipucli.models.pretrained.hub import hub_name
 from ipucli.planning.planner import Verdict
 from ipucli.planning.records import differences, origins_record
 
@@ -30,7 +31,10 @@ def show_listing(sections: Mapping[str, Sequence[Verdict]]) -> None:
 def _row(verdict: Verdict) -> list[str]:
     if not (plan := verdict.plan):
         return [str(verdict.name), "(has errors)", "", "", ""]
-    what = plan.config.model_title, plan.dataset.name
+    model = plan.config.model_title
+    if plan.config.pretrained and (hub := hub_name(plan.config.pretrained)):
+        model = hub.repository.rpartition("/")[2].partition(".")[0]  # No room for owner and tag.
+    what = model, plan.dataset.name
     return [str(verdict.name), *what, f"{plan.ipus:,}", f"{plan.batch.size:,}"]
 
 

@@ -109,6 +109,10 @@ def _show_whole(answer: Answer, plan: Plan) -> None:
     ):
         note = "poprun makes validation a pipeline; plan that with --instances N"
         out.hang("Note".ljust(LABEL_WIDTH), "bold", note)
+    elif answer.launch and not answer.launch.launcher and plan.backend.has_tiles:
+        note = "with no SDK it runs on the host; plan that with --backend cpu"
+        if plan.config.backend == "auto" and not plan.config.compile_only:
+            show_row(out, "Note", note)
     if before and before.training and before.batch.size != plan.batch.size:
         was = f"batch {before.batch.size:,} and peak rate {before.training.peak_rate:.4g}"
         out.hang("Changed".ljust(LABEL_WIDTH), "bold yellow", f"the config itself has {was}")
@@ -151,7 +155,7 @@ def forecast_rows(plan: Plan, speed: Forecast | None) -> Iterator[tuple[str, str
         yield _speed_row(speed)
         yield from _time_rows(plan, speed, speed.times) if speed.times else ()
     if "train-size" not in plan.dataset.assumed:
-        at_risk = speed and speed.times and rough_duration(speed.times.at_risk)
+        at_risk = not plan.solves and speed and speed.times and rough_duration(speed.times.at_risk)
         loss = f"; a kill loses up to {at_risk} of work" if at_risk else ""
         yield "Disk", f"up to {disk_text(disk_bytes(plan))}{loss}"
 
@@ -170,7 +174,8 @@ def _inference_rows(plan: Plan, speed: Forecast) -> Iterator[tuple[str, str]]:
 def _time_rows(plan: Plan, speed: Forecast, times: Times) -> Iterator[tuple[str, str]]:
     fastest = speed.rate.images_per_second / speed.rate.high
     run, least, most = (rough_duration(times.run * each) for each in (1, fastest, speed.slowest))
-    text = f"about {run} ({least} to {most}), {rough_duration(times.epoch)} an epoch"
+    text = f"about {run} ({least} to {most})"
+    text += f", {rough_duration(times.epoch)} an epoch" * (not plan.solves)
     hours = speed.ipu_hours(plan.ipus)
     yield "Time", f"{text}, {two_figures(hours)} IPU-hours" if hours else text
     if limit := plan.config.time_limit:

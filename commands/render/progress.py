@@ -72,7 +72,9 @@ class ProgressBar:
         if isinstance(event, events.Extracting):
             seconds = event.seconds * (event.total / max(event.done, 1) - 1)
             left = f", {duration(seconds)} left" if event.done else ""
-            return _bar("features", event.done, event.total, f"{event.total:,} images{left}")
+            return _bar(
+                "features", event.done, event.total, f"{event.done:,}/{event.total:,}{left}"
+            )
         elapsed = duration(time.monotonic() - self._since)
         self._spinner.text = Text(f"{event.activity} ({elapsed})")
         return self._spinner

@@ -131,8 +131,10 @@ class _Lines:
             terminal.say(f"Compilation Time: {event.seconds:.1f} s")
         elif isinstance(event, events.Saved):
             self._saved = event.path
-            if not self.compact or not self._folder:
+            if not self.compact:
                 terminal.say(f"saved {read_title(event.path)}")
+            elif not self._folder:
+                show_row(terminal, "Saved", read_title(event.path))
 
     def close(self) -> None:
         config = self._job.plan.config
@@ -213,7 +215,10 @@ class _Lines:
         missed = sorted(
             (c for c in classes.qualities if c.images and c.recall < 1), key=lambda c: c.recall
         )
-        worst = (f"{name(c.label)} ({c.recall:.0%} of {c.images:,} right)" for c in missed[:_NAMED])
+        worst = (
+            f"{name(c.label)} ({round(c.recall * c.images):,} of {c.images:,} right)"
+            for c in missed[:_NAMED]
+        )
         pairs = (
             f"{name(p.label)} taken for {name(p.predicted)} ({p.images:,})"
             for p in classes.confused_pairs[:_NAMED]
@@ -224,31 +229,41 @@ class _Lines:
     def _show_pace(self, record: EvalRecord) -> None:
         speed, latency = record.samples_per_second, record.latency_seconds
         if speed and latency and (validation := self._job.plan.validation):
-            images = count(validation.batch.micro, "image")
-            each = f"latency: {1000 * latency:,.2f} ms for {images}"
-            self.terminal.say(f"throughput: {speed:.1f} samples/sec, {each}")
+            each = f"{1000 * latency:,.2f} ms for {count(validation.batch.micro, 'image')}"
+            if self.compact:
+                show_row(self.terminal, "Speed", f"{speed:,.1f} samples/s, and {each}")
+            else:
+                self.terminal.say(f"throughput: {speed:.1f} samples/sec, latency: {each}")
 
     def _show_score(self, record: EvalRecord) -> None:
-        right = round(record.accuracy * record.samples)
-        epoch = "" if record.epoch is None else f"epoch: {figure(record.epoch)}, "
-        score = f"{100 * record.accuracy:.2f} %"
-        top5 = f", top-5 {100 * (record.top5_accuracy or 0):.2f} %"
-        top5 = top5 if self._job.plan.dataset.classes > 5 else ""
-        if record.mean_average_precision is not None:
-            top5 = f", mean average precision {100 * record.mean_average_precision:.2f} %"
-        folds = ", out of fold" * record.out_of_fold
-        path, progress = record.checkpoint, (record.update, record.epoch)
-        if self.compact:
-            name = f", {checkpoint_title(Path(path).name, *progress)}" if path else ""
-            detail = f" ({right:,} of {record.samples:,}{folds}){top5}, loss {record.loss:.4f}"
-            title = "Test accuracy " if record.is_test else "Accuracy "
-            self.terminal.say(title, (score, "bold green"), detail, name)
-        else:
+        plan, path = self._job.plan, record.checkpoint
+        progress = record.update, record.epoch
+        if not self.compact:  # As for training, the wording is for Graphcore's scripts.
+            has_epoch = record.epoch is not None and not (plan.solves or record.out_of_fold)
+            epoch = f"epoch: {figure(record.epoch or 0)}, " * has_epoch
             name = f", checkpoint: {checkpoint_title(path, *progress)}" if path else ""
-            detail = (
-                f" ({right} of {record.samples}{folds}){top5}, cross-entropy: {record.loss:.6f}"
-            )
-            self.terminal.say(f"{epoch}{record.split}_accuracy: {score}{detail}{name}")
+            score = f"{self._score_in_words(record, ' %', '')}, cross-entropy: {record.loss:.6f}"
+            self.terminal.say(f"{epoch}{record.split}_accuracy: {score}{name}")
+            return
+        score = f"{self._score_in_words(record, '%', ',')}, loss {record.loss:.4f}"
+        if not plan.training or plan.config.checkpoint_input_dir:
+            name = f", at {checkpoint_title(Path(path).name, *progress)}" if path else ""
+            # Only a lone checkpoint is timed, and the first row may have named it.
+            is_lone = record.samples_per_second or record.out_of_fold
+            is_named = is_lone and path and checkpoint_title(path, *progress) in self._job.source
+            title = "Test" if record.is_test else "Accuracy"
+            show_row(self.terminal, title, score if is_named else score + name)
+        elif not plan.solves:  # The summary follows at once.
+            self.terminal.hang(f"{record.split:<13}", "bold green", score)
+
+    def _score_in_words(self, record: EvalRecord, percent: str, thousands: str) -> str:
+        right, folds = round(record.accuracy * record.samples), ", out of fold" * record.out_of_fold
+        text = f"{100 * record.accuracy:.2f}{percent} "
+        text += f"({right:{thousands}} of {record.samples:{thousands}}{folds})"
+        if (precision := record.mean_average_precision) is not None:
+            return f"{text}, mean average precision {100 * precision:.2f}{percent}"
+        top5 = f", top-5 {100 * (record.top5_accuracy or 0):.2f}{percent}"
+        return text + top5 * (self._job.plan.dataset.classes > 5)
 
 
 def _resumed_from(event: events.Resumed) -> str:

@@ -32,7 +32,7 @@ def show_summary(terminal: Terminal, source: str, plan: Plan, data: DataSummary 
     show_row(terminal, "Config", source)
     # An out-of-fold score is in the checkpoint, so no batch is made for it.
     is_stored = bool(data and not plan.training and data.splits.keys() == {Split.TRAIN})
-    for title, text in _rows(plan, validates=not is_stored):
+    for title, text in _rows(plan, validates=not is_stored, is_read=bool(data)):
         show_row(terminal, title, text)
         for row in data_rows(data) if data and title == "Data" else ():
             show_row(terminal, *row)
@@ -55,7 +55,7 @@ def show_row(terminal: Terminal, title: str, text: str) -> None:
     terminal.hang(title.ljust(LABEL_WIDTH), "bold", text)
 
 
-def _rows(plan: Plan, *, validates: bool) -> Iterator[Row]:
+def _rows(plan: Plan, *, validates: bool, is_read: bool) -> Iterator[Row]:
     config, graph, training = plan.config, plan.graph, plan.training
     model = f"{config.model_title}, {count(graph.trainable_parameters, 'parameter')}"
     if frozen := graph.frozen_parameters:
@@ -81,13 +81,15 @@ def _rows(plan: Plan, *, validates: bool) -> Iterator[Row]:
     if not DATASETS[plan.dataset.name].classes:
         name += f" of {plan.dataset.classes} classes"
         name += ", several to a picture" * plan.dataset.has_several_labels
+    # Of data that has been read, the next row gives the size.
+    sized = name if is_read else f"{name}, {count(plan.dataset.train_size, 'image')}"
     if plan.solves:
-        yield "Data", f"{name}, {count(plan.dataset.train_size, 'image')}"
+        yield "Data", sized
         return
     if training:
         whole_passes = training.steps.updates_per_epoch == training.steps.updates_per_pass
         unused = f"{training.unused_images:,} unused in each {'epoch' if whole_passes else 'pass'}"
-        yield "Data", f"{name}, {count(plan.dataset.train_size, 'image')}, {unused}"
+        yield "Data", f"{sized}, {unused}" if training.unused_images else sized
         yield "Batch", str(plan.batch)
         if plan.backend.has_tiles:
             yield from _devices(plan)
@@ -98,7 +100,7 @@ def _rows(plan: Plan, *, validates: bool) -> Iterator[Row]:
         if plan.backend.has_tiles:
             yield "Executions", f"{_executions(training.steps)}; saves fall between calls"
     else:
-        yield "Data", f"{name}; {'for inference' if config.inference else 'no training'}"
+        yield "Data", name + "; for inference" * config.inference
     yield from _validation(plan) if validates else ()
     for number, (option, asked, runs) in enumerate(plan.adjustments()):
         title = "" if number else "Adjusted"
@@ -198,14 +200,16 @@ def _validation(plan: Plan) -> Iterator[Row]:
     if not (validation := plan.validation):
         yield "Validation", "off"
         return
-    parts = [f"{count(validation.size, 'image')} + {validation.padding:,} of padding"]
+    has_tiles = plan.backend.has_tiles
+    padding = f" + {validation.padding:,} of padding" * bool(validation.padding and has_tiles)
+    parts = [count(validation.size, "image") + padding]
     parts += ["each with its mirror image"] * plan.config.score_mirrored
-    if plan.backend.has_tiles:
+    if has_tiles:
         ipus = count(validation.batch.replicas * validation.ipus_per_replica, "IPU")
         parts.append(f"{'pipelined ' if validation.pipelined else ''}on {ipus}")
         parts.append(f"about {size_text(fullest(plan.validation_placement.memory))} each")
     yield "Validation", ", ".join(parts)
-    if validation.batch.micro != plan.batch.micro or not plan.training:
+    if validation.batch.micro != plan.batch.micro or (has_tiles and not plan.training):
         yield "", f"batch {validation.batch}"
     if plan.training and (period := plan.training.steps.updates_per_validation):
         yield "", f"{_every(period, plan.training.steps)}, and at the end"

@@ -40,6 +40,9 @@ class Point(NamedTuple):
     values: Mapping[str, Raw]
 
 
+FROM_THE_DATA = Origin("the data")
+
+
 class Resolved(NamedTuple):
     """A config as it was asked for, before any rule has judged it.
 
@@ -81,6 +84,15 @@ class Resolved(NamedTuple):
         """Resolved again, with these layers over all the rest."""
         again = _resolve(self.name, self.origin, [*self.layers, *layers], self.ignore)
         return again._replace(first_flags=self.first_flags, point=self.point)
+
+    def with_data(self, values: Mapping[str, object]) -> Resolved:
+        """Resolved again, with what the data has shown. A run finds that for itself."""
+        return self.under(keyword_layer(values, FROM_THE_DATA))
+
+    def flags(self) -> list[ConfigLayer]:
+        """What a command line must add to its file or preset."""
+        layers = self.layers[self.first_flags :]
+        return [x for x in layers if all(each.origin != FROM_THE_DATA for each in x.settings)]
 
     def over(self, values: Mapping[str, object]) -> Resolved:
         """Resolved again, with these options beneath all the rest."""

@@ -45,7 +45,7 @@ class DiskCheck:
         if isinstance(data := self._data(plan), LoadedData):
             found = data.notes
             sizes = {name: size for name, size in data.settles.items() if name != "dataset_path"}
-            verdict = preview(resolved.amended(sizes)) if sizes else verdict
+            verdict = preview(resolved.with_data(sizes)) if sizes else verdict
             verdict = verdict._replace(data=data.summary)
             settled = preview(resolved.settled(**data.settles, seed=known_seed(plan))).plan
             found = [*found, *_folders(settled, data)] if settled else found

@@ -82,7 +82,7 @@ LayerBase: Any = keras.layers.Layer
 # The optimizer class that the SDK's Keras expects; later releases moved it.
 OptimizerV2: Any = getattr(keras.optimizers, "legacy", keras.optimizers).Optimizer
 
-xla: Any = importlib.import_module("tensorflow.compiler.tf2xla.python.xla")
+_xla: Any = importlib.import_module("tensorflow.compiler.tf2xla.python.xla")
 
 
 def unconverted(function: Function) -> Function:
@@ -95,6 +95,13 @@ def with_gradient(
 ) -> Tensor:
     """Call `forward`, which gives its output and the function for its backward pass."""
     return cast(Tensor, tf.custom_gradient(forward)(*inputs))
+
+
+def kept_in_memory(x: Tensor) -> Tensor:
+    """Keep XLA from computing each value anew wherever it is read. 2.6 has no barrier."""
+    if not hasattr(_xla, "optimization_barrier"):
+        return x
+    return with_gradient(lambda x: (_xla.optimization_barrier(x)[0], tf.identity), x)
 
 
 def compiled(function: Function) -> Function:

@@ -72,7 +72,7 @@ def export(
     plan, kind = model.plan, format_for(path)
     if kind == "onnx" and (fault := onnx_fault(plan.graph)):
         raise fault
-    need_tensorflow()
+    need_tensorflow("an export")
     from ipucli.engine.backends.host.backend import HostBackend
     from ipucli.engine.export_formats import INT8_WRITERS, WRITERS
 

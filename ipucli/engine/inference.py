@@ -37,6 +37,8 @@ _FLOPS_THAT_REPAY_LOADING = 2 * 10**12
 _MOST_ONNX_PARAMETERS = 500_000_000
 _IMAGES_PER_ONNX_CALL, _PIXELS_PER_PIECE = 32, 2**16
 _PIXELS_PER_BATCH, _LARGEST_BATCH = 2**20, 128
+# About half a second, since a signal waits for the batches that have begun.
+_FLOPS_PER_BATCH_AND_CORE = 4 * 10**10
 
 
 class Output(Enum):
@@ -114,9 +116,9 @@ def needs_no_tensorflow(plan: Plan) -> bool:
 
 def pictures_per_batch(plan: Plan) -> int:
     """An even number, since two cores take half each."""
-    return 2 * max(
-        1, min(_PIXELS_PER_BATCH // plan.dataset.image_shape[0] ** 2, _LARGEST_BATCH) // 2
-    )
+    by_memory = _PIXELS_PER_BATCH // plan.dataset.image_shape[0] ** 2
+    by_time = _FLOPS_PER_BATCH_AND_CORE * usable_cores() // (1 + plan.graph.flops)
+    return 2 * max(1, min(by_memory, by_time, _LARGEST_BATCH) // 2)
 
 
 def outputs_of_files(

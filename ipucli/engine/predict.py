@@ -85,7 +85,7 @@ def predict(
 ) -> Iterator[PredictionRecord]:
     @functools.lru_cache(maxsize=None)
     def host() -> Host:
-        need_tensorflow()
+        need_tensorflow("this model")
         from ipucli.engine.backends.host.backend import HostBackend
 
         return HostBackend(model.plan, ProcessGroup(), tune_process=tune_process)

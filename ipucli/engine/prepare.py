@@ -71,7 +71,7 @@ def prepare_evaluation(
     drawing = [each for each in flags.settings if each.name in ("validation-split", "split-seed")]
     scoring = Scoring(checkpoint, chooses, bool(drawing))
     job = _prepare(resolved, progress, scoring)
-    source = job.source if resolved.name else f"the config in {checkpoint.title}"
+    source = job.source if resolved.name else f"that of {checkpoint.title}"
     notes = idle_flags(flags, Use.SCORING, job.findings)
     notes += on_calibration(checkpoint, job.plan.config)
     findings = (*job.findings, *(x for x in notes if x not in job.findings and not job.ignores(x)))

@@ -125,7 +125,7 @@ class Run(NamedTuple):
     def _follow_features(self, done: int, total: int, seconds: float) -> None:
         self.emit(events.Extracting(done, total, seconds))
         if done < total:
-            self.stopper.stop_if_asked("while computing features")
+            self.stopper.stop_if_asked("while computing features; the cache keeps those so far")
         elif seconds:
             self.feature_speeds.append(total / seconds)
 

@@ -208,4 +208,4 @@ def _train(resolved: Resolved) -> list[str]:
         words += _flag("config-path", origin.file)
     if resolved.name is not None:
         words += _flag("config", resolved.name)
-    return [*words, *flag_words(resolved.layers[resolved.first_flags :])]
+    return [*words, *flag_words(resolved.flags())]

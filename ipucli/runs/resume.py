@@ -334,5 +334,5 @@ def check_same_arithmetic(before: Mapping[str, object], now: Mapping[str, object
     if not changed:
         return []
     changes = "; ".join(f"{name}: {before[name]} then, {now[name]} now" for name in changed)
-    message = f"rounding will differ from that of a run that never stopped ({changes})"
+    message = f"rounding may differ from that of a run that never stopped ({changes})"
     return [Finding("machine-changed", Severity.NOTE, message)]

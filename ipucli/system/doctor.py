@@ -12,6 +12,7 @@ from ipucli.cluster.hardware import usable_cores
 from ipucli.core.errors import MachineError
 from ipucli.core.text import count
 from ipucli.system.installation import (
+    BY_GRADIENTS,
     Installation,
     Wheel,
     compiler_command,
@@ -51,7 +52,9 @@ class Diagnosis(NamedTuple):
 
 def examine() -> Diagnosis:
     installation = find_installation()
-    fault = installation.sdk_fault() if installation.has_sdk else installation.host_fault()
+    fault = (
+        installation.sdk_fault() if installation.has_sdk else installation.host_fault(BY_GRADIENTS)
+    )
     gpus, why_no_gpu = 0, ""
     if not fault:
         more = "import ipucli.engine.backends.ipu.sdk" if installation.has_sdk else ""
@@ -73,9 +76,15 @@ def _software(installation: Installation) -> Iterator[Component]:
     yield Component("Python", f"{sys.version.split()[0]} at {sys.executable}")
     sdk = installation.sdk_folder or (None if installation.missing_sdk_modules else "enabled")
     yield Component("Poplar SDK", sdk, "for IPUs: source the SDK's enable script")
-    yield Component("TensorFlow", _build(installation.tensorflow), "for train and eval")
+    yield Component(
+        "TensorFlow", _build(installation.tensorflow), "for training by gradients, and exports"
+    )
     keras = installation.keras if installation.has_sdk else find_wheel("tf-keras")
-    yield Component("Keras", _build(keras or installation.keras), "for train and eval")
+    yield Component("Keras", _build(keras or installation.keras), "it comes with TensorFlow")
+    onnx = find_wheel("onnxruntime") if find_wheel("onnx") else None
+    yield Component(
+        "onnxruntime", onnx and onnx.version, "for faster scoring: pip install '.[onnx]'"
+    )
     yield _compiler()
     if installation.has_sdk:
         addons = installation.addons and str(installation.addons)

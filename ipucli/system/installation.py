@@ -13,6 +13,7 @@ from ipucli.cluster.hardware import SDK_VARIABLE
 from ipucli.core.errors import MachineError, install_hint, is_importable
 from ipucli.core.text import listing
 
+BY_GRADIENTS = "training by gradients"
 _TENSORFLOWS = ("tensorflow", "tensorflow-cpu", "tensorflow-gpu", "tensorflow-macos")
 # Graphcore's TensorFlow and Keras import these, which the SDK's enable script puts on the path.
 _SDK_MODULES = ("popdist", "libpvti", "popef")
@@ -63,10 +64,10 @@ class Installation(NamedTuple):
             return MachineError(message, f"source the enable script in the SDK's folder{or_host}")
         return None
 
-    def host_fault(self) -> MachineError | None:
+    def host_fault(self, work: str) -> MachineError | None:
         if is_importable("tensorflow"):
             return None
-        message = "running a model needs TensorFlow, which is not installed"
+        message = f"{work} needs TensorFlow, which is not installed"
         return MachineError(message, install_hint("host"))
 
 
@@ -101,8 +102,8 @@ def has_nvidia_gpu() -> bool:
     return bool(has_driver) and not is_hidden
 
 
-def need_tensorflow() -> None:
-    if fault := find_installation().host_fault():
+def need_tensorflow(work: str) -> None:
+    if fault := find_installation().host_fault(work):
         raise fault
 
 

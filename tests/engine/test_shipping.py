@@ -264,6 +264,13 @@ def test_the_forecast_of_a_solved_run_counts_the_mirror_images(solved):
     assert speed(score_mirrored=True) == pytest.approx(speed() / 2, rel=0.01)
 
 
+@needs_onnx
+def test_kernels_are_said_to_be_idle_under_onnxruntime(cli, solved):
+    write_classes("others", 1, CLASSES)
+    said = cli("eval", solved, "--dataset-path", "others", "--kernels", "on")
+    assert ("kernels has no effect" in said.stderr) == ("onnxruntime" in said.stdout)
+
+
 def test_eval_of_a_solved_run_names_the_option_that_it_was_not_solved_with(cli, solved):
     assert "leave out score-mirrored" in cli("eval", solved, "--score-mirrored", status=3).stderr
     write_classes("others", 3, CLASSES)

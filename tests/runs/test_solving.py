@@ -39,6 +39,16 @@ def test_every_picture_is_learned_and_eval_repeats_the_estimate(cli, train):
     assert api.compare("run")[0]["best_accuracy"] == 1
 
 
+def test_it_has_no_rate_to_plot_and_no_size_to_launch_with(cli):
+    write_classes("data", 3, ABC)
+    flags = ["--config", "finetune", "--dataset-path", "data"]
+    assert "the classifier is solved" in cli("schedule-plot", *flags, status=1).stderr
+    flags += ["--pretrained", write_tiny("dinov2"), "--image-size", "32", "--check-data"]
+    launch = cli("plan", *flags).stdout.partition("Launch")[2]
+    assert "--image-size 32" in launch
+    assert "--train-size" not in launch
+
+
 def test_what_the_user_set_aside_is_not_learned(train):
     write_classes("data/train", 8, ABC)
     write_classes("data/val", 2, ABC)
@@ -60,7 +70,7 @@ def test_plan_shows_the_split_that_train_uses_unless_it_is_asked_about_ipus(cli,
 def test_an_option_of_gradients_is_not_passed_over(train):
     write_classes("data")
     done = train("--num-epochs", "2", "--micro-batch-size", "4")
-    assert "since num-epochs would have no effect" in done.stderr
+    assert "solving cannot honour num-epochs" in done.stderr
     assert "held out of data" in done.stdout
 
 

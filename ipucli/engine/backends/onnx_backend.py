@@ -10,7 +10,7 @@ import numpy as np
 
 from ipucli.cluster.group import ProcessGroup
 from ipucli.core.arrays import Array
-from ipucli.core.errors import Finding
+from ipucli.core.errors import Finding, Severity
 from ipucli.datasets.samples import Images, PictureFiles, Samples, Unreadable
 from ipucli.engine.backends.interface import OnTimed, Pace, Scorer, Trainer, features_of
 from ipucli.engine.backends.kept_features import OnFeatures, kept_features
@@ -30,7 +30,9 @@ class OnnxBackend:
         )
         self.description = f"cpu, {self._forward.runtime}"
         self.arithmetic: dict[str, object] = {}
-        self.findings: list[Finding] = []
+        message = "kernels has no effect: onnxruntime computes the model"
+        idle = Finding("no-effect", Severity.WARNING, message, "leave it out", "kernels")
+        self.findings = [idle] * (plan.config.kernels == "on")
 
     def trainer(self, training: Training, samples: Samples) -> Trainer:
         raise AssertionError("it is chosen only where nothing is trained by gradients")

@@ -21,7 +21,7 @@ from ipucli.engine.backends.ipu.environment import (
 )
 from ipucli.engine.inference import needs_no_tensorflow
 from ipucli.planning.plan import Plan, Training
-from ipucli.system.installation import Installation
+from ipucli.system.installation import BY_GRADIENTS, Installation
 
 if TYPE_CHECKING:
     from ipucli.engine.backends.host.statistics import StatisticsMeter
@@ -55,7 +55,8 @@ def choose(config: Config, launch: Launch, installation: Installation) -> Backen
 def check_installed(plan: Plan, installation: Installation) -> None:
     host_would_do = not (plan.launch.poprun or plan.config.compile_only)
     fault = installation.sdk_fault(host_would_do=host_would_do) if plan.backend is IPU else None
-    if fault := fault or (None if needs_no_tensorflow(plan) else installation.host_fault()):
+    work = BY_GRADIENTS if plan.training and not plan.solves else "this model or its data"
+    if fault := fault or (None if needs_no_tensorflow(plan) else installation.host_fault(work)):
         raise fault
     if (
         plan.backend is IPU

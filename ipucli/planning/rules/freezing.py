@@ -60,7 +60,7 @@ def classifier_not_solved(draft: Draft) -> Problems:
     elif needy:
         why = f"a hold-out is needed for {listing(needy)}"
     elif stronger:
-        why = f"{listing(stronger)} would have no effect"
+        why = f"solving cannot honour {listing(stronger)}"
     elif not draft.computes_features_once:
         why = "the backbone learns, or the pictures are augmented"
     if why:

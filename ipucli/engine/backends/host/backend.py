@@ -76,8 +76,16 @@ class HostBackend:
     def arithmetic(self) -> dict[str, object]:
         if self.device == "gpu":
             return {}
-        kernels = "on" if self._training_shortcuts().has_kernels else "off"
-        return {"cores": self._cores, "TensorFlow": tf.__version__, "kernels": kernels}
+        shortcuts, threads = self._training_shortcuts(), os.environ.get("TF_NUM_INTRAOP_THREADS")
+        threads = str(
+            tf.config.threading.get_intra_op_parallelism_threads() or threads or self._cores
+        )
+        return {
+            "lanes": shortcuts.cohorts * len(shortcuts.lanes),
+            "TensorFlow": tf.__version__,
+            "TensorFlow's threads": threads,
+            "kernels": "on" if shortcuts.has_kernels else "off",
+        }
 
     def trainer(self, training: Training, samples: Samples) -> HostTrainer:
         plan, shortcuts = self._plan, self._training_shortcuts()

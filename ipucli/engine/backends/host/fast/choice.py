@@ -17,7 +17,7 @@ from ipucli.engine.backends.host.fast.native.library import load_library
 from ipucli.engine.backends.host.fast.understood import is_understood
 from ipucli.engine.backends.host.forward import Chain, LayerForm, Shortcuts
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.compat import compiled, tf, with_gradient, xla
+from ipucli.engine.compat import compiled, kept_in_memory, tf, with_gradient
 from ipucli.engine.nn import token_arithmetic
 from ipucli.engine.nn.operations import OnHost, finish_product
 from ipucli.engine.protocols import Tensor
@@ -198,15 +198,8 @@ def _patches(x: Tensor, side: int) -> Tensor:
     wanted = np.stack(
         [places[:, i : i + rows : 2, j : j + columns : 2] for i, j in np.ndindex(side, side)]
     )
-    values = tf.gather(_kept_in_memory(tf.reshape(x, [places.size, -1])), wanted.ravel())
+    values = tf.gather(kept_in_memory(tf.reshape(x, [places.size, -1])), wanted.ravel())
     return tf.reshape(values, [side * side * len(places), -1])
-
-
-def _kept_in_memory(x: Tensor) -> Tensor:
-    """Otherwise XLA computes each value anew for every patch that it is in. 2.6 has no barrier."""
-    if not hasattr(xla, "optimization_barrier"):
-        return x
-    return with_gradient(lambda x: (xla.optimization_barrier(x)[0], tf.identity), x)
 
 
 def _at_four_corners(kernel: Tensor) -> Tensor:
