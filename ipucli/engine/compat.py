@@ -10,7 +10,7 @@ import os
 import platform
 import sys
 import tempfile
-from typing import Any, Callable, Iterator, TypeVar, cast
+from typing import Any, Callable, ContextManager, Iterator, TypeVar, cast
 
 from ipucli.core.errors import MachineError, install_hint
 from ipucli.engine.devices import settle_devices
@@ -196,6 +196,12 @@ def optimiser_rounds(most: int | None) -> Iterator[None]:
         yield
     finally:
         _call_options().config_proto_serialized = before
+
+
+def executor(*, in_one_thread: bool) -> ContextManager[None]:
+    """How graphs run their operations. A graph must be traced and called under the same one."""
+    kind = "SINGLE_THREADED_EXECUTOR" if in_one_thread else ""
+    return cast(ContextManager[None], cast(Any, tf).experimental.function_executor_type(kind))
 
 
 def without_autotuning(dataset: Pipeline) -> Pipeline:

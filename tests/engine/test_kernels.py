@@ -181,7 +181,10 @@ def test_no_fast_path_takes_an_operation_that_it_was_not_written_for():
     for kind in (Grouped(16, 2, 2, op.Padding.VALID), dilated):
         net = Builder((8, 8, 16), NormChoice("batch_norm"))
         graph = net.graph(net.add("it", kind, INPUT))
-        assert (chains.kernel_chains(graph, joins_sums=True), choice._form_of(kind)) == ([], None)
+        assert (chains.kernel_chains(graph, joins_sums=True), choice.cuts_patches(kind)) == (
+            [],
+            False,
+        )
 
 
 def test_a_relu_drops_what_is_negative_and_keeps_nan():
@@ -321,8 +324,9 @@ def test_a_sum_of_two_norms_is_taken_by_one_of_them():
 
 
 @pytest.mark.slow
-def test_a_run_moves_between_numbers_of_cores_without_changing_a_bit(monkeypatch):
-    plan, state = small_plan(model_name="cifar_resnet8", micro_batch_size=8), None
+@pytest.mark.parametrize("micro", [4, 8], ids=["one lane", "two lanes"])
+def test_a_run_moves_between_numbers_of_cores_without_changing_a_bit(monkeypatch, micro):
+    plan, state = small_plan(model_name="cifar_resnet8", micro_batch_size=micro), None
     for update, cores in enumerate([1, 7, 64]):
         monkeypatch.setattr("ipucli.engine.backends.host.backend.usable_cores", lambda n=cores: n)
         state, _ = train_on_host(plan, update, update + 1, state)

@@ -51,7 +51,8 @@ class Shortcuts(NamedTuple):
     `chains` stand in for the table of operations. With `through_xla`, each lane's
     forward and backward pass is compiled, and with `whole_update` the optimizer's step with it.
     `watch` rounds the layers' results. `optimiser_rounds` limits TensorFlow's graph optimiser.
-    A `remark` tells the user about the choice.
+    `in_one_thread` runs an update's operations one after another. A `remark` tells the user about
+    the choice.
     """
 
     pooled: int
@@ -62,6 +63,7 @@ class Shortcuts(NamedTuple):
     whole_update: bool = False
     watch: type[OverflowWatch] = OverflowWatch
     optimiser_rounds: int | None = None
+    in_one_thread: bool = False
     has_kernels: bool = False
     remark: str = ""
 

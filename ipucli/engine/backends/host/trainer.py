@@ -17,7 +17,7 @@ from ipucli.engine.backends.host.forward import Shortcuts, as_arrays, check_over
 from ipucli.engine.backends.host.precision import UPDATES_PER_SAMPLE, GradientSurvey, Precision
 from ipucli.engine.backends.host.update import HostUpdate
 from ipucli.engine.backends.interface import AfterExecution, Execution
-from ipucli.engine.compat import optimiser_rounds, tf
+from ipucli.engine.compat import executor, optimiser_rounds, tf
 from ipucli.engine.data.pipeline import training_input
 from ipucli.engine.nn.keras_model import assign
 from ipucli.engine.protocols import Batches, NamedTensors, Tensor
@@ -40,7 +40,7 @@ class HostTrainer:
         )
         with tf.device(device):
             self._update = HostUpdate(plan, training, precision, shortcuts, group)
-        self._loop = _GraphLoop(self._update, device, shortcuts.optimiser_rounds)
+        self._loop = _GraphLoop(self._update, device, shortcuts)
         self._survey, self._rate_factor = GradientSurvey(plan), 1.0
 
     def load(self, state: State) -> None:
@@ -91,8 +91,8 @@ class HostTrainer:
 class _GraphLoop:
     """The graph of any number of updates. It is traced for the first batches that it reads."""
 
-    def __init__(self, update: HostUpdate, device: str, rounds: int | None) -> None:
-        self._update, self._device, self._rounds = update, device, rounds
+    def __init__(self, update: HostUpdate, device: str, shortcuts: Shortcuts) -> None:
+        self._update, self._device, self._shortcuts = update, device, shortcuts
         self.traced: tuple[_OneAhead, Callable[..., NamedTensors]] | None = None
 
     def reading(self, batches: Batches, start: int) -> Callable[[Tensor, Tensor], NamedTensors]:
@@ -115,13 +115,15 @@ class _GraphLoop:
                 return repeat(one, tf.shape(rates)[0])
 
         specs = batches, tf.TensorSpec([None, 2]), tf.TensorSpec([], tf.int32)
-        function = tf.function(updates, autograph=False).get_concrete_function(*specs)
+        with executor(in_one_thread=self._shortcuts.in_one_thread):
+            function = tf.function(updates, autograph=False).get_concrete_function(*specs)
         # For no updates, so that the first execution's time is not the graph optimiser's.
         self._call(function, batches, tf.zeros([0, 2]), tf.constant(start))
         return ahead, function
 
     def _call(self, function: Callable[..., NamedTensors], *inputs: object) -> NamedTensors:
-        with optimiser_rounds(self._rounds):
+        rounds, in_one_thread = self._shortcuts.optimiser_rounds, self._shortcuts.in_one_thread
+        with optimiser_rounds(rounds), executor(in_one_thread=in_one_thread):
             return function(*inputs)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import platform
 from typing import Callable, Sequence
@@ -15,15 +14,13 @@ from ipucli.engine.backends.host.fast.native.chains import kernel_chains, narrow
 from ipucli.engine.backends.host.fast.native.functions import KernelWatch, on_threads
 from ipucli.engine.backends.host.fast.native.library import load_library
 from ipucli.engine.backends.host.fast.understood import is_understood
-from ipucli.engine.backends.host.forward import Chain, LayerForm, Shortcuts
+from ipucli.engine.backends.host.forward import Chain, Shortcuts
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.compat import compiled, kept_in_memory, tf, with_gradient
-from ipucli.engine.nn import token_arithmetic
+from ipucli.engine.compat import kept_in_memory, tf
 from ipucli.engine.nn.operations import OnHost, finish_product
 from ipucli.engine.protocols import Tensor
 from ipucli.models import norms
 from ipucli.models import operations as op
-from ipucli.models import token_operations as tokens
 from ipucli.models.graph import Graph, Layer
 from ipucli.models.operations import Opaque
 from ipucli.models.token_operations import Attention
@@ -42,12 +39,6 @@ _SLOW_IN_XLA = (op.Conv, op.DepthwiseConv, norms.Norm, op.Opaque)
 _CORNERS = ((0, 0), (0, 1), (1, 0), (1, 1))
 # Between (image, row, column, channel) and (channel, row, column, image), in either direction.
 _IMAGES_LAST = (3, 1, 2, 0)
-FUSED: dict[type[op.Operation], Callable[..., Tensor]] = {
-    tokens.LayerNorm: token_arithmetic.layer_norm,
-    tokens.Gelu: token_arithmetic.gelu,
-    tokens.SwiGlu: token_arithmetic.swiglu,
-    tokens.LayerScale: token_arithmetic.layer_scale,
-}
 
 
 def choose_shortcuts(
@@ -56,7 +47,7 @@ def choose_shortcuts(
 ) -> Shortcuts:  # fmt: skip
     """In scoring, the cohorts do not depend on the compiler, since processes must keep in step."""
     cohorts, lanes = side_by_side(graph, batch, pooled, min(cores, FEW_CORES))
-    chains = [Chain.alone(x, form) for x in graph.layers if (form := _form_of(x.operation))]
+    chains = [Chain.alone(x, patches_form) for x in graph.layers if cuts_patches(x.operation)]
     # On a CPU, a second round of the graph optimiser takes seconds and finds nothing.
     in_tensorflow = Shortcuts(pooled, lanes, cohorts, chains, optimiser_rounds=1)
     if kernels != "on" and (compiled := _through_xla(in_tensorflow, graph, precision)):
@@ -73,7 +64,10 @@ def choose_shortcuts(
         return in_tensorflow._replace(remark=f"slower without ipucli's kernels: {fault}")
     if training and do_most:
         cohorts, lanes = side_by_side(graph, batch, pooled, _lanes_by_shape(graph, batch))
-    return _with_kernels(Shortcuts(pooled, lanes, cohorts, chains), graph, precision, cores)
+    # One lane's kernels fill all cores, so a second thread of TensorFlow's would only crowd them.
+    is_lone = do_most and cohorts * pooled * len(lanes) == 1 < cores and not graph.has(Opaque)
+    chosen = Shortcuts(pooled, lanes, cohorts, chains, in_one_thread=is_lone)
+    return _with_kernels(chosen, graph, precision, cores)
 
 
 def lanes_fill(cores: int, graph: Graph, batch: Batch, *, training: bool) -> bool:
@@ -93,14 +87,6 @@ def _lanes_by_shape(graph: Graph, batch: Batch) -> int:
     work = graph.flops * batch.micro * batch.local_micro_batches
     repaid = work // (_FLOPS_THAT_REPAY_A_LANE * max(1, graph.trainable_parameters))
     return 1 << min(max(2, repaid), _MOST_KERNEL_LANES).bit_length() - 1
-
-
-def _form_of(kind: op.Operation) -> LayerForm | None:
-    if not is_understood(kind):
-        return None
-    if cuts_patches(kind):
-        return patches_form
-    return fused_form if type(kind) in FUSED else None
 
 
 def _through_xla(chosen: Shortcuts, graph: Graph, precision: Precision) -> Shortcuts | None:
@@ -215,33 +201,9 @@ def _pool(product: Tensor, bias: Tensor) -> Tensor:
     return tf.nn.relu(largest + bias[:, None])
 
 
-def fused_form(
-    at: OnHost, inputs: Sequence[list[Tensor]], weights: Sequence[Tensor]
-) -> list[Tensor]:
-    """One compiled function in each direction, in place of a dozen sweeps over the tokens."""
-    both_ways = _compiled_both_ways(at.layer.operation)
-    return [at.rounded(with_gradient(both_ways, x, *weights)) for x in inputs[0]]
-
-
-@functools.lru_cache(maxsize=None)  # Equal layers then share what is traced and compiled.
-def _compiled_both_ways(kind: op.Operation) -> Callable[..., tuple[Tensor, Callable[..., object]]]:
-    function = functools.partial(FUSED[type(kind)], kind)
-
-    @compiled
-    def forward(*inputs: Tensor) -> Tensor:
-        return function(*inputs)
-
-    @compiled
-    def backward(upstream: Tensor, *inputs: Tensor) -> list[Tensor]:
-        """It computes the forward pass again, so that only the inputs are kept for it."""
-        return tf.gradients(function(*inputs), list(inputs), upstream)
-
-    return lambda *inputs: (forward(*inputs), lambda upstream: backward(upstream, *inputs))
-
-
 def cuts_patches(kind: op.Operation) -> bool:
     """Whether this is a convolution whose windows lie side by side."""
-    if not isinstance(kind, op.Conv):
+    if not (isinstance(kind, op.Conv) and is_understood(kind)):
         return False
     return kind.padding is op.Padding.VALID and kind.kernel == kind.stride > 1
 
