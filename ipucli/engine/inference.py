@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import operator
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from enum import Enum, auto
@@ -184,15 +185,19 @@ class OnnxForward:
         self._plan, self._output = plan, output
         self.images_per_call = _IMAGES_PER_ONNX_CALL + -_IMAGES_PER_ONNX_CALL % batch.micro
         self._function: OnnxFunction | None = None
+        self._loaded: list[Array] = []
 
     def load(self, weights: Mapping[str, Array]) -> None:
         from ipucli.engine.onnx_model import graph_in_onnx
 
         graph, dataset = output_layers(self._plan.graph, self._output), self._plan.dataset
+        own = [weights[name] for name in graph.weights]
+        if self._function and all(map(operator.is_, own, self._loaded)):
+            return  # A frozen backbone's, again.
         activation = dataset.task.activation if self._output is Output.PROBABILITIES else None
         mirrors = self._plan.config.score_mirrored
         model = graph_in_onnx(graph, dataset.scaling, weights, activation, mirrors=mirrors)
-        self._function = OnnxFunction(model)
+        self._function, self._loaded = OnnxFunction(model), own
 
     def __call__(self, pixels: Array) -> Array:
         assert self._function, "it has no weights"
@@ -209,7 +214,10 @@ class OnnxFunction:
         cores, options = usable_cores(), onnxruntime.SessionOptions()
         self._lanes = cores if cores <= FEW_CORES else 1
         options.intra_op_num_threads, options.log_severity_level = cores // self._lanes, 3
-        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(
+            model, options, ["CPUExecutionProvider"],
+            disabled_optimizers={"SkipLayerNormFusion"},  # Five times as slow as its parts.
+        )  # fmt: skip
 
     def __call__(self, images: Array) -> Array:
         if self._lanes == 1 or len(images) == 1:

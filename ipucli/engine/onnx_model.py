@@ -7,7 +7,7 @@ from typing import Callable, Mapping
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 import ipucli
 from ipucli.core.arrays import Array
@@ -70,9 +70,10 @@ def _model(n: Nodes, graph: Graph, pixel_type: int, output: str, name: str) -> o
         opset_imports=[helper.make_opsetid("", _OPERATOR_SET)], ir_version=_FILE_VERSION,
         producer_name="ipucli", producer_version=ipucli.__version__,
     )  # fmt: skip
-    model.graph.initializer.extend(
-        numpy_helper.from_array(a, key) for key, a in n.constants.items()
-    )
+    for key, array in n.constants.items():  # In place, since a copy of them all takes a while.
+        kind = TensorProto.INT64 if array.dtype == np.int64 else TensorProto.FLOAT
+        tensor = model.graph.initializer.add(name=key, data_type=kind, dims=array.shape)
+        tensor.raw_data = array.tobytes()
     return model
 
 
