@@ -64,13 +64,14 @@ def _model(n: Nodes, graph: Graph, pixel_type: int, output: str, name: str) -> o
     takes = helper.make_tensor_value_info("images", pixel_type, ["batch", *graph.input_shape])
     shape = ["batch", *graph.layers[-1].output_shape]
     gives = helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
-    nodes = [*n.made, helper.make_node("Identity", [output], [name])]
+    n.made.append(helper.make_node("Identity", [output], [name]))
+    nodes, constants = n.needed_for(name, "unknown")
     model = helper.make_model(
         helper.make_graph(nodes, "classifier", [takes], [gives]),
         opset_imports=[helper.make_opsetid("", _OPERATOR_SET)], ir_version=_FILE_VERSION,
         producer_name="ipucli", producer_version=ipucli.__version__,
     )  # fmt: skip
-    for key, array in n.constants.items():  # In place, since a copy of them all takes a while.
+    for key, array in constants.items():  # In place, since a copy of them all takes a while.
         kind = TensorProto.INT64 if array.dtype == np.int64 else TensorProto.FLOAT
         tensor = model.graph.initializer.add(name=key, data_type=kind, dims=array.shape)
         tensor.raw_data = array.tobytes()

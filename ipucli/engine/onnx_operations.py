@@ -26,11 +26,16 @@ NodeInput = Union[str, float, Sequence[int], Array]
 
 
 class Nodes:
-    """`nodes.Add(x, 1.0)` adds a node of ONNX's Add, and returns the name of its output."""
+    """`nodes.Add(x, 1.0)` adds a node of ONNX's Add, and returns the name of its output.
+
+    For each output of `linear`, `linears` has its input, kernel and bias. A later operation may
+    take those in place of the output, which saves a pass over it.
+    """
 
     def __init__(self) -> None:
         self.made: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
+        self.linears: dict[str, tuple[str, Array, Array]] = {}
         self.layer = "input"
 
     def __getattr__(self, operator: str) -> Callable[..., str]:
@@ -44,6 +49,19 @@ class Nodes:
 
     def slice(self, x: str, axis: int, start: int, stop: int) -> str:
         return self.Slice(x, [start], [stop], [axis])
+
+    def linear(self, x: str, kernel: Array, bias: Array) -> str:
+        output = self.Add(self.MatMul(x, kernel), bias)
+        self.linears[output] = x, kernel, bias
+        return output
+
+    def needed_for(self, *outputs: str) -> tuple[list[onnx.NodeProto], dict[str, Array]]:
+        """The nodes and the constants that these depend on."""
+        needed = set(outputs)
+        for node in reversed(self.made):
+            needed.update(node.input if node.output[0] in needed else ())
+        constants = {name: array for name, array in self.constants.items() if name in needed}
+        return [node for node in self.made if node.output[0] in needed], constants
 
     def _named(self, given: NodeInput) -> str:
         if isinstance(given, str):
@@ -104,7 +122,7 @@ def _on_channels(write: Callable[..., str]) -> Callable[..., str]:
 
 
 def _dense(n: Nodes, kind: op.Dense, _: Shape, x: str, kernel: Array, bias: Array) -> str:
-    return _activated(n, kind.activation, n.Add(n.MatMul(x, kernel), bias))
+    return _activated(n, kind.activation, n.linear(x, kernel, bias))
 
 
 def _batch_norm(n: Nodes, kind: norms.BatchNorm, _: Shape, x: str, *weights: Array) -> str:
@@ -156,7 +174,12 @@ def _attention(n: Nodes, kind: tokens.Attention, shape: Shape, x: str) -> str:
     length, width = kind.output_shape(shape)
 
     def by_head(part: int, order: list[int]) -> str:
-        features = n.slice(x, 2, part * width, (part + 1) * width)
+        start, stop = part * width, (part + 1) * width
+        if x in n.linears:
+            before, kernel, bias = n.linears[x]
+            features = n.linear(before, kernel[:, start:stop], bias[start:stop])
+        else:
+            features = n.slice(x, 2, start, stop)
         return n.Transpose(n.Reshape(features, [0, length, kind.heads, -1]), perm=order)
 
     scores = n.MatMul(by_head(0, [0, 2, 1, 3]), by_head(1, [0, 2, 3, 1]))
@@ -178,6 +201,13 @@ def _swiglu(n: Nodes, kind: tokens.SwiGlu, shape: Shape, x: str) -> str:
     half = shape[-1] // 2
     gate = n.slice(x, -1, 0, half)
     return n.Mul(n.Mul(gate, n.Sigmoid(gate)), n.slice(x, -1, half, 2 * half))
+
+
+def _layer_scale(n: Nodes, kind: tokens.LayerScale, _: Shape, x: str, gamma: Array) -> str:
+    if x not in n.linears:
+        return n.Mul(x, gamma)
+    before, kernel, bias = n.linears[x]
+    return n.linear(before, kernel * gamma, bias * gamma)
 
 
 def _class_token(n: Nodes, kind: tokens.ClassToken, shape: Shape, x: str) -> str:
@@ -223,6 +253,6 @@ ONNX_OPERATIONS: dict[type[op.Operation], Callable[..., str]] = {
     tokens.Attention: _attention,
     tokens.Gelu: _gelu,
     tokens.SwiGlu: _on_channels(_swiglu),
-    tokens.LayerScale: _on_channels(lambda n, kind, _, x, gamma: n.Mul(x, gamma)),
+    tokens.LayerScale: _on_channels(_layer_scale),
     tokens.ClassToken: _class_token,
 }
