@@ -56,7 +56,7 @@ def test_the_readmes_commands_work(cli):
     assert float(best) > 97
     assert f"{best}%" in said["compare"]
     assert f"{best} %" in said["eval"]
-    assert Path("report/index.html").is_file()
+    assert Path("runs/report/index.html").is_file()
 
 
 def test_the_readme_shows_real_output(cli):

@@ -65,7 +65,8 @@ def choose_shortcuts(
     if training and do_most:
         cohorts, lanes = side_by_side(graph, batch, pooled, _lanes_by_shape(graph, batch))
     # One lane's kernels fill all cores, so a second thread of TensorFlow's would only crowd them.
-    is_lone = do_most and cohorts * pooled * len(lanes) == 1 < cores and not graph.has(Opaque)
+    # It changes the last bits, so it holds on a single core too.
+    is_lone = do_most and cohorts * pooled * len(lanes) == 1 and not graph.has(Opaque)
     chosen = Shortcuts(pooled, lanes, cohorts, chains, in_one_thread=is_lone)
     return _with_kernels(chosen, graph, precision, cores)
 
