@@ -9,6 +9,10 @@ import numpy as np
 import pytest
 
 from ipucli import api
+from ipucli.cluster.group import ProcessGroup
+from ipucli.datasets.samples import PictureFiles
+from ipucli.engine.backends.kept_features import kept_features
+from ipucli.models.initial_weights import initial_weights
 from tests.datasets.formats import encoded, write_classes
 from tests.helpers import plan_of
 from tests.models.tiny import write_tiny
@@ -149,3 +153,15 @@ def test_a_run_by_gradients_goes_on_so_where_it_could_be_solved(cli, train):
     Path("run/epoch_40.0.h5").unlink()
     Path("run/metrics.jsonl").unlink()
     assert train("--resume", "--format", "json").records[-1]["epoch"] == 40
+
+
+def test_a_copy_of_a_picture_that_cannot_be_read_is_lost_with_it():
+    def lose_the_first(files):
+        files.lost[0] = "why"
+        return [(1, np.ones(plan.graph.layers[-2].output_shape, "f"))]
+
+    plan = plan_of("finetune", pretrained=write_tiny("dinov2"), image_size=32)
+    files = PictureFiles(["a", "b", "copy"], np.zeros(3), ["aa", "bb", "aa"], {})
+    weights = initial_weights(plan.graph, 1)
+    kept_features(plan, files, weights, ProcessGroup(), "any", lose_the_first)
+    assert files.lost == {0: "why", 2: "why"}
