@@ -32,6 +32,7 @@ from ipucli.models.norms import NORM_EPSILON
 from ipucli.models.operations import Nonlinearity
 from tests.datasets.formats import write_classes
 from tests.engine.runs import assert_close, first_state, noise, small_plan, train_on_host
+from tests.engine.scenarios import assert_same_run
 from tests.helpers import need
 
 WIDE = st.sampled_from([16, 32, 48, 80])
@@ -332,6 +333,19 @@ def test_a_run_moves_between_numbers_of_cores_without_changing_a_bit(monkeypatch
         state, _ = train_on_host(plan, update, update + 1, state)
     monkeypatch.setattr("ipucli.engine.backends.host.backend.usable_cores", lambda: 2)
     assert_close(state.weights, train_on_host(plan, 0, 3)[0].weights, 0)
+
+
+@pytest.mark.slow
+def test_tensorflows_own_products_and_norms_ignore_the_cores_too():
+    """Its threads are fixed as it starts, so each number of cores needs a process."""
+    for cores in (1, 7):
+        program = f"import os; os.sched_getaffinity = lambda _: {{*range({cores})}}; "
+        program += "from ipucli.commands.main import main; main()"
+        flags = "--model-name airbench --dataset cifar10 --synthetic-data host --optimizer muon "
+        flags += "--micro-batch-size 4 --train-size 8 --num-epochs 1 --validation false --seed 1 "
+        flags += f"--backend cpu --precision 32.32 --checkpoint-output-dir on{cores}"
+        subprocess.run([sys.executable, "-c", program, "train", *flags.split()], check=True)
+    assert_same_run("on1", "on7")
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,8 @@ from ipucli.planning.steps import Batch
 
 # Each lane has gradients of its own. They cost little beside this many FLOPs for each parameter.
 _FLOPS_THAT_REPAY_A_LANE, _MOST_KERNEL_LANES = 2000, 8
+# Their main work is the optimizer's step, which waits for memory.
+_THREADS_OF_A_LONE_LANE = 2
 # Kernels have been tested on no others.
 _TESTED_MACHINES = ("x86_64", "AMD64")
 # Of activations. Past this, the cores share one cohort, which needs no more memory.
@@ -54,29 +56,42 @@ def choose_shortcuts(
         return compiled
     do_most, found = _kernels_do_most(graph), kernel_chains(graph, joins_sums=False)
     gain = do_most or any(isinstance(chain.layer.operation, Attention) for chain in found)
-    if kernels == "off" or (
-        kernels == "auto" and not (gain and platform.machine() in _TESTED_MACHINES)
-    ):
+    if not _wants_kernels(kernels, gain=gain):
         return in_tensorflow
     if fault := load_library().fault or load_library(narrowest_step(graph)).fault:
         if kernels == "on":
             raise MachineError(f"kernels is on, but {fault}", "install gcc, or set kernels: auto")
         return in_tensorflow._replace(remark=f"slower without ipucli's kernels: {fault}")
-    if training and do_most:
+    by_shape = do_most and not precision.bfloat16  # Its products are TensorFlow's.
+    if training and by_shape:
         cohorts, lanes = side_by_side(graph, batch, pooled, _lanes_by_shape(graph, batch))
     # One lane's kernels fill all cores, so a second thread of TensorFlow's would only crowd them.
     # It changes the last bits, so it holds on a single core too.
-    is_lone = do_most and cohorts * pooled * len(lanes) == 1 and not graph.has(Opaque)
+    is_lone = by_shape and cohorts * pooled * len(lanes) == 1 and not graph.has(Opaque)
     chosen = Shortcuts(pooled, lanes, cohorts, chains, in_one_thread=is_lone)
     return _with_kernels(chosen, graph, precision, cores)
 
 
-def lanes_fill(cores: int, graph: Graph, batch: Batch, *, training: bool) -> bool:
-    """Whether there are few cores, and each will have a lane. It does not start TensorFlow."""
-    by_shape = training and _kernels_do_most(graph)
-    wanted = _lanes_by_shape(graph, batch) if by_shape else min(cores, FEW_CORES)
-    cohorts, lanes = side_by_side(graph, batch, 1, wanted)
+def lanes_fill(cores: int, graph: Graph, batch: Batch) -> bool:
+    """Whether there are few cores, and each will have a lane."""
+    cohorts, lanes = side_by_side(graph, batch, 1, min(cores, FEW_CORES))
     return min(cohorts * len(lanes), FEW_CORES) >= cores
+
+
+def threads_by_shape(graph: Graph, batch: Batch, kernels: str) -> int | None:
+    """For each of TensorFlow's operations in training, if the kernels leave them little to do.
+
+    Those cut their sums by thread, so the number ignores the cores.
+    """
+    if graph.has(Opaque) or not (_kernels_do_most(graph) and _wants_kernels(kernels, gain=True)):
+        return None
+    cohorts, lanes = side_by_side(graph, batch, 1, _lanes_by_shape(graph, batch))
+    return _THREADS_OF_A_LONE_LANE if cohorts * len(lanes) == 1 else 1
+
+
+def _wants_kernels(kernels: str, *, gain: bool) -> bool:
+    is_tested = platform.machine() in _TESTED_MACHINES
+    return kernels == "on" or (kernels == "auto" and gain and is_tested)
 
 
 def _kernels_do_most(graph: Graph) -> bool:

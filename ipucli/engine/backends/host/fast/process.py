@@ -9,7 +9,8 @@ import os
 import sys
 
 from ipucli.cluster.hardware import FEW_CORES, cpu_quotas, usable_cores
-from ipucli.engine.backends.host.fast.choice import lanes_fill
+from ipucli.engine.backends.host.fast.choice import lanes_fill, threads_by_shape
+from ipucli.engine.backends.host.fast.native.library import load_library
 from ipucli.engine.compat import tf
 from ipucli.planning.plan import Plan
 
@@ -22,14 +23,13 @@ _FOR_LARGE_BLOCKS = {_MMAP_MAX: 0, _ARENA_MAX: 1}
 
 def tune_whole_process(plan: Plan) -> None:
     """Set TensorFlow's threads, the allocator and the garbage collector for a run on a CPU."""
-    cores, threading = usable_cores(), tf.config.threading
-    is_full = lanes_fill(cores, plan.graph, plan.batch, training=bool(plan.training))
+    cores = usable_cores()
     with contextlib.suppress(RuntimeError):  # The caller's own code has started TensorFlow.
         # TensorFlow does not see a container's quota.
-        if (is_full or cpu_quotas()) and "TF_NUM_INTRAOP_THREADS" not in os.environ:
-            threading.set_intra_op_parallelism_threads(1 if is_full else cores)
         if cpu_quotas() and "TF_NUM_INTEROP_THREADS" not in os.environ:
-            threading.set_inter_op_parallelism_threads(max(2, cores))
+            tf.config.threading.set_inter_op_parallelism_threads(max(2, cores))
+        if "TF_NUM_INTRAOP_THREADS" not in os.environ:
+            _set_threads_of_an_operation(plan, cores)
     # By default, each freed tensor goes back to the kernel, and the next one faults in anew.
     if mallopt := sys.platform == "linux" and getattr(ctypes.CDLL(None), "mallopt", None):
         gradient_bytes = 4 * plan.graph.trainable_parameters if plan.training else 0
@@ -38,3 +38,13 @@ def tune_whole_process(plan: Plan) -> None:
             mallopt(parameter, value)
     if not gc.get_freeze_count():  # TensorFlow's million objects never die, so skip searching them.
         gc.freeze()
+
+
+def _set_threads_of_an_operation(plan: Plan, cores: int) -> None:
+    set_threads, config = tf.config.threading.set_intra_op_parallelism_threads, plan.config
+    by_shape = threads_by_shape(plan.graph, plan.batch, config.kernels)
+    if by_shape and plan.training and not config.bfloat16:  # Its products are TensorFlow's.
+        set_threads(by_shape)
+        if not load_library().fault:  # A build that fails has not started TensorFlow yet.
+            return
+    set_threads(1 if lanes_fill(cores, plan.graph, plan.batch) else cores)
