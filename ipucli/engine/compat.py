@@ -53,6 +53,10 @@ def _without_collecting() -> Iterator[None]:
             gc.enable()
 
 
+def _release(tensorflow: TensorFlow) -> tuple[int, ...]:
+    return tuple(map(int, tensorflow.__version__.split(".")[:2]))
+
+
 def _load() -> tuple[TensorFlow, Keras]:
     # oneDNN is the largest single gain on a CPU, and is off on some. It crashes TensorFlow 2.6.
     if platform.machine() == "x86_64" and importlib.util.find_spec("tf_keras"):
@@ -62,7 +66,7 @@ def _load() -> tuple[TensorFlow, Keras]:
             import tensorflow
 
             # From 2.16 on, `keras` is Keras 3, and the API that the SDK has lives in tf_keras.
-            if tuple(map(int, tensorflow.__version__.split(".")[:2])) < (2, 16):
+            if _release(tensorflow) < (2, 16):
                 import keras.api._v2.keras as keras
             else:
                 import tf_keras as keras
@@ -77,6 +81,8 @@ def _load() -> tuple[TensorFlow, Keras]:
 
 tf, keras = _load()
 _programs: dict[str, Any] = {}
+# That of 2.6 takes a variable's memory for scratch while the old value is still needed.
+XLA_CAN_ASSIGN = _release(tf) >= (2, 16)
 
 LayerBase: Any = keras.layers.Layer
 # The optimizer class that the SDK's Keras expects; later releases moved it.
@@ -132,6 +138,21 @@ def compiled_once(function: Function) -> Function:
         return _programs.setdefault(key, own)(*inputs)
 
     return cast(Function, call)
+
+
+def compiled_assignment(function: Callable[..., object]) -> Callable[..., object]:
+    """`function` takes a nest of values first, and returns new ones. This takes their variables.
+
+    Where XLA is given the variables, it writes over them, which spares much of the memory traffic.
+    """
+    compute = function if XLA_CAN_ASSIGN else compiled_once(function)
+
+    def assign(variables: object, *inputs: object) -> None:
+        new = compute(tf.nest.map_structure(tf.convert_to_tensor, variables), *inputs)
+        for variable, value in zip(*map(tf.nest.flatten, (variables, new))):
+            variable.assign(value)
+
+    return compiled_once(assign) if XLA_CAN_ASSIGN else assign
 
 
 def start_xla(device: str) -> None:

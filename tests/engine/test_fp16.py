@@ -88,7 +88,6 @@ def test_small_updates_stall_without_stochastic_rounding_and_progress_with_it():
     assert 1 - scales().mean() == pytest.approx(60 * 4e-5, rel=0.1)
 
 
-@pytest.mark.any_stack
 @pytest.mark.slow
 @pytest.mark.parametrize("model", ["toy_model_bn", "lenet5"])
 def test_what_each_precision_holds_in_fp16(model):

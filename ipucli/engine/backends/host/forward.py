@@ -15,7 +15,7 @@ from ipucli.core.arrays import Array
 from ipucli.core.errors import RunError
 from ipucli.engine.backends.host.precision import OverflowWatch, Precision
 from ipucli.engine.backends.host.vectors import FlatVector
-from ipucli.engine.compat import tf
+from ipucli.engine.compat import XLA_CAN_ASSIGN, tf
 from ipucli.engine.nn.keras_model import build_model, named_weights
 from ipucli.engine.nn.operations import OnHost, implementation_of
 from ipucli.engine.protocols import KerasLayer, NamedTensors, Tensor, Variable
@@ -82,7 +82,7 @@ def gpu_shortcuts(graph: Graph, batch: Batch, pooled: int, processes: int) -> Sh
     if graph.has(Opaque) or graph.losses or graph.metrics:
         return no_shortcuts(batch, pooled)
     # Neither reading the next batch nor an all-reduce can be compiled.
-    is_whole = processes == 1 and batch.local_micro_batches == pooled
+    is_whole = processes == 1 and batch.local_micro_batches == pooled and XLA_CAN_ASSIGN
     return no_shortcuts(batch, pooled)._replace(
         through_xla=pooled == 1,
         whole_update=is_whole,

@@ -8,7 +8,7 @@ from ipucli.checkpoints.file import State
 from ipucli.core.arrays import Array
 from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.backends.host.vectors import FlatVector, Pieces
-from ipucli.engine.compat import compiled_once, tf
+from ipucli.engine.compat import compiled_assignment, tf
 from ipucli.engine.nn.update_rules import Operands, ThisUpdate, Updated, UpdateRule
 from ipucli.engine.protocols import NamedTensors, Tensor, Variable
 
@@ -44,9 +44,10 @@ class HostOptimizer:
             slots = {kind: _untrained(tf.zeros([flat.size])) for kind in rule.slots}
             self._stored[piece] = _Stored(values[piece], slots)
             self._shares[piece] = {k: _untrained(flat.spread(each)) for k, each in shares.items()}
-        # Given the variables, XLA writes over them, which spares much of the memory traffic.
-        self._step_in_place = compiled_once(self._step_and_store)
-        self._store_in_place = compiled_once(self._store)
+        self._step_in_place = compiled_assignment(
+            lambda old, step, piece: self._kept(self._stepped(old, step, piece), step)
+        )
+        self._store = compiled_assignment(lambda _, new, step: self._kept(new, step))
 
     def load(self, state: State) -> None:
         for piece, flat in self._trained.vectors.items() if state.optimizer else ():
@@ -76,14 +77,11 @@ class HostOptimizer:
             step = _Step(totals[piece], divisor, rates, update, shares, tf.constant(number))
             if self._rule.needs_norms or self._precision.traps:
                 new = self._stepped(stored, step, piece)
-                self._store_in_place(stored, new, update, step.piece)
+                self._store(stored, new, step)
                 unrounded[piece] = new[0]
             else:  # Without their names, pieces of one size share what is traced and compiled.
                 self._step_in_place(stored, step, piece if self._rule.by_tensor else None)
         return unrounded
-
-    def _step_and_store(self, stored: _Stored, step: _Step, piece: str | None) -> None:
-        self._store(stored, self._stepped(stored, step, piece), step.update, step.piece)
 
     def _stepped(self, stored: _Stored, step: _Step, piece: str | None) -> Updated:
         w, slots = tf.nest.map_structure(tf.convert_to_tensor, stored)
@@ -104,9 +102,9 @@ class HostOptimizer:
                 parts[kind][name] = own[kind]
         return flat.join(weights), {kind: flat.join(parts[kind]) for kind in parts}
 
-    def _store(self, stored: _Stored, new: Updated, update: Tensor, piece: Tensor) -> None:
-        for stream, (variable, value) in enumerate(zip(*map(tf.nest.flatten, (stored, new)))):
-            variable.assign(self._precision.updated(value, update, piece, stream))
+    def _kept(self, new: Updated, step: _Step) -> list[Tensor]:
+        streams = enumerate(tf.nest.flatten(new))
+        return [self._precision.updated(x, step.update, step.piece, n) for n, x in streams]
 
 
 def _untrained(value: Tensor | Array) -> Variable:
