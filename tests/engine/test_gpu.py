@@ -8,8 +8,9 @@ from ipucli.cluster.group import ProcessGroup
 from ipucli.engine.backends.host import backend
 from ipucli.engine.backends.host.forward import gpu_shortcuts
 from ipucli.engine.backends.host.precision import Precision
-from ipucli.engine.compat import XLA_CAN_ASSIGN, tf
+from ipucli.engine.compat import tf
 from tests.engine.runs import assert_close, first_state, small_plan, train_on_host
+from tests.helpers import on_sdk_stack
 
 
 @pytest.fixture
@@ -63,7 +64,7 @@ def test_an_update_is_compiled_whole_only_if_nothing_interrupts_it():
     one, two = (small_plan(gradient_accumulation_count=n) for n in (1, 2))
     cases = (one, 1), (two, 1), (one, 2)
     found = [gpu_shortcuts(plan.graph, plan.batch, 1, processes) for plan, processes in cases]
-    assert [each.whole_update for each in found] == [XLA_CAN_ASSIGN, False, False]
+    assert [each.whole_update for each in found] == [not on_sdk_stack(), False, False]
 
 
 def test_a_gpu_has_its_own_bfloat16_and_tf32_only_when_asked(gpu):

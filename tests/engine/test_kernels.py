@@ -30,6 +30,7 @@ from ipucli.models.builder import Builder, NormChoice
 from ipucli.models.graph import INPUT
 from ipucli.models.norms import NORM_EPSILON
 from ipucli.models.operations import Nonlinearity
+from tests.command_line import IPUCLI
 from tests.datasets.formats import write_classes
 from tests.engine.runs import assert_close, first_state, noise, small_plan, train_on_host
 from tests.engine.scenarios import assert_same_run
@@ -346,6 +347,18 @@ def test_tensorflows_own_products_and_norms_ignore_the_cores_too():
         flags += f"--backend cpu --precision 32.32 --checkpoint-output-dir on{cores}"
         subprocess.run([sys.executable, "-c", program, "train", *flags.split()], check=True)
     assert_same_run("on1", "on7")
+
+
+@pytest.mark.slow
+@pytest.mark.any_stack
+def test_a_lone_lane_in_fp16_does_not_hang_on_one_core():
+    need(shutil.which("taskset"), "install taskset")
+    command = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *IPUCLI, "train"]
+    flags = "--model-name cifar_resnet8 --dataset cifar10 --synthetic-data host --backend cpu "
+    flags += "--micro-batch-size 4 --train-size 8 --num-epochs 1 --validation false "
+    flags += "--precision 16.32 --checkpoint-output-dir run"
+    subprocess.run([*command, *flags.split()], check=True, timeout=200)
+    assert Path("run/epoch_1.0.h5").is_file()
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
 import platform
 from typing import Callable, Sequence
 
 import numpy as np
 
-from ipucli.cluster.hardware import FEW_CORES
+from ipucli.cluster.hardware import FEW_CORES, usable_cores
 from ipucli.core.errors import MachineError
 from ipucli.engine.backends.host.fast.native.chains import kernel_chains, narrowest_step
 from ipucli.engine.backends.host.fast.native.functions import KernelWatch, on_threads
@@ -54,21 +55,23 @@ def choose_shortcuts(
     in_tensorflow = Shortcuts(pooled, lanes, cohorts, chains, optimiser_rounds=1)
     if kernels != "on" and (compiled := _through_xla(in_tensorflow, graph, precision)):
         return compiled
-    do_most, found = _kernels_do_most(graph), kernel_chains(graph, joins_sums=False)
-    gain = do_most or any(isinstance(chain.layer.operation, Attention) for chain in found)
+    found = kernel_chains(graph, joins_sums=False)
+    gain = _kernels_do_most(graph) or any(isinstance(x.layer.operation, Attention) for x in found)
     if not _wants_kernels(kernels, gain=gain):
         return in_tensorflow
     if fault := load_library().fault or load_library(narrowest_step(graph)).fault:
         if kernels == "on":
             raise MachineError(f"kernels is on, but {fault}", "install gcc, or set kernels: auto")
         return in_tensorflow._replace(remark=f"slower without ipucli's kernels: {fault}")
-    by_shape = do_most and not precision.bfloat16  # Its products are TensorFlow's.
+    by_shape = _goes_by_shape(graph, precision)
     if training and by_shape:
         cohorts, lanes = side_by_side(graph, batch, pooled, _lanes_by_shape(graph, batch))
     # One lane's kernels fill all cores, so a second thread of TensorFlow's would only crowd them.
     # It changes the last bits, so it holds on a single core too.
     is_lone = by_shape and cohorts * pooled * len(lanes) == 1 and not graph.has(Opaque)
-    chosen = Shortcuts(pooled, lanes, cohorts, chains, in_one_thread=is_lone)
+    chosen = Shortcuts(
+        pooled, lanes, cohorts, chains, in_one_thread=is_lone and _has_spare_thread()
+    )
     return _with_kernels(chosen, graph, precision, cores)
 
 
@@ -78,20 +81,32 @@ def lanes_fill(cores: int, graph: Graph, batch: Batch) -> bool:
     return min(cohorts * len(lanes), FEW_CORES) >= cores
 
 
-def threads_by_shape(graph: Graph, batch: Batch, kernels: str) -> int | None:
+def threads_by_shape(graph: Graph, batch: Batch, precision: Precision, kernels: str) -> int | None:
     """For each of TensorFlow's operations in training, if the kernels leave them little to do.
 
     Those cut their sums by thread, so the number ignores the cores.
     """
-    if graph.has(Opaque) or not (_kernels_do_most(graph) and _wants_kernels(kernels, gain=True)):
+    has_kernels = _wants_kernels(kernels, gain=True)
+    if graph.has(Opaque) or not (has_kernels and _goes_by_shape(graph, precision)):
         return None
     cohorts, lanes = side_by_side(graph, batch, 1, _lanes_by_shape(graph, batch))
     return _THREADS_OF_A_LONE_LANE if cohorts * len(lanes) == 1 else 1
 
 
+def _has_spare_thread() -> bool:
+    """A graph in one thread waits for its branches, which another must run, or it hangs."""
+    chosen = tf.config.threading.get_inter_op_parallelism_threads()
+    return (chosen or int(os.environ.get("TF_NUM_INTEROP_THREADS") or 0) or usable_cores()) > 1
+
+
 def _wants_kernels(kernels: str, *, gain: bool) -> bool:
     is_tested = platform.machine() in _TESTED_MACHINES
     return kernels == "on" or (kernels == "auto" and gain and is_tested)
+
+
+def _goes_by_shape(graph: Graph, precision: Precision) -> bool:
+    """Whether lanes and threads can ignore the cores. Products in bfloat16 are TensorFlow's."""
+    return _kernels_do_most(graph) and not precision.bfloat16
 
 
 def _kernels_do_most(graph: Graph) -> bool:

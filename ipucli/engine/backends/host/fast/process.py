@@ -8,9 +8,10 @@ import gc
 import os
 import sys
 
-from ipucli.cluster.hardware import FEW_CORES, cpu_quotas, usable_cores
+from ipucli.cluster.hardware import FEW_CORES, usable_cores
 from ipucli.engine.backends.host.fast.choice import lanes_fill, threads_by_shape
 from ipucli.engine.backends.host.fast.native.library import load_library
+from ipucli.engine.backends.host.precision import Precision
 from ipucli.engine.compat import tf
 from ipucli.planning.plan import Plan
 
@@ -25,8 +26,8 @@ def tune_whole_process(plan: Plan) -> None:
     """Set TensorFlow's threads, the allocator and the garbage collector for a run on a CPU."""
     cores = usable_cores()
     with contextlib.suppress(RuntimeError):  # The caller's own code has started TensorFlow.
-        # TensorFlow does not see a container's quota.
-        if cpu_quotas() and "TF_NUM_INTEROP_THREADS" not in os.environ:
+        # TensorFlow does not see a container's quota, and a lone lane needs a spare thread.
+        if "TF_NUM_INTEROP_THREADS" not in os.environ:
             tf.config.threading.set_inter_op_parallelism_threads(max(2, cores))
         if "TF_NUM_INTRAOP_THREADS" not in os.environ:
             _set_threads_of_an_operation(plan, cores)
@@ -41,10 +42,10 @@ def tune_whole_process(plan: Plan) -> None:
 
 
 def _set_threads_of_an_operation(plan: Plan, cores: int) -> None:
-    set_threads, config = tf.config.threading.set_intra_op_parallelism_threads, plan.config
-    by_shape = threads_by_shape(plan.graph, plan.batch, config.kernels)
-    if by_shape and plan.training and not config.bfloat16:  # Its products are TensorFlow's.
-        set_threads(by_shape)
+    set_threads = tf.config.threading.set_intra_op_parallelism_threads
+    precision, kernels = Precision(plan, native=False), plan.config.kernels
+    if plan.training and (threads := threads_by_shape(plan.graph, plan.batch, precision, kernels)):
+        set_threads(threads)
         if not load_library().fault:  # A build that fails has not started TensorFlow yet.
             return
     set_threads(1 if lanes_fill(cores, plan.graph, plan.batch) else cores)
